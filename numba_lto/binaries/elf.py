@@ -1,0 +1,107 @@
+"""Cubins, and the sections of host objects. Both are 64-bit little-endian ELF."""
+
+import re
+import struct
+from typing import NamedTuple
+
+from .model import Arch, Code, Kind, Symbol, Version, cut_short
+
+MAGIC = b"\x7fELF"
+_HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
+_SECTION = struct.Struct("<IIQQQQII16x")
+_SYMBOL = struct.Struct("<IBBH16x")
+_MACHINE_CUDA = 190
+_RELOCATABLE = 1
+_NULL, _SYMTAB, _STRTAB, _NOBITS = 0, 2, 3, 8
+_FIRST_VENDOR_TYPE = 0x60000000
+_FUNCTION_OR_VARIABLE = (1, 2, 13)
+_LONGEST_NAME = 8192
+
+
+class Section(NamedTuple):
+    name: str
+    type: int
+    link: int
+    data: memoryview
+
+
+def is_cubin(data: bytes) -> bool:
+    return int.from_bytes(data[0x12:0x14], "little") == _MACHINE_CUDA
+
+
+def is_readable(data: bytes) -> bool:
+    return data[4:6] not in (b"\x01\x01", b"\x01\x02", b"\x02\x02")
+
+
+def _string(table: bytes, offset: int) -> str:
+    end = table.find(b"\0", offset, offset + _LONGEST_NAME)
+    return table[offset:end].decode(errors="replace") if end >= 0 else ""
+
+
+def sections(data: bytes) -> list[Section]:
+    if len(data) < _HEADER.size:
+        raise cut_short("its ELF header is incomplete")
+    *_, programs_at, table_at, _, _, program_size, programs, size, count, names_index = (
+        _HEADER.unpack_from(data)
+    )
+    if size < _SECTION.size or not 0 < table_at <= len(data) - size:
+        raise cut_short("its ELF section table is missing")
+    # Past 65,279 sections, the count and the index move into the first section header.
+    *_, first_size, first_link, _ = _SECTION.unpack_from(data, table_at)
+    count = count or first_size
+    names_index = first_link if names_index == 0xFFFF else names_index
+    if table_at + count * size > len(data) or programs_at + programs * program_size > len(data):
+        raise cut_short("an ELF header table ends past the end of the file")
+    headers = [_SECTION.unpack_from(data, table_at + index * size) for index in range(count)]
+    if names_index >= count or headers[names_index][1] != _STRTAB:
+        raise cut_short("its ELF section names are missing")
+    if count > 1 and (headers[-1][1] == _NULL or headers[-1][4] == 0):
+        raise cut_short("its ELF section table ends in zeros")
+
+    def contents(header: tuple[int, ...]) -> memoryview:
+        _, kind, _, _, offset, length, _, _ = header
+        # Some of NVIDIA's own section types have a size but no bytes, as NOBITS does.
+        fits = offset + length <= len(data)
+        if not fits and kind not in (_NULL, _NOBITS) and kind < _FIRST_VENDOR_TYPE:
+            raise cut_short("an ELF section ends past the end of the file")
+        return memoryview(data)[offset : offset + length]
+
+    names = bytes(contents(headers[names_index]))
+    return [Section(_string(names, h[0]), h[1], h[6], contents(h)) for h in headers]
+
+
+def read_cubin(data: bytes) -> Code:
+    found = {section.name: section.data for section in sections(data)}
+    _, file_type, _, version, _, _, _, flags, *_ = _HEADER.unpack_from(data)
+    arch = toolkit = None
+    if data[7:9] == b"\x33\x07":
+        arch = Arch(flags & 0xFF, "a" if flags & 0x800 else "")
+        toolkit = Version(*divmod(version, 10)) if 50 <= version < 1000 else None
+    elif data[7:9] == b"\x41\x08":
+        specific = flags & 8 or bytes(found.get(".nv.compat", b""))[:3] == b"\x02\x09\x01"
+        arch = Arch(flags >> 8 & 0xFF, "a" if specific else "")
+        note = bytes(found.get(".note.nv.tkinfo", b""))
+        if release := re.search(rb"release (\d{1,3})\.(\d{1,3})", note):
+            toolkit = Version(int(release[1]), int(release[2]))
+    return Code(
+        Kind.CUBIN,
+        arch,
+        toolkit,
+        exact=toolkit is not None,
+        relocatable=file_type == _RELOCATABLE,
+        image=lambda: data,
+    )
+
+
+def defined_symbols(data: bytes) -> list[Symbol]:
+    found = sections(data)
+    table = next((section for section in found if section.type == _SYMTAB), None)
+    if table is None or table.link >= len(found):
+        return []
+    names = bytes(found[table.link].data)
+    whole = len(table.data) - len(table.data) % _SYMBOL.size
+    return [
+        Symbol(_string(names, name), weak=info >> 4 == 2)
+        for name, info, _, section in _SYMBOL.iter_unpack(table.data[:whole])
+        if section and info & 0xF in _FUNCTION_OR_VARIABLE and info >> 4 in (1, 2)
+    ]

@@ -1,0 +1,102 @@
+"""What can be known about a linker input. None always means "cannot tell"."""
+
+import enum
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+SIZE_LIMIT = 2 << 30
+
+
+class Malformed(Exception):
+    """The bytes prove that the input cannot be linked. The text follows the input's name."""
+
+
+class Kind(enum.Enum):
+    SOURCE = "CUDA C++"
+    PTX = "PTX"
+    CUBIN = "cubin"
+    LTOIR = "LTO-IR"
+    FATBIN = "fatbin"
+    OBJECT = "object"
+    ARCHIVE = "archive"
+
+
+class Version(NamedTuple):
+    major: int
+    minor: int
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}"
+
+
+class Arch(NamedTuple):
+    number: int
+    suffix: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> "Arch | None":
+        match = re.fullmatch(r"(?:sm_|compute_)?([0-9]{1,2})\.?([0-9])([af]?)", text)
+        return cls(int(match[1] + match[2]), match[3]) if match else None
+
+    @property
+    def capability(self) -> tuple[int, int]:
+        return divmod(self.number, 10)
+
+    @property
+    def virtual(self) -> str:
+        return f"compute_{self.number}{self.suffix}"
+
+    def __str__(self) -> str:
+        return f"sm_{self.number}{self.suffix}"
+
+
+class Symbol(NamedTuple):
+    name: str
+    weak: bool
+
+
+@dataclass(frozen=True)
+class Code:
+    """One PTX, cubin or LTO-IR image."""
+
+    kind: Kind
+    arch: Arch | None
+    toolkit: Version | None = None
+    """The oldest CUDA release that can have made it."""
+    exact: bool = False
+    """Whether `toolkit` is the very release."""
+    ptx_isa: Version | None = None
+    relocatable: bool = True
+    image: Callable[[], bytes | None] = field(default=lambda: None, compare=False, repr=False)
+    """Returns the bytes, unpacking them if need be."""
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One translation unit. The linker picks one of its images."""
+
+    codes: tuple[Code, ...]
+    member: str | None = None
+
+
+@dataclass(frozen=True)
+class Contents:
+    kind: Kind | None
+    units: tuple[Unit, ...] = ()
+    members: tuple[str, ...] = ()
+    understood: bool = True
+    """False if there may be device code beyond `units`."""
+
+    @property
+    def codes(self) -> list[Code]:
+        return [code for unit in self.units for code in unit.codes]
+
+
+def cut_short(what: str) -> Malformed:
+    return Malformed(f"is cut short or damaged: {what}")
+
+
+def too_large() -> Malformed:
+    return Malformed("is larger than 2 GiB, or unpacks to more than that")

@@ -1,0 +1,46 @@
+"""One stored result, and its bytes on disk."""
+
+import hashlib
+import json
+import struct
+from dataclasses import dataclass, field
+from typing import Any
+
+FORMAT = 1
+_HEAD = b"NLTO" + struct.pack("<I", FORMAT)
+_CHECKSUM_END = len(_HEAD) + 32
+
+
+@dataclass
+class Entry:
+    blobs: tuple[bytes, ...]
+    """The result proper. Equal keys give equal blobs."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """Logs and other JSON that may vary between runs."""
+    storable: bool = True
+    unreported_miss: str | None = None
+    """Why it was built, until a kernel reports that."""
+
+
+def _checksum(name: str, body: bytes) -> bytes:
+    # The name is covered too, so an entry copied under another key is damaged.
+    return hashlib.sha256(name.encode() + body).digest()
+
+
+def encode(name: str, entry: Entry) -> bytes:
+    fields = (json.dumps(entry.notes).encode(), *entry.blobs)
+    body = b"".join(struct.pack("<Q", len(data)) + data for data in fields)
+    return _HEAD + _checksum(name, body) + body
+
+
+def decode(name: str, data: bytes) -> Entry | None:
+    body = data[_CHECKSUM_END:]
+    if not body or data[:_CHECKSUM_END] != _HEAD + _checksum(name, body):
+        return None
+    fields = []
+    offset = 0
+    while offset < len(body):
+        end = offset + 8 + int.from_bytes(body[offset : offset + 8], "little")
+        fields.append(body[offset + 8 : end])
+        offset = end
+    return Entry(tuple(fields[1:]), json.loads(fields[0]))

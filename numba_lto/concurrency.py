@@ -1,0 +1,131 @@
+"""Sharing one piece of work between threads, and running several side by side."""
+
+import contextvars
+import os
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def after_fork(reset: Callable[[], None]) -> Callable[[], None]:
+    """Run `reset` in a forked child, which inherits locks but not the threads that hold them."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=reset)
+    return reset
+
+
+def wait(event: threading.Event) -> None:
+    # An endless wait cannot be interrupted by Ctrl-C on Windows.
+    while not event.wait(0.5):
+        pass
+
+
+def result_of(future: "Future[T]") -> T:
+    done = threading.Event()
+    future.add_done_callback(lambda _: done.set())
+    wait(done)
+    return future.result()
+
+
+class Abandoned(BaseException):
+    """The thread that wanted this work was interrupted."""
+
+
+class SingleFlight:
+    """Threads that ask for the same key at once share one run, and its result or error."""
+
+    def __init__(self) -> None:
+        self._flights: dict[Hashable, Future[Any]] = {}
+        after_fork(self._flights.clear)
+
+    def run(self, key: Hashable, work: Callable[[], T]) -> T:
+        mine: Future[T] = Future()
+        try:
+            while (flight := self._flights.setdefault(key, mine)) is not mine:
+                try:
+                    return result_of(flight)  # type: ignore[no-any-return]
+                except Abandoned as stop:
+                    if not flight.done() or stop is not flight.exception():
+                        raise
+            result = work()
+        except BaseException as error:
+            if self._flights.get(key) is mine:
+                del self._flights[key]
+                # One thread's Ctrl-C is not the others' failure: one of them takes over.
+                mine.set_exception(error if isinstance(error, Exception) else Abandoned())
+            raise
+        self._flights.pop(key, None)
+        mine.set_result(result)
+        return result
+
+
+class _Scope:
+    def __init__(self) -> None:
+        self.abandoned = False
+        self.stoppers: set[Callable[[], None]] = set()
+
+
+_scope: contextvars.ContextVar[_Scope | None] = contextvars.ContextVar("scope", default=None)
+
+
+@contextmanager
+def stoppable(stop: Callable[[], None]) -> Iterator[None]:
+    """Call `stop` if this thread is interrupted, or the one that it is helping."""
+    scope = _scope.get() or _Scope()
+    scope.stoppers.add(stop)
+    try:
+        if scope.abandoned:
+            raise Abandoned
+        yield
+    except BaseException as error:
+        if not isinstance(error, Exception):
+            stop()
+        raise
+    finally:
+        scope.stoppers.discard(stop)
+
+
+def in_background(work: Callable[[], T]) -> "Future[T]":
+    """Run `work` on a thread of its own, which never holds up the exit of the program."""
+    future: Future[T] = Future()
+    context = contextvars.copy_context()
+
+    def run() -> None:
+        try:
+            future.set_result(context.run(work))
+        except BaseException as error:
+            future.set_exception(error)
+
+    try:
+        threading.Thread(target=run, name="numba_lto", daemon=True).start()
+    except RuntimeError:  # out of threads, or the interpreter is shutting down
+        run()
+    return future
+
+
+@contextmanager
+def with_helpers() -> Iterator[None]:
+    """If this thread is interrupted, stop the jobs of threads that were given its context."""
+    scope = _scope.get() or _Scope()
+    token = _scope.set(scope)
+    try:
+        yield
+    except BaseException as error:
+        if not isinstance(error, Exception):
+            scope.abandoned = True
+            for stop in list(scope.stoppers):
+                stop()
+        raise
+    finally:
+        _scope.reset(token)
+
+
+def side_by_side(tasks: Sequence[Callable[[], T]]) -> list[T]:
+    """Return the results in order, or raise the error of the first task that has one."""
+    with with_helpers():
+        futures = [in_background(task) for task in tasks[1:]]
+        return [task() for task in tasks[:1]] + [result_of(future) for future in futures]

@@ -1,0 +1,114 @@
+"""Lazy compiles from many threads: one for each signature, and different ones side by side."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from numba.cuda import launchconfig, types
+from numba.cuda.core import sigutils
+from numba.cuda.core.caching import NullCache
+from numba.cuda.dispatcher import CUDADispatcher
+
+from ..cache import layers
+from ..concurrency import SingleFlight, after_fork
+from . import frontend, requests, targets
+from .kernel import Kernel
+
+_flights = SingleFlight()
+_publish_lock = threading.Lock()
+_thread = threading.local()
+listeners: list[Callable[[Any, tuple[Any, ...]], None]] = []
+"""Told of each dispatcher and signature that gets a kernel."""
+
+
+class _CacheRequested(NullCache):
+    """Marks ``cache=True``, in place of numba-cuda's own cache."""
+
+    @property
+    def cache_path(self) -> str:
+        return layers.user_store().root
+
+
+def enable_caching(stock: Callable[..., Any], self: Any) -> None:
+    self._cache = _CacheRequested()
+
+
+def _being_set_up() -> dict[Any, Any]:
+    """The kernels whose setup callbacks this thread is inside."""
+    return vars(_thread).setdefault("kernels", {})  # type: ignore[no-any-return]
+
+
+def may_wait() -> bool:
+    """Another thread's build may need the lock that we hold, or be waiting for our callback."""
+    return not frontend.holds_global_lock() and not _being_set_up()
+
+
+def _shared(key: tuple[Any, ...], work: Callable[[], Any]) -> Any:
+    return _flights.run(key, work) if may_wait() else work()
+
+
+def compile(stock: Callable[..., Any], self: Any, sig: Any) -> Any:
+    argtypes, return_type = sigutils.normalize_signature(sig)
+    assert return_type is None or return_type == types.none
+    if self.specialized:
+        return next(iter(self.overloads.values()))
+    key = self, argtypes
+    kernel = self.overloads.get(argtypes) or _being_set_up().get(key)
+    if kernel is None:
+        kernel = _shared(key, lambda: _build_and_publish(self, argtypes, sig))
+    # The thread that built it may have had another launch configuration.
+    if launch := launchconfig.current_launch_config():
+        suitable = self._select_launch_config_dispatcher(launch) if launch.dispatcher is self else self
+        if suitable is not self:
+            return suitable.compile(sig)
+    return kernel
+
+
+def _build_and_publish(dispatcher: Any, argtypes: tuple[Any, ...], sig: Any) -> Any:
+    if kernel := dispatcher.overloads.get(argtypes):
+        return kernel
+    if not dispatcher._can_compile:
+        raise RuntimeError("Compilation disabled")
+    arch = targets.of_device(targets.current_capability())
+    built = requests.build_kernel(dispatcher, argtypes, arch, may_wait=may_wait(), look_ahead=True)
+    kernel = _being_set_up()[dispatcher, argtypes] = Kernel(built, argtypes)
+    try:
+        kernel.bind()
+    finally:
+        del _being_set_up()[dispatcher, argtypes]
+
+    with _publish_lock:
+        if argtypes not in dispatcher.overloads:  # a thread that could not wait may have been first
+            (dispatcher._cache_hits if built.report.hit else dispatcher._cache_misses)[sig] += 1
+            if launch := launchconfig.current_launch_config():
+                dispatcher._update_launch_config_sensitivity(kernel, launch)
+            dispatcher.add_overload(kernel, argtypes)
+    for listener in listeners:
+        listener(dispatcher, argtypes)
+    return dispatcher.overloads[argtypes]
+
+
+def specialize(stock: Callable[..., Any], self: Any, *args: Any) -> Any:
+    """As numba-cuda's, but shared between threads, and it keeps ``cache=True``."""
+    argtypes = tuple(map(self.typeof_pyval, args))
+    if self.specialized:
+        raise RuntimeError("Dispatcher already specialized")
+    key = targets.current_capability(), argtypes
+
+    def make() -> Any:
+        if key not in self.specializations:
+            specialization = CUDADispatcher(self.py_func, targetoptions=self.targetoptions)
+            specialization._cache = self._cache
+            specialization.compile(argtypes)
+            specialization.disable_compile()
+            specialization._specialized = True
+            self.specializations.setdefault(key, specialization)
+        return self.specializations[key]
+
+    return self.specializations.get(key) or _shared((self, *key), make)
+
+
+@after_fork
+def _unlock() -> None:
+    global _publish_lock
+    _publish_lock = threading.Lock()

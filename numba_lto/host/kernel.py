@@ -1,0 +1,178 @@
+"""The objects that numba-cuda launches and inspects, made from a finished build."""
+
+import dataclasses
+import functools
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from cuda.core import ObjectCode
+from numba.cuda import types, typing
+from numba.cuda.codegen import CUDACodeLibrary
+from numba.cuda.core import config
+from numba.cuda.core.compiler_lock import global_compiler_lock
+from numba.cuda.descriptor import cuda_target
+from numba.cuda.dispatcher import _Kernel
+from numba.cuda.memory_management.nrt import rtsys
+
+from ..cache import layers
+from ..errors import VersionMismatchError
+from ..pipeline.build import Built
+from ..pipeline.kernel_code import compile_kernel
+from ..pipeline.request import BuildRequest
+from ..toolchain import libraries
+from . import frontend, requests, targets
+from .stock_errors import also_as_stock
+
+
+class KernelLibrary(CUDACodeLibrary):
+    """Answers from the frozen request, so it is the same after a cache hit."""
+
+    def __init__(self, kernel: requests.BuiltKernel) -> None:
+        lowered, options = kernel.lowered, kernel.options
+        super().__init__(
+            cuda_target.target_context.codegen(),
+            options["py_func"].__qualname__,
+            lowered.ir.entry_name,
+            options["max_registers"],
+            options["lto"],
+            frontend.nvvm_options(options),
+        )
+        self._request = kernel.request
+        self._llvm_strs = lowered.original_modules or list(lowered.ir.modules)
+        self.use_cooperative = self.needs_cudadevrt = lowered.cooperative
+        for item in dict.fromkeys(kernel.link_items):
+            self.add_linking_file(item)
+        if lowered.result:
+            made = lowered.result.library
+            self._module, self._linking_libraries = made._module, made._linking_libraries
+            self.referenced_objects = made.referenced_objects
+        self._finalized = True
+        arch = kernel.request.target.arch
+        self._keep((*arch.capability, arch.suffix), kernel.built)
+
+    def _request_for(self, cc: Sequence[Any] | None) -> BuildRequest:
+        target = targets.target(targets.from_tuple(self._ensure_cc(cc)))
+        return dataclasses.replace(self._request, target=target)
+
+    def _keep(self, cc: tuple[Any, ...], built: Built) -> None:
+        if config.DUMP_ASSEMBLY:
+            self.get_asm_strs(cc)
+            if self._lto:
+                self._dump("ASSEMBLY (AFTER LTO)", [self.get_lto_ptx(cc)])
+        self._linkerinfo_cache[cc] = built.linked.log
+        self._cubin_cache[cc] = ObjectCode.from_cubin(built.linked.output)
+
+    def _dump(self, heading: str, texts: list[str]) -> None:
+        print(f"{heading} {self.name}".center(80, "-"), *texts, "=" * 80, sep="\n")
+
+    def _compile(self, cc: Sequence[Any] | None, *, lto: bool) -> list[bytes]:
+        with also_as_stock():
+            code = compile_kernel(self._request_for(cc), layers.current(), lto=lto)
+        return [image.data for image in code.images]
+
+    def get_asm_strs(self, cc: Any = None) -> Any:
+        cc = self._ensure_cc(cc)
+        if cc not in self._ptx_cache:
+            self._ptx_cache[cc] = [ptx.decode().strip() for ptx in self._compile(cc, lto=False)]
+            if config.DUMP_ASSEMBLY:
+                self._dump("ASSEMBLY", self._ptx_cache[cc])
+        return self._ptx_cache[cc]
+
+    def get_ltoir(self, cc: Any = None) -> bytes:
+        return self._compile(cc, lto=True)[0]
+
+    def get_lto_ptx(self, cc: Any = None) -> str:
+        if not self._lto:
+            raise RuntimeError("LTO is not enabled")
+        with also_as_stock():
+            built = requests.run(self._request_for(cc), layers.current(), to_ptx=True)
+        return built.linked.output.decode()
+
+    def get_cubin(self, cc: Any = None) -> Any:
+        cc = self._ensure_cc(cc)
+        if cc not in self._cubin_cache:
+            with also_as_stock():
+                self._keep(cc, requests.run(self._request_for(cc), layers.current()))
+        return self._cubin_cache[cc]
+
+    def _reduce_class(self) -> Any:
+        return CUDACodeLibrary
+
+
+class Kernel(_Kernel):
+    def __init__(self, built: requests.BuiltKernel, argtypes: tuple[Any, ...]) -> None:
+        lowered, options = built.lowered, built.options
+        carveout = options["shared_memory_carveout"]
+        restored = _Kernel._rebuild(
+            cooperative=lowered.cooperative,
+            name=lowered.ir.entry_name,
+            signature=typing.signature(types.void, *argtypes),
+            codelibrary=KernelLibrary(built),
+            debug=options["debug"],
+            lineinfo=options["lineinfo"],
+            call_helper=lowered.call_helper,
+            extensions=options["extensions"] or [],
+            shared_memory_carveout=None if carveout is None else self._parse_carveout(carveout),
+            launch_config_sensitive=lowered.launch_config_sensitive,
+        )
+        vars(self).update(vars(restored))
+        del self._type_annotation  # the property below answers instead
+        self.py_func, self.argtypes = options["py_func"], argtypes
+        self.launch_bounds = options["launch_bounds"]
+        self.target_context = cuda_target.target_context
+        self.objectmode = False
+        self.environment = None
+        self.lifted: list[Any] = []
+        self._referenced_environments: list[Any] = []
+        self._setup_lock = threading.RLock()
+        self._lower_again = functools.partial(
+            frontend.lower, options, argtypes, built.request.target.arch.capability
+        )
+        self._result = lowered.result
+
+    def _front_end_result(self) -> Any:
+        """After a cache hit, the front end runs only if someone asks about types."""
+        if self._result is None:
+            self._result = self._lower_again().result
+        return self._result
+
+    @functools.cached_property
+    def _type_annotation(self) -> Any:
+        return self._front_end_result().type_annotation
+
+    @property
+    def fndesc(self) -> Any:
+        return self._front_end_result().fndesc
+
+    def initialize_once(self, mod: Any) -> None:
+        # numba-cuda has one lock for all modules, so a callback could not compile a kernel.
+        with self._setup_lock:
+            if not mod.initialized:
+                mod.setup()
+
+    def bind(self) -> None:
+        try:
+            self._codelibrary.get_cufunc()
+        except Exception as error:
+            _explain_old_driver(error)
+            raise
+        if self.target_context.enable_nrt and config.CUDA_NRT_STATS:
+            with global_compiler_lock:  # NRT's state has no lock of its own
+                rtsys.ensure_allocated()
+                rtsys.ensure_initialized()
+        super().bind()
+
+    def _reduce_class(self) -> Any:
+        return _Kernel
+
+
+def _explain_old_driver(error: Exception) -> None:
+    driver, linker = libraries.driver_version(), libraries.backend()
+    if driver and linker.version.major > driver.major and not isinstance(error, VersionMismatchError):
+        raise VersionMismatchError(
+            f"The driver supports CUDA {driver}, and cannot load code linked by {linker}: only a "
+            f"newer minor version works. Upgrade the driver to one for CUDA {linker.version.major}, "
+            f'or use its own toolkit: pip install "numba-lto[cu{driver.major}]"',
+            str(error),
+        ) from error

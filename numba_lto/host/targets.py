@@ -1,0 +1,121 @@
+"""Which architecture is being compiled for, with or without a GPU."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any
+
+from numba.cuda import cuda_paths, dispatcher
+from numba.cuda.core import config
+from numba.cuda.cudadrv import nvrtc
+from numba.cuda.cudadrv.error import CudaDriverError, CudaSupportError
+
+from ..binaries.model import Arch
+from ..errors import SettingError
+from ..pipeline.request import Environment, Target
+from ..toolchain import libraries
+from . import decorators
+
+_thread = threading.local()
+
+
+def get_current_device(stock: Callable[[], Any]) -> Any:
+    capability = getattr(_thread, "capability", None)
+    return SimpleNamespace(compute_capability=capability) if capability else stock()
+
+
+@contextmanager
+def assuming(capability: tuple[int, int]) -> Iterator[None]:
+    """Have Numba's front end, on this thread, take the device to be one of this kind."""
+    previous = getattr(_thread, "capability", None)
+    _thread.capability = capability
+    try:
+        yield
+    finally:
+        _thread.capability = previous
+
+
+def current_capability() -> tuple[int, int]:
+    major, minor = dispatcher.get_current_device().compute_capability
+    return major, minor
+
+
+def current_capability_if_any() -> tuple[int, int] | None:
+    try:
+        return current_capability()
+    except (CudaSupportError, CudaDriverError):
+        return None
+
+
+def of_device(capability: Sequence[int]) -> Arch:
+    """numba-cuda compiles for the architecture-specific target wherever there is one."""
+    number = capability[0] * 10 + capability[1]
+    return Arch(number, "a" if number >= 90 else "")
+
+
+def from_tuple(cc: Sequence[Any]) -> Arch:
+    return Arch(cc[0] * 10 + cc[1], cc[2] if len(cc) > 2 else "")
+
+
+def requested(arch: object) -> Arch:
+    """The target that a launch on a GPU of this architecture would have."""
+    text = "".join(map(str, arch)) if isinstance(arch, tuple | list) else str(arch)
+    parsed = Arch.parse(text.strip().lower())
+    supported = libraries.supported_architectures()
+    if parsed is None or parsed.number not in supported or (parsed.suffix and parsed.number < 90):
+        raise SettingError(
+            f"arch={arch!r} is not an architecture that NVRTC {libraries.nvrtc_version()} "
+            f"supports. Use one of {', '.join(f'sm_{number}' for number in supported)}."
+        )
+    return parsed if parsed.suffix else of_device(parsed.capability)
+
+
+def target(arch: Arch) -> Target:
+    libraries.find("nvrtc")
+    ir_arch = Arch.parse(nvrtc.get_arch_option(*arch.capability, arch.suffix))
+    return Target(arch, ir_arch or arch)
+
+
+def environment() -> Environment:
+    extra = getattr(config, "CUDA_NVRTC_EXTRA_SEARCH_PATHS", "") or ""
+    variable = os.environ.get("NUMBA_CUDA_NVRTC_EXTRA_SEARCH_PATHS", "")
+    if variable != nvrtc.NVRTC_EXTRA_SEARCH_PATHS:  # numba-cuda reads it only at import
+        extra += os.pathsep + variable
+    return Environment(
+        *_toolkit_files(),
+        tuple(os.path.abspath(path) for path in dict.fromkeys(extra.split(os.pathsep)) if path),
+        tuple(decorators.declared_names),
+    )
+
+
+@functools.cache
+def _toolkit_files() -> tuple[str | None, tuple[str, ...]]:
+    from cuda import pathfinder
+
+    package = os.path.dirname(dispatcher.__file__)
+    folders = (
+        os.path.join(package, "include", str(libraries.nvrtc_version().major)),
+        cuda_paths._get_include_dir().info,
+        pathfinder.find_nvidia_header_directory("cccl"),
+        *_other_wheel_headers(),
+        os.path.join(package, "memory_management"),
+    )
+    return cuda_paths._get_libdevice_path().info, tuple(dict.fromkeys(filter(None, folders)))
+
+
+def _other_wheel_headers() -> list[str]:
+    """The wheels of CUDA 12 have an include folder each, where those of 13 share one."""
+    parent, wheel = os.path.split(os.path.dirname(cuda_paths._get_include_dir().info or ""))
+    if wheel != "cuda_runtime":
+        return []
+    names = ("cuda_nvcc", "curand", "cublas", "cufft", "cusolver", "cusparse")
+    return [os.path.join(parent, name, "include") for name in names]
+
+
+@functools.cache
+def cudadevrt_path() -> str:
+    folder = cuda_paths._get_static_cudalib_dir().info or ""
+    return os.path.join(folder, "cudadevrt.lib" if os.name == "nt" else "libcudadevrt.a")

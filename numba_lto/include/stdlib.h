@@ -1,0 +1,3 @@
+#pragma once
+// NVRTC has malloc, free and abs built in.
+#include <stddef.h>

@@ -1,0 +1,3 @@
+#pragma once
+// NVRTC has memcpy and memset built in.
+#include <stddef.h>

@@ -1,0 +1,3 @@
+#pragma once
+// NVRTC has clock built in.
+#include <stddef.h>

@@ -1,0 +1,1 @@
+"""From a frozen BuildRequest to an Artifact. Nothing here needs Numba."""

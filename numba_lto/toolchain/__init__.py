@@ -1,0 +1,1 @@
+"""Which CUDA libraries are in use, and what may link with what."""

@@ -1,0 +1,65 @@
+"""Where a toolkit file came from, and the command that installs a better one."""
+
+import os
+from pathlib import Path
+
+from ..binaries.model import Version
+
+# component: (wheel, conda package)
+_PACKAGES = {
+    "nvJitLink": ("nvidia-nvjitlink", "libnvjitlink"),
+    "nvrtc": ("nvidia-cuda-nvrtc", "cuda-nvrtc"),
+    "nvvm": ("nvidia-nvvm", "cuda-nvvm-impl"),
+    "cudadevrt": ("nvidia-cuda-runtime", "cuda-cudart-static"),
+    "cudart": ("nvidia-cuda-runtime", "cuda-cudart-dev"),
+    "crt": ("nvidia-cuda-crt", "cuda-crt"),
+    "cccl": ("nvidia-cuda-cccl", "cuda-cccl"),
+    "curand": ("nvidia-curand", "libcurand-dev"),
+    "cublas": ("nvidia-cublas", "libcublas-dev"),
+    "cufft": ("nvidia-cufft", "libcufft-dev"),
+    "cusparse": ("nvidia-cusparse", "libcusparse-dev"),
+    "cusolver": ("nvidia-cusolver", "libcusolver-dev"),
+}
+_HEADER_PREFIXES = {
+    "cccl": ("cub/", "thrust/", "cuda/", "nv/"),
+    "crt": ("crt/",),
+    "curand": ("curand",),
+    "cublas": ("cublas",),
+    "cufft": ("cufft",),
+    "cusparse": ("cusparse",),
+    "cusolver": ("cusolver",),
+    "cudart": (
+        *("cooperative_groups", "cuComplex.h", "cuda.h", "cuda_awbarrier", "cuda_bf16", "cuda_fp"),
+        *("cuda_pipeline", "cuda_runtime", "math_constants.h", "mma.h", "vector_types.h"),
+    ),
+}
+
+
+def origin(path: str) -> str:
+    parents = Path(path).parents
+    if any(parent.name == "nvidia" and any(parent.parent.glob("nvidia*.dist-info")) for parent in parents):
+        return "wheel"
+    if any(os.path.isdir(parent / "conda-meta") for parent in parents):
+        return "conda"
+    return "system"
+
+
+def install_command(component: str, major: int, beside: str | None, version: str = "") -> str:
+    """The command that installs `component` in the way that the file `beside` was installed."""
+    wheel, conda = _PACKAGES[component]
+    if beside and origin(beside) == "conda":
+        return f'conda install -c conda-forge "{conda}{version}"'
+    if major == 12:
+        wheel = "nvidia-cuda-nvcc-cu12" if component in ("nvvm", "crt") else f"{wheel}-cu12"
+    return f'pip install "{wheel}{version}"'
+
+
+def upgrade_nvjitlink(needed: Version, current: Version, path: str) -> str:
+    if needed.major != current.major and origin(path) != "conda":
+        # cuda-bindings loads only the nvJitLink of its own major version.
+        return f'pip install --upgrade "numba-lto[cu{needed.major}]" "nvidia-nvjitlink>={needed}"'
+    return install_command("nvJitLink", needed.major, path, f">={needed},<{needed.major + 1}")
+
+
+def component_with_header(header: str) -> str | None:
+    return next((name for name, start in _HEADER_PREFIXES.items() if header.startswith(start)), None)

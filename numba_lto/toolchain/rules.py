@@ -1,0 +1,38 @@
+"""What may link with what. These rules refuse only what no release is known to take."""
+
+from ..binaries import reader
+from ..binaries.model import Arch, Code, Kind, Unit, Version
+
+_RENAMED = {101: 110}  # CUDA 13 renamed sm_101
+_PREFERENCE = (Kind.LTOIR, Kind.CUBIN, Kind.PTX)
+
+
+def fits(code: Code, target: Arch) -> bool:
+    if code.arch is None:
+        return True
+    built, wanted = (_RENAMED.get(n, n) for n in (code.arch.number, target.number))
+    if code.kind is Kind.CUBIN:
+        return built // 10 == wanted // 10 and built <= wanted
+    if code.kind is Kind.PTX and code.arch.suffix == "a":
+        return built == wanted
+    return built <= wanted or code.arch.number <= target.number
+
+
+def chosen_code(unit: Unit, target: Arch) -> Code | None:
+    """The image that the linker takes from a unit, unpacked. Raises `Malformed`."""
+    usable = [code for code in unit.codes if fits(code, target)]
+    if not usable:
+        return None
+    return reader.examine(
+        min(usable, key=lambda c: (_PREFERENCE.index(c.kind), -(c.arch.number if c.arch else 0)))
+    )
+
+
+def needed_version(code: Code, unit: Unit) -> Version | None:
+    """The oldest linker that may take `code`: its producer, or for PTX the first with its ISA."""
+    if code.exact or code.kind is Kind.PTX:
+        return code.toolkit
+    # Compressed LTO-IR hides its producer, but the same compiler made the unit's other images.
+    siblings = {other.kind: other for other in unit.codes if other.kind is not code.kind}
+    known = [code.toolkit, *(reader.examine(other).toolkit for other in siblings.values())]
+    return max(filter(None, known), default=None)

@@ -1,0 +1,1 @@
+"""NVRTC, NVVM, nvJitLink and cuLink: bytes in, bytes and a log out."""

@@ -1,0 +1,81 @@
+"""One worker process, as its parent sees it."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from . import capture, protocol
+
+_BOOTSTRAP = (
+    "import sys; sys.path[:] = sys.argv[2:]; "
+    "from numba_lto.workers.main import serve; serve(int(sys.argv[1]))"
+)
+
+
+class Worker:
+    def __init__(self) -> None:
+        # A fresh interpreter, not multiprocessing: that imports the user's __main__, and a
+        # daemonic process may not use it. -S also skips .pth files and sitecustomize.
+        paths = [path for path in sys.path if isinstance(path, str) and os.path.isabs(path)]
+        paths.append(str(Path(__file__).parents[2]))
+        self._stderr = capture.scratch_file()
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-S", "-P", "-c", _BOOTSTRAP, str(os.getpid()), *paths],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._stderr,
+                bufsize=0,
+                # Given a driver, the tools would initialise it just to reach its cache.
+                env={**os.environ, "CUDA_VISIBLE_DEVICES": "", "CUDA_CACHE_DISABLE": "1"},
+                # Ctrl-C at the terminal is for the parent, which decides what to stop.
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+            )
+        except BaseException:
+            self._stderr.close()
+            raise
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def exchange(self, message: bytes) -> bytes | None:
+        """Return the reply, or None if the worker died."""
+        assert self._process.stdin and self._process.stdout
+        try:
+            protocol.send(self._process.stdin, message)
+            return protocol.receive(self._process.stdout)
+        except (EOFError, OSError):
+            return None
+
+    def printed(self) -> str:
+        return capture.as_text(capture.drain(self._stderr))
+
+    def cause_of_death(self) -> str:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        self.kill()
+        code = self._process.wait()
+        with contextlib.suppress(ValueError):
+            return signal.Signals(-code).name
+        return f"exit status {code}"
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def close(self) -> None:
+        self.kill()
+        self._process.wait()
+        self.disown()
+
+    def disown(self) -> None:
+        """Drop this process's ends of the pipes. A forked child leaves the worker running."""
+        for file in (self._process.stdin, self._process.stdout, self._stderr):
+            if file:
+                file.close()
+        if self._process.returncode is None:
+            self._process.returncode = 0

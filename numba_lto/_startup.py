@@ -42,7 +42,9 @@ class _Finder:
         self._searching.add(name)
         try:
             for finder in sys.meta_path:
-                spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+                spec = (
+                    finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+                )
                 if spec is not None:
                     spec.loader = _WatchedLoader(spec.loader)  # type: ignore[assignment]
                     return spec

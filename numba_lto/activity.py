@@ -31,6 +31,8 @@ class Step:
 class KernelReport:
     name: str
     start: float
+    job: object = None
+    """The dispatcher and its argument types."""
     seconds: float = 0.0
     steps: list[Step] = field(default_factory=list)
     link_log: str = ""
@@ -87,8 +89,8 @@ def leave_report() -> None:
 
 
 @contextmanager
-def kernel(name: str) -> Iterator[KernelReport]:
-    report = KernelReport(name, time.perf_counter())
+def kernel(name: str, job: object) -> Iterator[KernelReport]:
+    report = KernelReport(name, time.perf_counter(), job)
     token = _report.set(report)
     try:
         yield report

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 class Error(RuntimeError):
     """Base of every numba_lto error. ``log`` is the tool's whole output, if a tool ran."""
 
+    _tool_status = ""
+
     def __init__(self, message: str, log: str = "") -> None:
         self.message = message
         self.log = log.strip()

@@ -17,7 +17,7 @@ _ARCH_SPECIFIC, _FAMILY_SPECIFIC = 0x100000, 0x200000
 
 def read(data: memoryview, *, relocatable: bool = True) -> tuple[list[Unit], bool]:
     """Return a unit for each fatbin in a row, and whether everything was understood."""
-    units = []
+    units: list[Unit] = []
     understood = True
     unpacked = offset = 0
     while data[offset : offset + 4] == MAGIC:

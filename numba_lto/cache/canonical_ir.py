@@ -89,7 +89,9 @@ def _new_symbols(defined: Iterable[str], used: set[str]) -> dict[str, str]:
 
 def _rename(pieces: list[str], symbols: dict[str, str], debug_number: Callable[[str], str]) -> str:
     result = list(pieces)
-    types = {pieces[i] for i in range(1, len(pieces) - 1, 2) if pieces[i + 1].startswith(" = type ")}
+    types = {
+        pieces[i] for i in range(1, len(pieces) - 1, 2) if pieces[i + 1].startswith(" = type ")
+    }
     local_names: dict[str, str] = {}
     in_header = in_body = False
 

@@ -109,7 +109,9 @@ class Cache:
             if self.store and may_wait:
                 lock = self.store.building(key.digest, settings.current().timeout)
             with lock:
-                mine.append(self._find(key, conditions) or self._build(key, build, conditions, aliases))
+                mine.append(
+                    self._find(key, conditions) or self._build(key, build, conditions, aliases)
+                )
 
         # Threads that waited look again rather than take the leader's entry, which must be
         # proven for them too.

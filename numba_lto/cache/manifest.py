@@ -65,7 +65,9 @@ class Recorder:
         if not scan.identities.issuperset(read) or self._changed(scan):
             return None
 
-        own = {p: text.to_utf8(h.data) for p, h in scan.headers.items() if p.root not in search.toolkit}
+        own = {
+            p: text.to_utf8(h.data) for p, h in scan.headers.items() if p.root not in search.toolkit
+        }
         if any(map(_UNPROVABLE.search, [self._source, *self._in_memory.values(), *own.values()])):
             return None
         pinned = {p.root for p, data in own.items() if _USES_OWN_PATH.search(data)} - {ABSOLUTE}
@@ -115,7 +117,10 @@ def _identity(path: str) -> tuple[int, int] | None:
 def _add_computed(scan: Scan, path: str) -> None:
     """For ``#include MACRO``, note every spelling that leads to `path`, from every includer."""
     roots = scan.search.roots
-    folders = {Place(0, ""), *(folder_of(p) for p in scan.headers if p.root not in scan.search.toolkit)}
+    folders = {
+        Place(0, ""),
+        *(folder_of(p) for p in scan.headers if p.root not in scan.search.toolkit),
+    }
     places = [
         Place(index, path[len(root) + 1 :])
         for index, root in enumerate(roots)

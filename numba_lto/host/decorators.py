@@ -17,7 +17,7 @@ _numbers = itertools.count()
 declared_names: dict[str, None] = {}
 """The user's external functions, oldest first."""
 deferred_signatures: dict[Any, list[Any]] | None = None
-"""Set by `numba-lto build`. Kernels then stay lazy, and their signatures are collected here."""
+"""Set by `numba-lto build`. Kernels then stay lazy, and are noted here with their signatures."""
 
 
 class Extern(NamedTuple):
@@ -44,7 +44,9 @@ def link_list(link: Any) -> list[Any]:
 def _sort_key(item: Any) -> tuple[str, str]:
     if isinstance(item, str | os.PathLike):
         return os.path.basename(item), os.fspath(item)
-    return str(getattr(item, "name", "")), repr(getattr(item, "path", None) or getattr(item, "data", ""))
+    return str(getattr(item, "name", "")), repr(
+        getattr(item, "path", None) or getattr(item, "data", "")
+    )
 
 
 def options_as_asked(dispatcher: Any) -> dict[str, Any]:
@@ -62,7 +64,9 @@ def jit(stock: Callable[..., Any], func_or_sig: Any = None, *args: Any, **kwargs
         _settle(options)
     if is_on and deferred_signatures is not None and not options.get("device"):
         if signatures := _signatures(func_or_sig):
-            return lambda func: _deferred(jit(stock, func, **options), signatures)
+            return lambda func: _deferred(stock(func, **options), signatures)
+        if func_or_sig is not None:
+            return _deferred(stock(func_or_sig, **options), [])
     result = stock(func_or_sig, **options)
     if func_or_sig is not None:
         if is_on and options.get("link") and hasattr(result, "py_func"):

@@ -17,8 +17,6 @@ from .kernel import Kernel
 _flights = SingleFlight()
 _publish_lock = threading.Lock()
 _thread = threading.local()
-listeners: list[Callable[[Any, tuple[Any, ...]], None]] = []
-"""Told of each dispatcher and signature that gets a kernel."""
 
 
 class _CacheRequested(NullCache):
@@ -58,7 +56,9 @@ def compile(stock: Callable[..., Any], self: Any, sig: Any) -> Any:
         kernel = _shared(key, lambda: _build_and_publish(self, argtypes, sig))
     # The thread that built it may have had another launch configuration.
     if launch := launchconfig.current_launch_config():
-        suitable = self._select_launch_config_dispatcher(launch) if launch.dispatcher is self else self
+        suitable = (
+            self._select_launch_config_dispatcher(launch) if launch.dispatcher is self else self
+        )
         if suitable is not self:
             return suitable.compile(sig)
     return kernel
@@ -83,8 +83,6 @@ def _build_and_publish(dispatcher: Any, argtypes: tuple[Any, ...], sig: Any) -> 
             if launch := launchconfig.current_launch_config():
                 dispatcher._update_launch_config_sensitivity(kernel, launch)
             dispatcher.add_overload(kernel, argtypes)
-    for listener in listeners:
-        listener(dispatcher, argtypes)
     return dispatcher.overloads[argtypes]
 
 

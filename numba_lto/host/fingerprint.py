@@ -25,9 +25,21 @@ from .values import Unprovable
 # These take effect after the front end, where the content tier covers them.
 _LATER_OPTIONS = {"link", "link_options", "extensions", "shared_memory_carveout"}
 _SETTINGS = (
-    *("ALWAYS_WARN_UNINIT_VAR", "BOUNDSCHECK", "CUDA_DEBUG_POLY", "CUDA_DEBUG_POLY_USE_TYPED_CONST"),
+    *(
+        "ALWAYS_WARN_UNINIT_VAR",
+        "BOUNDSCHECK",
+        "CUDA_DEBUG_POLY",
+        "CUDA_DEBUG_POLY_USE_TYPED_CONST",
+    ),
     *("CUDA_DEBUGINFO_DEFAULT", "CUDA_ENABLE_NRT", "DEBUG_JIT", "DEBUG_NRT", "DEBUGINFO_DEFAULT"),
-    *("DIFF_IR", "DISABLE_JIT", "EXTEND_VARIABLE_LIFETIMES", "FORCE_CUDA_CC", "JIT_COVERAGE", "OPT"),
+    *(
+        "DIFF_IR",
+        "DISABLE_JIT",
+        "EXTEND_VARIABLE_LIFETIMES",
+        "FORCE_CUDA_CC",
+        "JIT_COVERAGE",
+        "OPT",
+    ),
 )
 _VERSIONS = " ".join(
     [
@@ -59,7 +71,9 @@ class Fingerprint:
         for index, function in enumerate(self.dispatchers):  # the list grows meanwhile
             self._add_function(index, function)
         self.parts["source positions"] = repr(self._has_line_tables and self._positions)
-        self.parts["Numba's settings"] = repr([getattr(config, name, None) or None for name in _SETTINGS])
+        self.parts["Numba's settings"] = repr(
+            [getattr(config, name, None) or None for name in _SETTINGS]
+        )
         self.parts["package versions"] = _VERSIONS
 
     @property

@@ -66,7 +66,9 @@ def holds_global_lock() -> bool:
     return any(lock._lock._is_owned() for lock in locks)
 
 
-def lower(options: dict[str, Any], argtypes: tuple[Any, ...], capability: tuple[int, int]) -> Lowered:
+def lower(
+    options: dict[str, Any], argtypes: tuple[Any, ...], capability: tuple[int, int]
+) -> Lowered:
     with global_compiler_lock, hooks.installed(hooks.When.FRONT_END) as is_temporary:
         numpy_compat.import_affected_modules()
         activity.count("frontend")
@@ -116,7 +118,7 @@ def lower(options: dict[str, Any], argtypes: tuple[Any, ...], capability: tuple[
 def _with_dependencies(kernel: Any) -> list[Any]:
     libraries, seen = [kernel], {kernel}
     for library in libraries:
-        new = getattr(library, "_linking_libraries", set()) - seen
+        new: set[Any] = getattr(library, "_linking_libraries", set()) - seen
         seen |= new
         libraries += new
     return libraries
@@ -131,10 +133,11 @@ def _externs(libraries: list[Any]) -> list[Extern]:
 def _declaration(extern: Extern, function: Any) -> Declaration:
     signature = extern.signature
     returns_nothing = signature.return_type == types.none
+    result = "void" if returns_nothing else signature.return_type
     return Declaration(
         extern.name,
         extern.abi,
-        f"{'void' if returns_nothing else signature.return_type}({', '.join(map(str, signature.args))})",
+        f"{result}({', '.join(map(str, signature.args))})",
         str(function.function_type.return_type),
         tuple(map(str, function.function_type.args)),
         returns_nothing,

@@ -85,6 +85,9 @@ _ALSO_NEEDED = {
     ".dispatcher:_Kernel.__init__": "self py_func argtypes link debug lineinfo",
     ".dispatcher:_Kernel._rebuild": "cooperative name signature codelibrary debug lineinfo",
     ".codegen:CUDACodeLibrary.get_cubin": "self cc",
+    ".cuda_paths:_get_include_dir": "",
+    ".cuda_paths:_get_libdevice_path": "",
+    ".cuda_paths:_get_static_cudalib_dir": "",
     ".cudadrv.nvvm:llvm_replace": "llvmir",
 }
 

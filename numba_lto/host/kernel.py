@@ -20,7 +20,7 @@ from ..errors import VersionMismatchError
 from ..pipeline.build import Built
 from ..pipeline.kernel_code import compile_kernel
 from ..pipeline.request import BuildRequest
-from ..toolchain import libraries
+from ..toolchain import libraries, remedies
 from . import frontend, requests, targets
 from .stock_errors import also_as_stock
 
@@ -116,7 +116,7 @@ class Kernel(_Kernel):
             shared_memory_carveout=None if carveout is None else self._parse_carveout(carveout),
             launch_config_sensitive=lowered.launch_config_sensitive,
         )
-        vars(self).update(vars(restored))
+        self.__dict__ = vars(restored)
         del self._type_annotation  # the property below answers instead
         self.py_func, self.argtypes = options["py_func"], argtypes
         self.launch_bounds = options["launch_bounds"]
@@ -169,10 +169,14 @@ class Kernel(_Kernel):
 
 def _explain_old_driver(error: Exception) -> None:
     driver, linker = libraries.driver_version(), libraries.backend()
-    if driver and linker.version.major > driver.major and not isinstance(error, VersionMismatchError):
+    if (
+        driver
+        and linker.version.major > driver.major
+        and not isinstance(error, VersionMismatchError)
+    ):
         raise VersionMismatchError(
             f"The driver supports CUDA {driver}, and cannot load code linked by {linker}: only a "
-            f"newer minor version works. Upgrade the driver to one for CUDA {linker.version.major}, "
-            f'or use its own toolkit: pip install "numba-lto[cu{driver.major}]"',
+            f"newer minor version works. Upgrade the driver, or use a toolkit that it supports: "
+            + remedies.install_toolkit(driver.major),
             str(error),
         ) from error

@@ -20,7 +20,7 @@ from ..toolchain import libraries, remedies
 from . import targets
 from .source import Source
 
-_KINDS = {"cu": Kind.SOURCE} | {
+_KINDS = {"cu": Kind.SOURCE, "ltoir": Kind.LTOIR} | {
     stock_kind: inputs.EXTENSIONS[f".{extension}"]
     for extension, stock_kind in FILE_EXTENSION_MAP.items()
 }
@@ -37,7 +37,9 @@ def kind_of(stock_kind: Any, name: str) -> Kind:
 
 def from_data(data: Any, kind: Kind, name: str, *, builtin: bool = False) -> Input:
     # numba-cuda takes a string for a path, except as CUDA C++.
-    is_text = kind is Kind.SOURCE or (kind is Kind.PTX and re.search(r"\n|\.version\s|^$", str(data)[:4096]))
+    is_text = kind is Kind.SOURCE or (
+        kind is Kind.PTX and re.search(r"\n|\.version\s|^$", str(data)[:4096])
+    )
     if isinstance(data, os.PathLike) or (isinstance(data, str) and not is_text):
         return inputs.from_file(os.fspath(data), kind)
     return inputs.from_bytes(inputs.as_bytes(data, name), kind, name, builtin=builtin)
@@ -91,7 +93,8 @@ def shim_part(item: Any, called: Collection[str]) -> tuple[str, str] | None:
     A shim holds every function that any kernel of this process has used so far, in that order.
     """
     for name in _SHIM_MODULES:
-        if item is getattr(sys.modules.get(f"numba.cuda._internal.{name}"), "shim_obj", None):
+        module = sys.modules.get(f"numba.cuda._internal.{name}")
+        if module and item is module.shim_obj:
             head, *functions = re.split(r'(?=extern "C" __device__)', item.data)
             wanted = {
                 function.strip()

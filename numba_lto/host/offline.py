@@ -20,7 +20,9 @@ def argument_types(kernel: Any, signature: Any) -> tuple[Any, ...]:
         raise SettingError(f"{name} is a device function. Build a kernel that calls it.")
     try:
         if isinstance(signature, tuple | list):
-            return tuple(a if isinstance(a, types.Type) else kernel.typeof_pyval(a) for a in signature)
+            return tuple(
+                a if isinstance(a, types.Type) else kernel.typeof_pyval(a) for a in signature
+            )
         argtypes, return_type = sigutils.normalize_signature(signature)
     except Exception as error:
         raise SettingError(
@@ -33,7 +35,7 @@ def argument_types(kernel: Any, signature: Any) -> tuple[Any, ...]:
 
 
 def build(kernel: Any, signature: Any, arch: str | tuple[int, int] | None = None) -> Artifact:
-    """Compile and link a ``@cuda.jit`` kernel, and return its ``cubin``, ``entry_name`` and ``log``.
+    """Build a ``@cuda.jit`` kernel, and return its ``cubin``, ``entry_name`` and ``log``.
 
     `arch` is such as "sm_90", and defaults to the current GPU's.
     """
@@ -47,7 +49,9 @@ def build(kernel: Any, signature: Any, arch: str | tuple[int, int] | None = None
     elif capability := targets.current_capability_if_any():
         target = targets.of_device(capability)
     else:
-        raise SettingError('There is no GPU to take the architecture from. Pass arch="sm_90" or so.')
+        raise SettingError(
+            'There is no GPU to take the architecture from. Pass arch="sm_90" or so.'
+        )
     done = requests.build_kernel(
         kernel, argtypes, target, may_wait=dispatch.may_wait(), look_ahead=False
     )

@@ -60,7 +60,8 @@ def _registries() -> Iterator[Any]:
 
 
 def _examine(list_name: str, entry: Any) -> None:
-    subject, signature = None, ()
+    subject = None
+    signature: tuple[Any, ...] = ()
     if list_name == "globals":
         subject, code = entry[0], getattr(entry[1], "templates", [type(entry[1])])
     elif isinstance(entry, tuple):
@@ -97,7 +98,9 @@ def _foreign_author(code: Any, depth: int = 3) -> str | None:
         inner = [_contents(cell) for cell in getattr(code, "__closure__", None) or ()]
     for value in inner if depth else ():
         value = value.__func__ if isinstance(value, staticmethod | classmethod) else value
-        if type(value) is python_types.FunctionType and (author := _foreign_author(value, depth - 1)):
+        if type(value) is python_types.FunctionType and (
+            author := _foreign_author(value, depth - 1)
+        ):
             return author
     return None
 

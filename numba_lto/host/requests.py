@@ -59,7 +59,7 @@ def build_kernel(
     options = frontend.kernel_options(dispatcher)
     name = source_tier.kernel_name(dispatcher)
     title = f"{name}({', '.join(map(str, argtypes))}) for {arch}"
-    with also_as_stock(), activity.kernel(title) as report, with_helpers():
+    with also_as_stock(), activity.kernel(title, (dispatcher, argtypes)) as report, with_helpers():
         cache = source_tier.strict_view(dispatcher, layers.current())
         request = bare_request(name, options, arch)
 

@@ -48,7 +48,9 @@ class Source(CUSource):
         if not isinstance(path, str | os.PathLike) or "\n" in os.fspath(path):
             raise _InputTypeError("Source takes a path. For text, use Source.from_string.")
         self.path = inputs.absolute(os.fspath(path))
-        self._options = source_options.parse(self.path, include_dirs, defines, std, fastmath, options)
+        self._options = source_options.parse(
+            self.path, include_dirs, defines, std, fastmath, options
+        )
         super().__init__(None, os.path.basename(self.path), setup_callback, teardown_callback, nrt)
 
     @classmethod

@@ -100,7 +100,9 @@ def lowered(
     }
     modules = fingerprint.modules
     key = Key("frontend", name, parts | {"module names": repr(modules)})
-    imported = Key("frontend", name, parts | {"module names": repr([*map(importable_name, modules)])})
+    imported = Key(
+        "frontend", name, parts | {"module names": repr([*map(importable_name, modules)])}
+    )
     aliases = [imported] if imported != key else []
     entry = cache.fetch(key, build, aliases=aliases, may_wait=may_wait)
     return fresh[0] if fresh else _from_entry(entry, fingerprint)

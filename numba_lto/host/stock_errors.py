@@ -39,8 +39,9 @@ def also_as_stock() -> Iterator[None]:
     try:
         yield
     except errors.Error as error:
-        if type(error).__module__ != errors.__name__ or _mixed(type(error)) is type(error):
+        own: Any = type(error)
+        if own.__module__ != errors.__name__ or _mixed(own) is own:
             raise
-        mixed = _mixed(type(error))(error.message, error.log)
+        mixed = _mixed(own)(error.message, error.log)
         mixed.args = error.args
         raise mixed.with_traceback(error.__traceback__) from error.__cause__

@@ -98,17 +98,17 @@ def _toolkit_files() -> tuple[str | None, tuple[str, ...]]:
     package = os.path.dirname(dispatcher.__file__)
     folders = (
         os.path.join(package, "include", str(libraries.nvrtc_version().major)),
-        cuda_paths._get_include_dir().info,
+        cuda_include_dir(),
         pathfinder.find_nvidia_header_directory("cccl"),
         *_other_wheel_headers(),
         os.path.join(package, "memory_management"),
     )
-    return cuda_paths._get_libdevice_path().info, tuple(dict.fromkeys(filter(None, folders)))
+    return libdevice_path(), tuple(dict.fromkeys(filter(None, folders)))
 
 
 def _other_wheel_headers() -> list[str]:
     """The wheels of CUDA 12 have an include folder each, where those of 13 share one."""
-    parent, wheel = os.path.split(os.path.dirname(cuda_paths._get_include_dir().info or ""))
+    parent, wheel = os.path.split(os.path.dirname(cuda_include_dir() or ""))
     if wheel != "cuda_runtime":
         return []
     names = ("cuda_nvcc", "curand", "cublas", "cufft", "cusolver", "cusparse")
@@ -119,3 +119,14 @@ def _other_wheel_headers() -> list[str]:
 def cudadevrt_path() -> str:
     folder = cuda_paths._get_static_cudalib_dir().info or ""
     return os.path.join(folder, "cudadevrt.lib" if os.name == "nt" else "libcudadevrt.a")
+
+
+# numba-cuda's public get_cuda_paths() looks up six things at once, which a warm start would feel.
+@functools.cache
+def cuda_include_dir() -> str | None:
+    return cuda_paths._get_include_dir().info  # type: ignore[no-any-return]
+
+
+@functools.cache
+def libdevice_path() -> str | None:
+    return cuda_paths._get_libdevice_path().info  # type: ignore[no-any-return]

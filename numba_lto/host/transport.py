@@ -29,7 +29,9 @@ def reduce_dispatcher(stock: Callable[..., Any], self: Any) -> Any:
     return _rebuild_dispatcher, (*custom_reduce(self._reduce_class(), states), caches)
 
 
-def _rebuild_dispatcher(rebuild: Callable[..., Any], arguments: tuple[Any, ...], caches: bool) -> Any:
+def _rebuild_dispatcher(
+    rebuild: Callable[..., Any], arguments: tuple[Any, ...], caches: bool
+) -> Any:
     switch.enable()
     dispatcher = rebuild(*arguments)
     if caches:

@@ -6,7 +6,7 @@ import hashlib
 import struct
 import sys
 import types as python_types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,10 @@ def library_name(value: Any) -> str | None:
         return None
     home = sys.modules.get(str(module))
     path = getattr(value, "__qualname__", None) or getattr(value, "__name__", "")
-    if functools.reduce(lambda owner, name: getattr(owner, name, None), path.split("."), home) is value:
+    if (
+        functools.reduce(lambda owner, name: getattr(owner, name, None), path.split("."), home)
+        is value
+    ):
         return f"{module}.{path}"
     # What a factory made shares its qualified name with its siblings.
     for place in filter(None, (home, sys.modules["numba.cuda"])):
@@ -72,7 +75,8 @@ def encode(value: Any, other: Callable[[Any], str]) -> str:
     if isinstance(value, types.Type):
         return _numba_type(value, other)
     if isinstance(value, enum.EnumMeta):
-        members = tuple((name, member.value) for name, member in value.__members__.items())
+        table: Mapping[str, enum.Enum] = value.__members__
+        members = tuple((name, member.value) for name, member in table.items())
         bases = [base.__name__ for base in value.__mro__]
         return f"enum {other(value)}{bases}{encode(members, other)}"
     if _is_namedtuple(value):

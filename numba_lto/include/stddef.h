@@ -1,6 +1,6 @@
 #pragma once
 #include <cuda/std/cstddef>
 using ::cuda::std::nullptr_t;
-#ifndef offsetof
-#define offsetof(type, member) ((size_t) __INTADDR__(&((type*) 0)->member))
-#endif
+// libcu++'s definition is not a constant expression.
+#undef offsetof
+#define offsetof(type, member) __INTADDR__(&(((type*) 0)->member))

@@ -11,3 +11,6 @@ using ::cuda::std::int_fast32_t; using ::cuda::std::int_fast64_t; using ::cuda::
 using ::cuda::std::uint_fast16_t; using ::cuda::std::uint_fast32_t;
 using ::cuda::std::uint_fast64_t; using ::cuda::std::intptr_t; using ::cuda::std::uintptr_t;
 using ::cuda::std::intmax_t; using ::cuda::std::uintmax_t;
+#ifndef SIZE_MAX
+#define SIZE_MAX UINT64_MAX
+#endif

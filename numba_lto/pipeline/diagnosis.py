@@ -15,7 +15,9 @@ from .checks import Checked
 from .request import BuildRequest, Declaration, Input
 
 _UNDEFINED = re.compile(r"(?:Undefined reference to|Unresolved extern \w+) '([^']+)'")
-_TOO_NEW = re.compile(r"newer version of nvJitLink|OUTDATED_LIBRARY|Unsupported \.version|newer than")
+_TOO_NEW = re.compile(
+    r"newer version of nvJitLink|OUTDATED_LIBRARY|Unsupported \.version|newer than"
+)
 _MANGLED_TYPES = {"char": "c", "short": "s", "int": "i", "long long": "x", "float": "f"}
 _MANGLED_TYPES |= {"double": "d", "bool": "b", "void": "v"}
 _MOST_EXPLAINED = 5
@@ -112,10 +114,7 @@ class Diagnosis:
         if not cxx_name and declaration and item.has_ltoir and not item.input.source:
             cxx_name = self._defines(item, [_mangle(declaration)])
         if cxx_name:
-            return (
-                f"{label} has it under the C++ name {cxx_name}. "
-                'Declare it extern "C" there.'
-            )
+            return f'{label} has it under the C++ name {cxx_name}. Declare it extern "C" there.'
         if finished := [u for u in contents.units if not all(map(_is_relocatable, u.codes))]:
             members = {unit.member for unit in finished if unit.member}
             where = f"{label} ({', '.join(sorted(members))})" if members else label
@@ -160,7 +159,9 @@ class Diagnosis:
     def _bad_option(self, status: str) -> LinkError:
         arch = f"-arch={self.request.target.arch}"
         for option in [arch, *self.request.options.link_options]:
-            if "_OPTION" in link_tool.run(self.backend, [], [arch, option], option).status:
+            if link_tool.run(
+                self.backend, [], [*dict.fromkeys([arch, option])], option, only_try=True
+            ).failed:
                 return LinkError(f"{self.backend} does not accept the option {option} ({status}).")
         options = " ".join(self.request.options.link_options)
         return LinkError(f"{self.backend} does not accept these options together: {options}")

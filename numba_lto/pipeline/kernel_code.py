@@ -48,7 +48,9 @@ def compile_kernel(
     library = libraries.find("nvvm")
     libdevice = request.environment.libdevice
     if libdevice is None:
-        raise ToolchainError(f"libdevice was not found. To install it: {libraries.INSTALL_TOOLKIT}.")
+        raise ToolchainError(
+            f"libdevice was not found. To install it: {libraries.INSTALL_TOOLKIT}."
+        )
     identity = _libdevice_identity(libdevice)
     parts = {
         "IR": keys.digest(*modules),

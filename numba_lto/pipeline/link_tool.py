@@ -16,13 +16,20 @@ from .request import Input
 MULTIPLY_DEFINED = re.compile(r"Multiple definition of '([^']+)'|Linking globals named '([^']+)'")
 
 
-def run(backend: Backend, inputs: Sequence[Input], options: Sequence[str], subject: str) -> Result:
+def run(
+    backend: Backend,
+    inputs: Sequence[Input],
+    options: Sequence[str],
+    subject: str,
+    *,
+    only_try: bool = False,
+) -> Result:
     items = [LinkItem(item.name, item.kind, item.data) for item in inputs]
     if backend.library is None:
         return culink.link(items, options)
     labels = ", ".join(item.label for item in inputs if item.made_by != "nvvm")
     result, printed = pool.run(
-        functools.partial(nvjitlink.link, backend.library, items, options),
+        functools.partial(nvjitlink.link, backend.library, items, options, only_try=only_try),
         f"linking {subject} with {labels}" if labels else f"linking {subject}",
     )
     return result._replace(error_log=printed + result.error_log)

@@ -44,6 +44,8 @@ class Link:
     cache: Cache
     to_ptx: bool = False
     keeps_results: bool = False
+    exact_options: Sequence[str] | None = None
+    """Passed to the linker in place of those that follow from the request and the inputs."""
 
     def run(self) -> Linked:
         request = self.request
@@ -53,7 +55,8 @@ class Link:
             f"input {number} ({item.name})": f"{item.kind.name} {item.digest}"
             for number, item in enumerate(self.inputs)
         }
-        parts["options"] = repr((self._options(), fast_math_flags(request)))
+        derived = self.exact_options is None
+        parts["options"] = repr((self._options(), fast_math_flags(request), derived))
         parts["linker"] = backend.identity
         parts["prototypes"] = repr(strict and self._declarations)
         entry = self.cache.fetch(keys.Key("link", request.name, parts), lambda: self._link(backend))
@@ -66,6 +69,8 @@ class Link:
         return self.request.ir.declarations if self.request.ir else ()
 
     def _options(self) -> list[str]:
+        if self.exact_options is not None:
+            return list(self.exact_options)
         options = self.request.options
         return [
             f"-arch={self.request.target.arch}",
@@ -80,7 +85,8 @@ class Link:
         notes = [item.warning for item in checked if item.warning]
         diagnosis = Diagnosis(request, backend, checked, self._symbols_of)
         options = self._options()
-        if ltoir := [item for item in checked if item.has_ltoir]:
+        ltoir = [item for item in checked if item.has_ltoir]
+        if ltoir and self.exact_options is None:
             if backend.library:
                 options += ["-lto", *fast_math_flags(request)]
             elif only := [i for i in ltoir if {c.kind for c in i.contents.codes} <= {Kind.LTOIR}]:
@@ -100,9 +106,13 @@ class Link:
         # nvJitLink reports a mismatch or a duplicate on stderr, and returns a cubin all the same.
         self._refuse_reported_mismatch(result.error_log, matched, diagnosis)
         if result.output is None or link_tool.MULTIPLY_DEFINED.search(result.error_log):
-            raise diagnosis.explain(result)
+            error = diagnosis.explain(result)
+            error._tool_status = result.status
+            raise error
         output = result.output.rstrip(b"\0") if self.to_ptx else result.output
-        return Entry((output,), {"log": result.log, "error_log": result.error_log, "warnings": notes})
+        return Entry(
+            (output,), {"log": result.log, "error_log": result.error_log, "warnings": notes}
+        )
 
     def _symbols_of(self, source: Input) -> list[str]:
         code = compile_source(source, self.request, self.cache, as_ptx=True).code
@@ -135,7 +145,9 @@ class Link:
             if item.has_ltoir:
                 names = sorted({s.name for other in loose for s in other.symbols if not s.weak})
                 arch = self.request.target.arch
-                if names and (name := link_tool.defined_in_ltoir(names, item.input, arch, why.backend)):
+                if names and (
+                    name := link_tool.defined_in_ltoir(names, item.input, arch, why.backend)
+                ):
                     raise why.duplicate(name, "")
 
     def _refuse_reported_mismatch(self, log: str, matched: set[str], why: Diagnosis) -> None:
@@ -148,7 +160,9 @@ class Link:
                 raise ReturnsPointer(set(_PROTOTYPE_MISMATCH.findall(log)))
             generated = any(s.builtin and s.source and name.encode() in s.data for s in self.inputs)
             lenient = declaration and prototypes.may_be_passed_as_struct(declaration)
-            if settings.current().check_prototypes and not (name in matched or generated or lenient):
+            if settings.current().check_prototypes and not (
+                name in matched or generated or lenient
+            ):
                 raise why.reported_mismatch(name, report[0], log)
 
     def _is_from_source(self, name: str) -> bool:
@@ -170,4 +184,6 @@ def _only_ltoir(item: checks.Checked) -> checks.Checked:
         for member in archive.members(item.input.data)
         if any(code.kind is Kind.LTOIR for code in reader.read(member.data).codes)
     ]
-    return dataclasses.replace(item, input=dataclasses.replace(item.input, data=archive.write(members)))
+    return dataclasses.replace(
+        item, input=dataclasses.replace(item.input, data=archive.write(members))
+    )

@@ -32,12 +32,12 @@ namespace __nl {
 template <long...> struct codes {};
 template <class __T> struct scalar { static const long v = 0; };
 template <class __T> struct scalar<const __T> : scalar<__T> {};
-%s
+@SCALARS
 template <class __T> struct code { static const long v = scalar<__T>::v ? scalar<__T>::v
   : 100 * sizeof(__T) + (__is_enum(__T) ? 2 : __is_class(__T) || __is_union(__T) ? 5 : 0); };
 template <> struct code<void> { static const long v = 1; };
 template <class __T> struct code<__T*> {
-  static const long v = scalar<__T>::v / 100 * 100 + scalar<__T>::v %% 10 * 10 + 4; };
+  static const long v = scalar<__T>::v / 100 * 100 + scalar<__T>::v % 10 * 10 + 4; };
 template <class __T> struct code<__T&> : code<__T*> {};
 template <class __T> struct code<__T&&> : code<__T*> {};
 template <class __F, class __C> struct answer { typedef __F type; typedef __C shape; };
@@ -47,10 +47,13 @@ struct ask {
 };
 template <int __nl_I, class __nl_F, class __nl_C> [[deprecated]] __device__ int tell();
 }
-""" % "\n".join(
-    f"template <> struct scalar<{name}> {{ static const long v = 100 * sizeof({name}) + {code}; }};"
-    for names, code in ((_INTEGERS, 2), (["float", "double"], 3))
-    for name in names
+""".replace(
+    "@SCALARS",
+    "\n".join(
+        f"template <> struct scalar<{name}> {{ static const long v = 100 * sizeof({name}) + {code}; }};"
+        for names, code in ((_INTEGERS, 2), (["float", "double"], 3))
+        for name in names
+    ),
 )
 # `::name` finds the user's function if there is one, and only otherwise the stand-in.
 _QUESTION = """#ifndef {name}
@@ -118,7 +121,9 @@ def prototype(name: str, function_type: str, codes: Sequence[int]) -> Prototype:
         return Shape(kind, size)
 
     result, _, parameters = function_type.partition("(")
-    text = f"{result.strip()} {name}({parameters}".replace("* ", "*", int(result.strip()[-1] == "*"))
+    text = f"{result.strip()} {name}({parameters}".replace(
+        "* ", "*", int(result.strip()[-1] == "*")
+    )
     return Prototype(text, shape(codes[0]), tuple(map(shape, codes[1:])))
 
 
@@ -131,4 +136,6 @@ def without_question(log: str) -> str:
 
 
 def caused_errors(log: str) -> bool:
-    return any(FILE in block and "error" in block.split("\n")[0] for block in _DIAGNOSTIC.split(log))
+    return any(
+        FILE in block and "error" in block.split("\n")[0] for block in _DIAGNOSTIC.split(log)
+    )

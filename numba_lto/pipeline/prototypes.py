@@ -145,7 +145,11 @@ def _difference(declaration: Declaration, found: Prototype, *, exact: bool) -> s
         return None
     if not is_c and _parameter_difference(parameters[1:], found.parameters) is None:
         return 'it has the C ABI, so declare it with abi="c"'
-    if is_c and found.parameters and _parameter_difference(parameters, found.parameters[1:]) is None:
+    if (
+        is_c
+        and found.parameters
+        and _parameter_difference(parameters, found.parameters[1:]) is None
+    ):
         return 'it has the Numba ABI, so declare it without abi="c"'
     return problem or "the return types differ"
 

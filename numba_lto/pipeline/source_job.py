@@ -47,7 +47,9 @@ class SourceJob:
 
     def __call__(self) -> Outcome:
         source = self.source
-        includes = b"".join(b'#include "%b"\n' % os.fsencode(n) for n in source.options.pre_includes)
+        includes = b"".join(
+            b'#include "%b"\n' % os.fsencode(n) for n in source.options.pre_includes
+        )
         recorder = Recorder(self.search, includes + source.data, dict(source.options.headers))
         names = [] if source.builtin else [*self.names, *probe.likely_functions(source.data)]
         names = [name for name in dict.fromkeys(names) if probe.is_askable(name)]
@@ -86,8 +88,12 @@ class SourceJob:
             main_name, main = f"{_NOWHERE}/{base_name}", _include(path)
             headers[path] = body
         flags = [*self.flags, *(f"-I{root}" for root in self.search.roots[1:])]
+        if "cuda.h" in scan.spellings:  # habitually included, and full of host declarations
+            flags.append("-default-device")
         with _header_list() as (listing_flags, listed):
-            result = nvrtc.compile_source(self.library, main, main_name, headers, flags + listing_flags)
+            result = nvrtc.compile_source(
+                self.library, main, main_name, headers, flags + listing_flags
+            )
         if not listed:  # NVRTC always lists its own built-in header
             return result, None
         on_disk = [n for n in listed if n not in headers and not _NVRTC_INTERNAL.fullmatch(n)]

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from ..binaries import text
 from ..errors import SettingError
@@ -23,7 +24,7 @@ def words(value: object, what: str) -> tuple[str, ...]:
     if value is None:
         return ()
     many = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
-    items = list(value) if many else [value]  # type: ignore[call-overload]
+    items: list[Any] = list(value) if many else [value]  # type: ignore[call-overload]
     for item in items:
         if not isinstance(item, str | os.PathLike) or not os.fspath(item) or "\0" in str(item):
             raise SettingError(f"{what} takes a list of strings, and {item!r} is not usable.")
@@ -97,7 +98,9 @@ def _headers(label: str, headers: object) -> tuple[tuple[str, bytes], ...]:
     def with_full_names(includer: str) -> bytes:
         # NVRTC finds a header in memory only by its exact name, and never beside its includer.
         def replace(match: re.Match[bytes]) -> bytes:
-            name = posixpath.normpath(posixpath.join(posixpath.dirname(includer), match[2].decode()))
+            name = posixpath.normpath(
+                posixpath.join(posixpath.dirname(includer), match[2].decode())
+            )
             return b'%b"%b"' % (match[1], name.encode()) if name in texts else match[0]
 
         return re.sub(rb'(#[ \t]*include[ \t]*)"([^"\n]+)"', replace, texts[includer])

@@ -12,7 +12,7 @@ from ..binaries.model import Version
 from ..errors import ToolchainError
 
 TITLES = {"nvJitLink": "nvJitLink", "nvrtc": "NVRTC", "nvvm": "libNVVM"}
-INSTALL_TOOLKIT = 'pip install "numba-lto[cu13]" (or [cu12] with a CUDA 12 driver)'
+INSTALL_TOOLKIT = 'pip install "numba-cuda[cu13]" (or [cu12] with a CUDA 12 driver)'
 _SAMPLE = 1 << 16
 
 

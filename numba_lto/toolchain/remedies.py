@@ -37,7 +37,10 @@ _HEADER_PREFIXES = {
 
 def origin(path: str) -> str:
     parents = Path(path).parents
-    if any(parent.name == "nvidia" and any(parent.parent.glob("nvidia*.dist-info")) for parent in parents):
+    if any(
+        parent.name == "nvidia" and any(parent.parent.glob("nvidia*.dist-info"))
+        for parent in parents
+    ):
         return "wheel"
     if any(os.path.isdir(parent / "conda-meta") for parent in parents):
         return "conda"
@@ -54,12 +57,18 @@ def install_command(component: str, major: int, beside: str | None, version: str
     return f'pip install "{wheel}{version}"'
 
 
+def install_toolkit(major: int) -> str:
+    return f'pip install "numba-cuda[cu{major}]"'
+
+
 def upgrade_nvjitlink(needed: Version, current: Version, path: str) -> str:
     if needed.major != current.major and origin(path) != "conda":
         # cuda-bindings loads only the nvJitLink of its own major version.
-        return f'pip install --upgrade "numba-lto[cu{needed.major}]" "nvidia-nvjitlink>={needed}"'
+        return f'{install_toolkit(needed.major)} "nvidia-nvjitlink>={needed}"'
     return install_command("nvJitLink", needed.major, path, f">={needed},<{needed.major + 1}")
 
 
 def component_with_header(header: str) -> str | None:
-    return next((name for name, start in _HEADER_PREFIXES.items() if header.startswith(start)), None)
+    return next(
+        (name for name, start in _HEADER_PREFIXES.items() if header.startswith(start)), None
+    )

@@ -7,7 +7,7 @@ from ..binaries.model import Kind
 from ..toolchain import libraries
 from .result import LinkItem, Result, log_text
 
-_INPUT_TYPES = {
+INPUT_TYPES = {
     Kind.CUBIN: 1,
     Kind.PTX: 2,
     Kind.LTOIR: 3,
@@ -17,8 +17,17 @@ _INPUT_TYPES = {
 }
 
 
-def link(library: libraries.Library, items: Sequence[LinkItem], options: Sequence[str]) -> Result:
-    """Return PTX if the options have ``-ptx``, and otherwise a cubin."""
+def link(
+    library: libraries.Library,
+    items: Sequence[LinkItem],
+    options: Sequence[str],
+    *,
+    only_try: bool = False,
+) -> Result:
+    """Return PTX if the options have ``-ptx``, and otherwise a cubin.
+
+    With `only_try`, stop once the options and the inputs have been accepted.
+    """
     shared_library = libraries.load(library)
     from cuda.bindings import nvjitlink
 
@@ -41,7 +50,7 @@ def link(library: libraries.Library, items: Sequence[LinkItem], options: Sequenc
         for index, item in enumerate(items):
             if code := shared_library.nvJitLinkAddData(
                 ctypes.c_void_p(handle),
-                _INPUT_TYPES[item.kind],
+                INPUT_TYPES[item.kind],
                 item.data,
                 ctypes.c_size_t(len(item.data)),
                 names[index],
@@ -49,6 +58,8 @@ def link(library: libraries.Library, items: Sequence[LinkItem], options: Sequenc
                 status, culprit = _status_name(code), index
                 break
         else:
+            if only_try:
+                return Result(b"", "")
             nvjitlink.complete(handle)
             if "-ptx" in options:
                 output = fetch(nvjitlink.get_linked_ptx_size, nvjitlink.get_linked_ptx)

@@ -76,7 +76,9 @@ class _Pool:
                     ).start()
                 except RuntimeError as error:
                     self._feeders -= 1
-                    raise WorkerError(f"No thread could be started for a worker: {error}.") from None
+                    raise WorkerError(
+                        f"No thread could be started for a worker: {error}."
+                    ) from None
 
     def _feed(self, job: _Job | None) -> None:
         inbox: queue.SimpleQueue[_Job] = queue.SimpleQueue()

@@ -1,0 +1,121 @@
+"""Run numba-cuda's own tests on stock and on numba_lto, and list the differences. Needs a GPU.
+
+It also needs pytest-xdist, pytest-benchmark, filecheck and cffi. It fails if a test that passes
+on stock does not pass on numba_lto, unless upstream_differences.toml gives the reason.
+"""
+
+import argparse
+import collections
+import fnmatch
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import tomllib
+from pathlib import Path
+from xml.etree import ElementTree
+
+from numba import cuda
+
+HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent))
+
+from test_binary_generation.generate import SOURCES, Binaries  # noqa: E402
+
+# The warm run also stores every kernel in the source tier, so that verify has entries to check.
+MODES = {"stock": None, "empty": "on", "warm": "all", "verify": "verify"}
+_BINARIES = {
+    **{
+        f".{extension}": f"f.{extension}"
+        for extension in ("a", "cubin", "cu", "fatbin", "o", "ptx")
+    },
+    ".ltoir": "f.ltoir",
+    "_multi.fatbin": "multi.fatbin",
+}
+
+
+def make_binaries(folder):
+    major, minor = cuda.get_current_device().compute_capability
+    binaries = Binaries(folder / "built", major * 10 + minor, SOURCES / "add_from_numba.cu")
+    for suffix, name in _BINARIES.items():
+        shutil.copy(binaries[name], folder / f"test_device_functions{suffix}")
+
+
+def run(mode, scratch, report, pytest_arguments):
+    environment = os.environ | {
+        "NUMBA_CUDA_ENABLE_PYNVJITLINK": "1" if MODES[mode] else "",
+        "NUMBA_LTO_CACHE": MODES[mode] or "",
+        "NUMBA_LTO_CACHE_DIR": str(scratch / "cache"),
+        "NUMBA_LTO_WORKERS": "2",  # pytest-xdist already fills the cores
+        "NUMBA_CUDA_TEST_BIN_DIR": str(scratch),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")])),
+    }
+    command = [
+        *(sys.executable, "-m", "pytest", "--pyargs", "numba.cuda.tests", "-p", "upstream_plugin"),
+        *("-o", "consider_namespace_packages=true", "-n", "auto", "--dist", "loadscope"),
+        *("--benchmark-disable", "-p", "no:cacheprovider", "-q", f"--junitxml={report}"),
+        *pytest_arguments,
+    ]
+    start = time.perf_counter()
+    subprocess.run(command, cwd=scratch, env=environment, stdout=subprocess.DEVNULL)
+    print(f"{mode} took {time.perf_counter() - start:.0f} s", flush=True)
+
+
+def outcomes(report):
+    found = {}
+    for case in ElementTree.parse(report).iter("testcase"):
+        name = f"{case.get('classname').rpartition('tests.')[2]}.{case.get('name')}"
+        tags = {child.tag for child in case}
+        if tags & {"failure", "error"}:
+            found[name] = "failed"
+        else:
+            found.setdefault(name, "skipped" if "skipped" in tags else "passed")
+    return found
+
+
+def compare(results):
+    allowed = tomllib.loads((HERE / "upstream_differences.toml").read_text())["difference"]
+    stock = results["stock"]
+    unexplained = 0
+    for mode, found in results.items():
+        print(f"{mode}: {dict(sorted(collections.Counter(found.values()).items()))}")
+        explained = collections.Counter()
+        for name in sorted(stock):
+            if stock[name] == "passed" and found.get(name) != "passed":
+                reasons = [
+                    entry["reason"]
+                    for entry in allowed
+                    if any(fnmatch.fnmatch(name, pattern) for pattern in entry["tests"])
+                ]
+                explained.update(reasons[:1])
+                if not reasons:
+                    print(f"  REGRESSION {name}: {found.get(name, 'missing')}")
+                    unexplained += 1
+        for reason, count in explained.items():
+            print(f"  {count} differ: {reason}")
+        if mended := sum(stock.get(n) == "failed" and found[n] == "passed" for n in found):
+            print(f"  {mended} fail on stock and pass here")
+    print(f"{unexplained} unexplained regressions")
+    return unexplained == 0 and "passed" in stock.values()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
+    parser.add_argument("--reports", type=Path, help="keep the JUnit files here, or reuse stock's")
+    arguments, pytest_arguments = parser.parse_known_args()
+    with tempfile.TemporaryDirectory() as root:
+        scratch = Path(root)
+        reports = (arguments.reports or scratch).resolve()
+        reports.mkdir(parents=True, exist_ok=True)
+        make_binaries(scratch)
+        for mode in arguments.modes:
+            run(mode, scratch, reports / f"{mode}.xml", pytest_arguments)
+        modes = dict.fromkeys(["stock", *arguments.modes])
+        return 0 if compare({mode: outcomes(reports / f"{mode}.xml") for mode in modes}) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

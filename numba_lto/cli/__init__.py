@@ -1,0 +1,1 @@
+"""The ``numba-lto`` command."""

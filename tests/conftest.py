@@ -1,0 +1,88 @@
+import os
+from types import SimpleNamespace
+
+import pytest
+from numba import cuda
+from numba.cuda.cudadrv import devices, driver
+from support import F_SOURCE
+
+import numba_lto
+from numba_lto import settings
+from test_binary_generation import nvcc
+from test_binary_generation.generate import Binaries
+
+HAS_GPU = cuda.is_available()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not HAS_GPU:
+        pytest.skip("there is no GPU")
+
+
+@pytest.fixture(autouse=True)
+def fresh_state(tmp_path, monkeypatch):
+    for variable in (*settings.VARIABLES, settings.SWITCH):
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setenv("NUMBA_LTO_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("NUMBA_LTO_WORKERS", "2")
+    monkeypatch.chdir(tmp_path)
+    numba_lto.enable()
+
+
+@pytest.fixture(scope="session")
+def binaries(tmp_path_factory):
+    """For sm_90, which is also what the gpu tests need."""
+    if nvcc.find() is None:
+        pytest.skip("there is no nvcc as old as nvJitLink")
+    root = tmp_path_factory.getbasetemp()
+    return Binaries((root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "binaries")
+
+
+@pytest.fixture
+def f_cu(tmp_path):
+    path = tmp_path / "project" / "f.cu"
+    path.parent.mkdir()
+    path.write_text(F_SOURCE)
+    return path
+
+
+@pytest.fixture
+def runs():
+    """Returns the tool runs made since the last call."""
+    last = numba_lto.stats()
+
+    def since():
+        nonlocal last
+        before, last = last, numba_lto.stats()
+        return {
+            stage: last[stage] - before[stage] for stage in last if last[stage] != before[stage]
+        }
+
+    return since
+
+
+@pytest.fixture
+def nrt(monkeypatch):
+    monkeypatch.setattr(cuda.config, "CUDA_ENABLE_NRT", True)
+
+
+class Module(driver.CudaPythonModule):
+    def get_function(self, name):
+        assert name.encode() in self.object_code.code
+        return SimpleNamespace(module=self)
+
+
+@pytest.fixture
+def device(monkeypatch):
+    """Stands in for the GPU and for loading a module. All the compilers are real."""
+    context = SimpleNamespace(device=SimpleNamespace(id=0, compute_capability=(9, 0)), modules=[])
+
+    def load(image, setup=None, teardown=None):
+        code = SimpleNamespace(handle=None, code=image.code)
+        context.modules.append(Module(context, code, None, setup, teardown))
+        return context.modules[-1]
+
+    context.create_module_image = load
+    monkeypatch.setattr(devices, "get_context", lambda devnum=None: context)
+    monkeypatch.setattr(cuda.api, "current_context", lambda devnum=None: context)
+    return context

@@ -1,0 +1,122 @@
+import os
+import struct
+import subprocess
+import sys
+import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from numba import cuda
+
+import numba_lto
+
+ROOT = Path(__file__).resolve().parents[1]
+SIGNATURE = "void(float32[::1])"
+F_SOURCE = 'extern "C" __device__ int f(float* r, float x) { *r = x * 111.f; return 0; }\n'
+# Unrolled templates that keep NVRTC busy for much longer than any test waits.
+ENDLESS_SOURCE = """
+template <int N, long long M> struct T { static const int v = T<N - 1, 2 * M>::v ^ T<N - 1, 2 * M + 1>::v; };
+template <long long M> struct T<0, M> { static const int v = 1; };
+__device__ int endless = T<40, 1>::v;
+"""  # noqa: E501
+PREAMBLE = f"""
+import os, sys
+from numba import cuda
+import numba_lto
+SIGNATURE = {SIGNATURE!r}
+f = cuda.declare_device("f", "float32(float32)")
+def calls_f(*link, **options):
+    def kernel(a):
+        a[0] = f(a[1])
+    return cuda.jit(link=list(link), **options)(kernel)
+def build(kernel):
+    return numba_lto.build(kernel, SIGNATURE, arch="sm_90")
+"""
+
+
+def source(factor=111, name="f", prefix=""):
+    return prefix + F_SOURCE.replace("111.f", f"{factor}").replace(" f(", f" {name}(")
+
+
+def weak_source(factor):
+    return source(factor).replace("int f", "__attribute__((used)) inline int f")
+
+
+def calls_f(*link, name="f", **options):
+    f = cuda.declare_device(name, "float32(float32)")
+
+    def kernel(a):
+        a[0] = f(a[1])
+
+    return cuda.jit(link=list(link), **options)(kernel)
+
+
+def build(kernel, signature=SIGNATURE, arch="sm_90"):
+    return numba_lto.build(kernel, signature, arch=arch)
+
+
+def cubin(*link, **options):
+    return build(calls_f(*link, **options)).cubin
+
+
+def multiplies_by(code, factor):
+    """The factor is the immediate operand of an FMUL, whose opcode is 0x820."""
+    operand = struct.pack("<f", factor)
+    at = code.find(operand)
+    while at >= 0:
+        if code[at - 4] == 0x20 and code[at - 3] & 0xF == 8:
+            return True
+        at = code.find(operand, at + 1)
+    return False
+
+
+def start_python(code, *arguments, **environment):
+    return subprocess.Popen(
+        [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)],
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process):
+    output, errors = process.communicate(timeout=300)
+    assert process.returncode == 0, output + errors
+    return output.strip()
+
+
+def python(code, *arguments, **environment):
+    return finish(start_python(code, *arguments, **environment))
+
+
+def with_preamble(code):
+    return PREAMBLE + textwrap.dedent(code)
+
+
+def command(*arguments, cwd=None, status=0, **environment):
+    done = subprocess.run(
+        [sys.executable, "-m", "numba_lto", *map(str, arguments)],
+        env=os.environ | environment,
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def together(*tasks):
+    """Start the tasks at the same moment, and return their results or errors."""
+    barrier = threading.Barrier(len(tasks))
+
+    def run(task):
+        barrier.wait()
+        try:
+            return task()
+        except Exception as error:
+            return error
+
+    with ThreadPoolExecutor(len(tasks)) as threads:
+        return list(threads.map(run, tasks))

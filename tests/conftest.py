@@ -8,6 +8,7 @@ from support import F_SOURCE
 
 import numba_lto
 from numba_lto import settings
+from numba_lto.host import prefetch
 from test_binary_generation import nvcc
 from test_binary_generation.generate import Binaries
 
@@ -27,6 +28,7 @@ def fresh_state(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_LTO_WORKERS", "2")
     monkeypatch.chdir(tmp_path)
     numba_lto.enable()
+    prefetch._expected.clear()  # or a test would count the sources of those before it
 
 
 @pytest.fixture(scope="session")

@@ -1,19 +1,27 @@
+import contextlib
 import os
 import struct
 import subprocess
 import sys
 import textwrap
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 from numba import cuda
 
 import numba_lto
+from numba_lto.binaries import reader
+from numba_lto.binaries.model import Arch, Malformed
+from numba_lto.toolchain import rules
 
 ROOT = Path(__file__).resolve().parents[1]
 SIGNATURE = "void(float32[::1])"
 F_SOURCE = 'extern "C" __device__ int f(float* r, float x) { *r = x * 111.f; return 0; }\n'
+KERNEL_SOURCE = """extern "C" __device__ int f(float*, float);
+extern "C" __global__ void k(float* a) { f(a, a[1]); }"""
 # Unrolled templates that keep NVRTC busy for much longer than any test waits.
 ENDLESS_SOURCE = """
 template <int N, long long M> struct T { static const int v = T<N - 1, 2 * M>::v ^ T<N - 1, 2 * M + 1>::v; };
@@ -120,3 +128,63 @@ def together(*tasks):
 
     with ThreadPoolExecutor(len(tasks)) as threads:
         return list(threads.map(run, tasks))
+
+
+def link(*items, **options):
+    """Link a C++ kernel that calls f with `items`, through numba_lto.Linker."""
+    linker = numba_lto.Linker(cc=(9, 0, "a"), **options)
+    linker.add_cu(KERNEL_SOURCE, "k.cu")
+    for item in items:
+        linker.add_file_guess_ext(item)
+    return linker.complete().code
+
+
+def workers(process=None):
+    children = (process or psutil.Process()).children()
+    return [child for child in children if "numba_lto.workers" in " ".join(_command_line(child))]
+
+
+def _command_line(process):
+    try:
+        return process.cmdline()
+    except psutil.Error:
+        return []
+
+
+def wait_until(condition):
+    for _ in range(6000):
+        if result := condition():
+            return result
+        time.sleep(0.01)
+    raise AssertionError("it never happened")
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def busy_workers(process=None):
+    """Those that are deep in ENDLESS_SOURCE."""
+    with contextlib.suppress(psutil.Error):
+        return [
+            worker
+            for worker in workers(process)
+            if worker.memory_info().rss - worker.memory_info().shared > 150 << 20
+        ]
+    return []
+
+
+def read_everything(data):
+    """Exercise every parser. Any exception but Malformed is a bug."""
+    try:
+        for unit in reader.read(data).units:
+            for code in unit.codes:
+                rules.needed_version(reader.examine(code), unit)
+                reader.defined_symbols(code)
+            rules.chosen_code(unit, Arch(90, "a"))
+    except Malformed:
+        return "malformed"
+    return "read"

@@ -18,6 +18,7 @@ from support import (
     together,
     weak_source,
     with_preamble,
+    workers,
 )
 
 import numba_lto
@@ -273,12 +274,10 @@ def test_a_launch_joins_precompile(runs):
 
 
 def test_workers_never_open_the_gpu(f_cu):
-    import psutil
-
     assert run(calls_f(f_cu), 2) == 222
-    workers = [p for p in psutil.Process().children() if "numba_lto" in " ".join(p.cmdline())]
-    assert workers
-    assert not [m for p in workers for m in p.memory_maps() if m.path.startswith("/dev/nvidia")]
+    mapped = [region.path for worker in workers() for region in worker.memory_maps()]
+    assert mapped
+    assert not [path for path in mapped if path.startswith("/dev/nvidia")]
 
 
 @pytest.mark.parametrize("example", ["link_kinds", "statistics_library"])

@@ -2,7 +2,6 @@
 
 import enum
 import io
-import math
 import pickle
 import re
 

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +11,7 @@ from support import F_SOURCE
 import numba_lto
 from numba_lto import settings
 from numba_lto.host import prefetch
+from numba_lto.toolchain import libraries
 from test_binary_generation import nvcc
 from test_binary_generation.generate import Binaries
 
@@ -38,6 +41,19 @@ def binaries(tmp_path_factory):
         pytest.skip("there is no nvcc as old as nvJitLink")
     root = tmp_path_factory.getbasetemp()
     return Binaries((root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "binaries")
+
+
+@pytest.fixture(scope="session")
+def skewed(tmp_path_factory):
+    """nvJitLink and libNVVM 13.0, and the runtime of 13.5."""
+    if libraries.nvrtc_version().major != 13 or sys.platform != "linux":
+        pytest.skip("it needs cuda-bindings 13 on Linux")
+    folder = tmp_path_factory.mktemp("skewed")
+    wheels = ["nvidia-nvjitlink==13.0.88", "nvidia-nvvm==13.0.88", "nvidia-cuda-runtime==13.5.76"]
+    command = [sys.executable, "-m", "pip", "install", "--no-deps", "--retries=0", "-t", folder]
+    if subprocess.run([*command, *wheels], capture_output=True).returncode:
+        pytest.skip("the mismatched wheels cannot be downloaded")
+    return folder
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from numba import cuda
 import numba_lto
 from numba_lto.binaries import reader
 from numba_lto.binaries.model import Arch, Malformed
+from numba_lto.cache import layers
 from numba_lto.toolchain import rules
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -32,6 +33,7 @@ PREAMBLE = f"""
 import os, sys
 from numba import cuda
 import numba_lto
+numba_lto.enable()
 SIGNATURE = {SIGNATURE!r}
 f = cuda.declare_device("f", "float32(float32)")
 def calls_f(*link, **options):
@@ -188,3 +190,8 @@ def read_everything(data):
     except Malformed:
         return "malformed"
     return "read"
+
+
+def forget():
+    """Drop what this process remembers of the cache, as a restart would."""
+    layers._open.cache_clear()

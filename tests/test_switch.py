@@ -60,6 +60,20 @@ def test_the_flag_alone_is_enough_and_until_then_all_is_stock():
     ]
 
 
+def test_build_works_while_off_and_leaves_it_off():
+    output = python("""
+        import numba_lto
+        from numba import cuda
+        halve = cuda.jit(device=True)(lambda x: x / 2)
+        @cuda.jit
+        def kernel(a):
+            a[0] = halve(a[1])
+        print(numba_lto.build(kernel, "void(f4[::1])", "sm_80").cubin[:4], numba_lto.is_enabled())
+        print(halve.signatures, cuda.dispatcher.get_current_device is cuda.get_current_device)
+    """)
+    assert output.splitlines() == ["b'\\x7fELF' False", "[] True"]
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [("1", True), ("TRUE", True), ("Yes", True), (" on ", True), ("0", False), ("Off", False)],

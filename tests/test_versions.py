@@ -2,12 +2,9 @@
 
 import csv
 import struct
-import subprocess
-import sys
 from pathlib import Path
 
 import lz4.block
-import pytest
 from support import python, with_preamble
 
 import numba_lto
@@ -99,19 +96,6 @@ def test_cudadevrt_from_12_6_is_told_from_12_5():
 
 def test_ltoir_from_an_older_major_version_warns():
     assert "does not promise" in verdict("ltoir-nvrtc", Version(12, 9), Version(13, 0)).warning
-
-
-@pytest.fixture(scope="module")
-def skewed(tmp_path_factory):
-    """nvJitLink and libNVVM 13.0, and the runtime of 13.5."""
-    if libraries.nvrtc_version().major != 13 or sys.platform != "linux":
-        pytest.skip("it needs cuda-bindings 13 on Linux")
-    folder = tmp_path_factory.mktemp("skewed")
-    wheels = ["nvidia-nvjitlink==13.0.88", "nvidia-nvvm==13.0.88", "nvidia-cuda-runtime==13.5.76"]
-    command = [sys.executable, "-m", "pip", "install", "--no-deps", "--retries=0", "-t", folder]
-    if subprocess.run([*command, *wheels], capture_output=True).returncode:
-        pytest.skip("the mismatched wheels cannot be downloaded")
-    return folder
 
 
 def test_a_really_newer_cudadevrt_is_refused_and_nothing_hangs(skewed):

@@ -1,7 +1,7 @@
 import argparse
 import os
-import runpy
 import sys
+import types
 
 from .. import activity, settings
 from . import profile
@@ -12,7 +12,7 @@ def main(arguments: argparse.Namespace) -> int:
     script = arguments.script
     # Found now, not after the program has run for an hour.
     outputs = [os.path.abspath(path) for path in (arguments.record, arguments.trace) if path]
-    problems = [f"{script} not found"] if not os.path.exists(script) else []
+    problems = [f"{script} not found"] if not os.path.isfile(script) else []
     problems += [
         f"{path} cannot be written: its folder is missing or read-only"
         for path in outputs
@@ -34,7 +34,7 @@ def main(arguments: argparse.Namespace) -> int:
     sys.path[0] = os.path.dirname(os.path.realpath(script))
     process = os.getpid()
     try:
-        runpy.run_path(os.path.abspath(script), run_name="__main__")
+        _run_as_main(os.path.abspath(script))
     finally:
         if os.getpid() == process:  # a forked child comes through here too
             if recorder:
@@ -44,3 +44,12 @@ def main(arguments: argparse.Namespace) -> int:
             if arguments.profile:
                 print(profile.table(reports), file=sys.stderr)
     return 0
+
+
+def _run_as_main(path: str) -> None:
+    # runpy would change sys.argv[0], and take __main__ away while the program's threads still run.
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    module.__file__ = path
+    with open(path, "rb") as file:
+        code = compile(file.read(), path, "exec", dont_inherit=True)
+    exec(code, vars(module))

@@ -73,7 +73,7 @@ def create(*options: str) -> int:
     result = link_tool.run(_backend(), [], options, "nothing", only_try=True)
     named = [Arch.parse(option[6:]) for option in options if option.startswith("-arch=")]
     if result.failed or not named or named[-1] is None:
-        status = result.status or "ERROR_MISSING_ARCH"
+        status = (options and result.status) or "ERROR_MISSING_ARCH"
         raise LinkError(_failure(status, "Create"), f"The options were: {' '.join(options)}")
     handle = next(_handles)
     _states[handle] = _State(options, named[-1])

@@ -1,0 +1,135 @@
+"""numba-lto build and run, and the bundles that they lead to."""
+
+import json
+import shutil
+
+import pytest
+from support import F_SOURCE, SIGNATURE, command, python, start_python
+
+import numba_lto
+
+APP = """
+import collections, pathlib
+import numpy as np
+from numba import cuda
+import numba_lto
+
+f = cuda.declare_device("f", "float32(float32)", link=pathlib.Path(__file__).with_name("f.cu"))
+FACTOR = 2
+Point = collections.namedtuple("Point", "x y")
+
+@cuda.jit("float32(float32)", device=True)
+def helper(x):
+    return f(x) * FACTOR
+
+@cuda.jit
+def lazy(a):
+    a[0] = helper(a[1])
+
+@cuda.jit
+def structured(records, point):
+    records[0].a = point.y
+
+def main(arch="sm_90"):
+    numba_lto.build(lazy, "void(float32[::1])", arch)
+    records = np.zeros(1, [("a", "f4"), ("b", "i2", (2,))])
+    numba_lto.build(structured, (records, Point(1, 2.0)), arch)
+    print(*numba_lto.stats().values())
+
+if __name__ == "__main__":
+    main()
+"""
+EAGER = """
+from numba import cuda
+@cuda.jit(["void(float32[::1])", "void(int32[::1])"])
+def eager(a):
+    a[0] = 1
+"""
+LAZY = f"""
+import sys, numba_lto
+numba_lto.enable()
+import app
+for arch in sys.argv[1:]:
+    numba_lto.build(app.lazy, {SIGNATURE!r}, arch)
+print(*numba_lto.stats().values())
+"""
+
+
+@pytest.fixture
+def project(f_cu):
+    f_cu.with_name("app.py").write_text(APP)
+    f_cu.with_name("eager.py").write_text(EAGER)
+    f_cu.write_text('#include "k.cuh"\n#include <cstdint>\n' + F_SOURCE.replace("111.f", "K"))
+    f_cu.with_name("k.cuh").write_text("#define K 111")
+    return f_cu.parent
+
+
+def test_a_bundle_moves_and_never_serves_stale_code(project, tmp_path, monkeypatch):
+    arguments = ["app", "eager", "--signature", SIGNATURE, "--arch", "sm_80", "--arch", "sm_90"]
+    done = command(
+        "build", *arguments, "-j", 2, "-o", "bundle", cwd=project, CUDA_VISIBLE_DEVICES=""
+    )
+    assert "Built 6 kernels" in done.stdout and "app.structured is skipped" in done.stderr
+    moved = project.rename(tmp_path / "moved")
+    monkeypatch.chdir(moved)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setenv("NUMBA_LTO_BUNDLES", str((moved / "bundle").rename(tmp_path / "shipped")))
+    before = {path: path.stat().st_mtime_ns for path in (tmp_path / "shipped").rglob("*")}
+    assert python(LAZY, "sm_80", "sm_90", NUMBA_LTO_STRICT_BUNDLES="1") == "0 0 0 0"
+
+    (moved / "k.cuh").write_text("#define K 222")
+    output, log = start_python(LAZY, "sm_90", NUMBA_LTO_LOG="info").communicate()
+    assert output.strip() == "0 0 1 1" and "header k.cuh changed" in log
+    (moved / "app.py").write_text(APP.replace("FACTOR = 2", "FACTOR = 33"))
+    _, errors = start_python(LAZY, "sm_90", NUMBA_LTO_STRICT_BUNDLES="1").communicate()
+    assert "app.lazy no longer matches its bundle" in errors and "FACTOR in helper" in errors
+    assert before == {path: path.stat().st_mtime_ns for path in (tmp_path / "shipped").rglob("*")}
+
+
+def test_record_profile_trace_and_build(project, tmp_path):
+    flags = ["--record", "kernels.json", "--trace", "trace.json", "--profile"]
+    profile = command("run", *flags, project / "app.py").stderr
+    assert "2 kernels: 0 hits, 2 misses" in profile and "nvrtc f.cu: not built before" in profile
+    assert "registers" in profile and "?" not in profile
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert {event["cat"] for event in events} == {"kernel", *numba_lto.stats()}
+
+    command("build", "--recording", "kernels.json", "-j", 1, "-o", "bundle")
+    shutil.rmtree(tmp_path / "cache")
+    code = "import numba_lto, runpy; numba_lto.add_bundle('bundle'); numba_lto.enable(); "
+    assert python(code + "runpy.run_path('project/app.py', run_name='__main__')") == "0 0 0 0"
+
+
+def test_run_passes_on_arguments_and_the_exit_status(tmp_path):
+    script = (
+        "import sys, numba; print(numba.config.CUDA_ENABLE_PYNVJITLINK, *sys.argv); sys.exit(3)"
+    )
+    (tmp_path / "script.py").write_text(script)
+    assert command("run", "script.py", "--profile", status=3).stdout == "True script.py --profile\n"
+
+
+def test_build_reports_every_failure_and_keeps_the_rest(project):
+    (project / "f.cu").write_text("oops")
+    arguments = ["app:lazy", "eager", "--signature", SIGNATURE, "--arch", "sm_90", "-j", 1]
+    done = command("build", *arguments, "-o", "bundle", cwd=project, status=1)
+    assert (
+        "Built 2 kernels" in done.stdout and "app.lazy" in done.stderr and "f.cu(1)" in done.stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["app"], "--arch"),
+        (["nowhere", "--arch", "sm_90"], "nowhere could not be imported"),
+        (["app:lazy", "--arch", "sm_90"], "app:lazy has no signature"),
+        (["--recording", "app.py"], "app.py is not a usable recording"),
+    ],
+)
+def test_bad_arguments(project, arguments, said):
+    assert said in command("build", *arguments, "-j", 1, "-o", "out", cwd=project, status=1).stderr
+
+
+def test_a_folder_that_is_no_bundle(tmp_path):
+    with pytest.raises(numba_lto.CacheError, match=f"{tmp_path} is not a bundle"):
+        numba_lto.add_bundle(tmp_path)

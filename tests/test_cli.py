@@ -1,0 +1,35 @@
+"""numba-lto doctor and inspect."""
+
+import json
+
+from support import command
+
+from numba_lto.toolchain import libraries
+
+
+def test_doctor_on_a_sound_installation():
+    report = json.loads(command("doctor", "--json").stdout)
+    parts = {part["name"]: part for part in report["components"]}
+    assert report["ok"] and report["trial"]
+    assert parts["nvJitLink"]["path"] == libraries.find("nvJitLink").path
+    assert parts["libNVVM"]["version"] == str(libraries.nvrtc_version())
+    assert {part["origin"] for part in parts.values()} <= {"wheel", "conda", "system"}
+
+
+def test_doctor_finds_a_newer_cudadevrt_and_shadowed_copies(skewed):
+    library = skewed / "nvidia" / "cu13" / "lib"
+    environment = {"PYTHONPATH": str(skewed), "LD_PRELOAD": str(library / "libnvJitLink.so.13")}
+    output = command("doctor", status=1, **environment).stdout
+    assert "cudadevrt 13.5 is newer than nvJitLink 13.0" in output
+    assert 'Fix: pip install "nvidia-nvjitlink>=13.' in output
+    assert f"shadows {libraries.find('nvJitLink').path}" in output
+
+
+def test_inspect(binaries):
+    output = command("inspect", binaries["mixed.a"], "--arch", "sm_90").stdout
+    for text in "kind: archive", "g.o, lto.o", "cubin for sm_90, CUDA 1", "in g.o: g", "links with":
+        assert text in output
+    files = [binaries["sm_75.o"], "gone.o", binaries["no_rdc.o"]]
+    output = command("inspect", *files, "--arch", "sm_90", status=1).stdout
+    for text in "no code for sm_90", "gone.o not found", "Rebuild it with -rdc=true":
+        assert text in output

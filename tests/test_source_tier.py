@@ -1,0 +1,198 @@
+import collections
+import logging
+import math
+import types as python_types
+
+import numpy as np
+import pytest
+from numba import cuda, float32, types
+from numba.cuda.extending import intrinsic, overload
+from support import F_SOURCE, build, calls_f, multiplies_by, python, with_preamble
+
+from numba_lto.host import values
+
+FACTOR = 111
+namespace = python_types.ModuleType("namespace")
+namespace.factor = 111
+
+
+@pytest.fixture
+def said(caplog):
+    caplog.set_level(logging.INFO, "numba_lto")
+    return lambda: caplog.messages[-1]
+
+
+def test_a_warm_start_runs_and_loads_nothing(f_cu, tmp_path):
+    (tmp_path / "program.py").write_text(
+        with_preamble("""
+        import numpy as np, psutil
+        from numba.cuda.types import float16
+        cuda.config.CUDA_ENABLE_NRT = True
+        g = cuda.declare_device("f", "float32(float32)", link="project/f.cu")
+        def declared(a):
+            a[0] = g(a[1]) * 2
+        def halves(a):
+            a[0] = float16(a[1]) / float16(a[2])
+        def allocates(a):
+            a[0] = np.ones(int(a[1])).sum() + a.reshape((2, 2))[1, 1]
+        def syncs(a):
+            cuda.cg.this_grid().sync()
+        for function in declared, halves, allocates, syncs:
+            build(cuda.jit(cache=True)(function))
+        build(calls_f("project/f.cu", cache=True))
+        loaded = "numba.cuda.cudaimpl" in sys.modules or "numba.cuda.np.arrayobj" in sys.modules
+        print(*numba_lto.stats().values(), loaded, bool(psutil.Process().children()))
+    """)
+    )
+    assert python("import program").startswith("5 ")
+    assert python("import program", PYTHONHASHSEED="7") == "0 0 0 0 False False"
+    program = tmp_path / "program.py"
+    program.write_text(program.read_text().replace("a[0] = g(a[1]) * 2", "b = 3\n    a[0] = g(b)"))
+    assert python("import program").startswith("1 2 0 1 ")  # NVVM also probes for NRT calls
+
+
+def test_a_changed_global_is_named(monkeypatch, said):
+    def kernel(a):
+        a[0] *= float32(FACTOR)
+
+    build(cuda.jit(cache=True)(kernel))
+    monkeypatch.setitem(globals(), "FACTOR", 222)
+    assert multiplies_by(build(cuda.jit(cache=True)(kernel)).cubin, 222)
+    assert "frontend: FACTOR in " in said()
+
+
+def test_a_callee_with_frozen_globals_is_never_stored_under_the_new_ones(monkeypatch, said):
+    def make():
+        scale = cuda.jit(device=True)(lambda x: x * float32(FACTOR))
+
+        def kernel(a):
+            a[0] = scale(a[1])
+
+        return cuda.jit(kernel), cuda.jit(cache=True)(kernel)
+
+    first, second = make()
+    build(first)
+    monkeypatch.setitem(globals(), "FACTOR", 222)
+    assert multiplies_by(build(second).cubin, 111)  # as in Numba
+    assert "was compiled before a value that it uses changed" in said()
+    assert multiplies_by(build(make()[1]).cubin, 222)
+
+
+def overloaded(x):
+    raise NotImplementedError
+
+
+@overload(overloaded, target="cuda")
+def _(x):
+    return lambda x: x
+
+
+@intrinsic
+def identity(context, x):
+    return x(x), lambda context, builder, signature, arguments: arguments[0]
+
+
+def uses_overload(a):
+    a[0] = overloaded(a[1])
+
+
+def uses_intrinsic(a):
+    a[0] = identity(a[1])
+
+
+def passes_a_module(a):
+    alias = namespace
+    a[0] = alias.factor
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (uses_overload, "overloaded in uses_overload is not a device function"),
+        (uses_intrinsic, "identity in uses_intrinsic is not a device function"),
+        (passes_a_module, "a module used as a value"),
+    ],
+)
+def test_what_cannot_be_proven_falls_back_to_the_content_tier(function, reason, runs, said):
+    for _ in range(2):
+        runs()
+        build(cuda.jit(cache=True)(function))
+    assert runs() == {"frontend": 1}
+    assert reason in said()
+
+
+def test_foreign_registrations_are_noticed():
+    code = with_preamble("""
+        import math
+        from numba.cuda.cudaimpl import lower
+        def kernel(a):
+            a[0] = math.sin(a[1])
+        before = build(cuda.jit(cache=True)(kernel)).cubin
+        from numba.cuda import mathimpl, types
+        from numba.cuda.descriptor import cuda_target
+        cuda_target.target_context._defns.pop(math.sin)
+        lower(math.sin, types.float32)(lambda context, builder, signature, arguments: arguments[0])
+        print(build(cuda.jit(cache=True)(kernel)).cubin != before)
+    """)
+    assert python(code) == "True"
+
+
+def test_code_linked_during_lowering_is_read_afterwards(runs):
+    """As Numbast and nvshmem4py do with a growing stream, and nvmath-python with LTO-IR."""
+    import io
+
+    stream = io.StringIO()
+    shim = cuda.CUSource(stream)
+    f = cuda.declare_device("f", "float32(float32)")
+
+    @intrinsic
+    def grow(context):
+        def lower(context, builder, signature, arguments):
+            context.active_code_library.add_linking_file(shim)
+            stream.seek(0)
+            stream.write(F_SOURCE.replace("111", str(factor)))
+            return context.get_dummy_value()
+
+        return types.none(), lower
+
+    def kernel(a):
+        grow()
+        a[0] = f(a[1])
+
+    for factor in 111, 222:
+        assert multiplies_by(build(cuda.jit(cache=True, link=[shim])(kernel)).cubin, factor)
+
+
+def test_options_types_and_targets_each_have_their_own_entry(f_cu, runs):
+    variants = [
+        ({}, "void(f4[::1])", "sm_90"),
+        ({}, "void(f4[:])", "sm_90"),
+        ({}, "void(f4[::1])", "sm_80"),
+        ({"fastmath": True}, "void(f4[::1])", "sm_90"),
+        ({"launch_bounds": 64}, "void(f4[::1])", "sm_90"),
+        ({"debug": True, "opt": False}, "void(f4[::1])", "sm_90"),
+    ]
+
+    def cubins():
+        return [build(calls_f(f_cu, cache=True, **o), s, arch).cubin for o, s, arch in variants]
+
+    first = cubins()
+    runs()
+    assert cubins() == first and len(set(first)) == len(variants)
+    assert runs() == {}
+
+
+def test_values_that_look_alike_are_told_apart():
+    xy, yx = (collections.namedtuple("P", fields) for fields in ("x y", "y x"))
+    grid = np.arange(4.0).reshape(2, 2)
+    alike = [
+        *(1, 1.0, True, 1 + 0j, "1", b"1", (1,), np.int32(1), np.int64(1), np.array(1), 0.0, -0.0),
+        *(math.nan, -math.nan, xy(1, 1), yx(1, 1), (1, 1), ("a,b",), ("a", "b")),
+        *(grid, grid.ravel(), np.asfortranarray(grid), grid.view(np.int64)),
+        *(types.NamedUniTuple(float32, 2, cls) for cls in (xy, yx)),
+        *(float32[:], float32[::1], float32[::1].copy(readonly=True), np.dtype("f4"), float32),
+        *(np.dtype([("a", "i1"), ("b", "i4")], align=aligned) for aligned in (False, True)),
+        *(cuda.fp16.hadd, cuda.fp16.hsub, cuda.float32x2, cuda.float32x4, np.sin, math.sin),
+    ]
+    texts = [values.encode(v, lambda o: values.library_name(o) or o.__name__) for v in alike]
+    assert len(set(texts)) == len(alike)

@@ -74,7 +74,7 @@ CHOICES = {
     "cast": ["int32", "int16"],
     "dtype": ["int32", "uint8"],
     "math": ["floor", "trunc"],
-    "ufunc": ["sqrt", "fabs"],
+    "ufunc": ["sin", "cos"],
     "index": ["grid", "gridsize"],
     "declared": ["g", "h"],
     "argument": ["float32", "float64"],

@@ -130,9 +130,7 @@ def prototype(name: str, function_type: str, codes: Sequence[int]) -> Prototype:
 def without_question(log: str) -> str:
     """Drop the diagnostics that the question caused."""
     blocks = [block for block in _DIAGNOSTIC.split(log) if FILE not in block]
-    if all(block.startswith("Remark:") or not block.strip() for block in blocks):
-        return ""
-    return "".join(blocks)
+    return "".join(block for block in blocks if not block.startswith("Remark: The warnings"))
 
 
 def caused_errors(log: str) -> bool:

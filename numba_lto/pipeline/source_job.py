@@ -3,18 +3,21 @@
 import os
 import re
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..binaries import text
 from ..cache.includes import Scan, SearchPath
 from ..cache.manifest import Manifest, Recorder
+from ..toolchain import libraries
 from ..toolchain.libraries import Library
 from ..tools import nvrtc
 from ..tools.result import Result
-from . import probe
+from . import precompiled, probe
+from .precompiled import PrecompiledHeader
 from .request import Input
 
 # NVRTC writes the folder of the main file into LTO-IR, and searches it for quoted includes. So
@@ -28,6 +31,7 @@ class Outcome(NamedTuple):
     manifest: Manifest | None
     prototypes: dict[str, tuple[str, list[int]]]
     asked: list[str]
+    seconds: float
 
     @property
     def failed(self) -> bool:
@@ -44,34 +48,58 @@ class SourceJob:
     """Whether the code refers to the file by its real path, as line tables must."""
     names: tuple[str, ...]
     """Functions to ask about, beside those that the text seems to define."""
+    precompile_as: str | None = None
+    """If set, the leading includes are kept precompiled in the worker under this name."""
 
     def __call__(self) -> Outcome:
+        if self.precompile_as is None:
+            return self._attempt(None)
+        if header := precompiled.existing(self.precompile_as):
+            outcome = self._attempt(header)
+            # Equal manifests prove that the headers are as they were when it was made.
+            if outcome.manifest and header.manifest and outcome.manifest[:2] == header.manifest[:2]:
+                return outcome
+            if outcome.failed and (outcome := self._attempt(None)).failed:
+                return outcome
+        libraries.load(self.library)
+        with suppress(OSError), precompiled.making(self.precompile_as) as header:
+            outcome = self._attempt(header)
+            header.manifest = outcome.manifest
+            if not outcome.failed:
+                return outcome
+        return self._attempt(None)  # a full disk must not fail the compile
+
+    def _attempt(self, header: PrecompiledHeader | None) -> Outcome:
+        started = time.perf_counter()
         source = self.source
-        includes = b"".join(
-            b'#include "%b"\n' % os.fsencode(n) for n in source.options.pre_includes
-        )
+        includes = b"".join(map(_include, source.options.pre_includes))
         recorder = Recorder(self.search, includes + source.data, dict(source.options.headers))
         names = [] if source.builtin else [*self.names, *probe.likely_functions(source.data)]
         names = [name for name in dict.fromkeys(names) if probe.is_askable(name)]
-        result, headers_read = self._compile(includes, recorder.before, names)
+        result, headers_read = self._compile(includes, recorder.before, names, header)
         prototypes = probe.answers(result.log, names)
         if result.failed and probe.caused_errors(result.log):
-            result, headers_read = self._compile(includes, recorder.before, [])
-        log = probe.without_question(result.log).replace(f'"{_NOWHERE}/', '"')
-        usable = not result.failed and headers_read is not None
-        manifest = recorder.finish(headers_read or ()) if usable else None
-        return Outcome(result._replace(log=log), manifest, prototypes, names)
+            result, headers_read = self._compile(includes, recorder.before, [], header)
+        log = probe.without_question(precompiled.without_notice(result.log))
+        manifest = None
+        if not result.failed and headers_read is not None:
+            if header:
+                header.note_log(result.log)
+                headers_read = header.headers_read = [*{*headers_read, *header.headers_read}]
+            manifest = recorder.finish(headers_read)
+        result = result._replace(log=log.replace(f'"{_NOWHERE}/', '"'))
+        return Outcome(result, manifest, prototypes, names, time.perf_counter() - started)
 
     def _compile(
-        self, includes: bytes, scan: Scan, names: Sequence[str]
+        self, includes: bytes, scan: Scan, names: Sequence[str], header: PrecompiledHeader | None
     ) -> tuple[Result, list[str] | None]:
         source = self.source
         base_name = re.sub(r'["\\/\n]', "_", os.path.basename(source.name))
         folder = self.search.roots[0] or f"{_NOWHERE}/source"
         path = f"{folder}/{base_name}"
         shown = (source.label if self.keeps_path else source.name).replace("\\", "\\\\")
-        line = os.fsencode('#line 1 "{}"\n'.format(shown.replace('"', '\\"')))
-        body = includes + line + source.data + probe.question(names)
+        line = b'#line %%d "%b"\n' % os.fsencode(shown.replace('"', '\\"').replace("%", "%%"))
+        body = includes + line % 1 + source.data + probe.question(names)
 
         headers = {}
         replaced = dict(_re_encoded(scan))
@@ -88,13 +116,20 @@ class SourceJob:
             main_name, main = f"{_NOWHERE}/{base_name}", _include(path)
             headers[path] = body
         flags = [*self.flags, *(f"-I{root}" for root in self.search.roots[1:])]
+        if header:
+            head = precompiled.head_of(source.data)
+            headers[f"{path}.head"] = includes + line % 1 + head
+            rest = source.data[len(head) :] + probe.question(names)
+            headers[path] = line % (head.count(b"\n") + 1) + rest
+            main = _include(f"{path}.head") + b"#pragma nv_hdrstop\n" + main
+            flags.append(header.flag)
         if "cuda.h" in scan.spellings:  # habitually included, and full of host declarations
             flags.append("-default-device")
         with _header_list() as (listing_flags, listed):
             result = nvrtc.compile_source(
                 self.library, main, main_name, headers, flags + listing_flags
             )
-        if not listed:  # NVRTC always lists its own built-in header
+        if not listed:  # NVRTC always lists something, so this release cannot
             return result, None
         on_disk = [n for n in listed if n not in headers and not _NVRTC_INTERNAL.fullmatch(n)]
         return result, on_disk + [real for real, _ in replaced.values() if real in listed]

@@ -17,7 +17,7 @@ from ..errors import CompileError
 from ..toolchain import libraries, remedies
 from ..tools.result import Result
 from ..workers import pool
-from . import inputs, probe
+from . import inputs, precompiled, probe
 from .request import BuildRequest, Input
 from .source_job import SourceJob
 
@@ -78,9 +78,14 @@ def compile_source(
     def build() -> Entry:
         declared = [d.name for d in request.ir.declarations] if request.ir else []
         names = (*must_ask, *declared, *request.environment.declared_names[-_MOST_HINTS:])
-        job = SourceJob(library, source, search, flags, keeps_path, names)
+        head = b"" if keeps_path or pool.size() == 0 else precompiled.head_of(source.data)
+        topic = keys.digest(head, source.label, repr((search, recipe | {"source": ""})))
+        is_being_edited = head and precompiled.is_worthwhile(topic, libraries.nvrtc_version())
+        kept_as = topic if is_being_edited else None
+        job = SourceJob(library, source, search, flags, keeps_path, names, kept_as)
         activity.count("nvrtc")
-        outcome, printed = pool.run(job, f"compiling {source.label}")
+        outcome, printed = pool.run(job, f"compiling {source.label}", kept_as)
+        precompiled.note_compile(topic, outcome.seconds)
         log = (outcome.result.log + printed).strip()
         if outcome.result.output is None:
             raise _compile_error(source, outcome.result, _with_real_paths(log, source), search)

@@ -16,6 +16,7 @@ from . import in_process, limits
 from .process import Worker
 
 IDLE_SECONDS = 20.0
+IDLE_SECONDS_WITH_TOPIC = 600.0
 
 
 class _Outcome(Protocol):
@@ -27,8 +28,11 @@ T = TypeVar("T", bound=_Outcome)
 
 
 class _Job:
-    def __init__(self, work: Callable[[], Any], description: str, in_process: bool) -> None:
+    def __init__(
+        self, work: Callable[[], Any], description: str, topic: str | None, in_process: bool
+    ) -> None:
         self.work = work
+        self.topic = topic
         self.description = description
         self.in_process = in_process
         self.started = threading.Event()
@@ -53,7 +57,7 @@ class _Pool:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._waiting: collections.deque[_Job] = collections.deque()
-        self._idle: list[queue.SimpleQueue[_Job]] = []
+        self._idle: dict[queue.SimpleQueue[_Job], str | None] = {}  # with each one's topic
         self._feeders = 0
         self.workers: set[Worker] = set()
 
@@ -64,10 +68,16 @@ class _Pool:
     def submit(self, job: _Job, most: int) -> None:
         with self._lock:
             busy = self._feeders - len(self._idle)
+            # The latest is the warmest, and using it lets the others leave.
+            latest = {topic: inbox for inbox, topic in self._idle.items()}
+            inbox = latest.get(job.topic) or latest.get(None)
+            if self._feeders >= most:
+                inbox = inbox or next(iter(self._idle), None)
             if busy >= most:
                 self._waiting.append(job)
-            elif self._idle:
-                self._idle.pop().put(job)  # the latest is the warmest, and the rest can leave
+            elif inbox:
+                del self._idle[inbox]
+                inbox.put(job)
             else:
                 self._feeders += 1
                 try:
@@ -82,8 +92,9 @@ class _Pool:
 
     def _feed(self, job: _Job | None) -> None:
         inbox: queue.SimpleQueue[_Job] = queue.SimpleQueue()
-        worker = None
+        worker = topic = None
         while job:
+            topic = job.topic or topic
             try:
                 if job.in_process:
                     job.started.set()
@@ -99,27 +110,29 @@ class _Pool:
             # A failed link can leave nvJitLink holding a lock for ever.
             if job.stopped or isinstance(job.outcome, BaseException) or job.outcome.failed:
                 self._retire(worker)
-                worker = None
-            job = self._next_job(inbox, job)
+                worker = topic = None
+            job = self._next_job(inbox, job, topic)
         self._retire(worker)
 
-    def _next_job(self, inbox: "queue.SimpleQueue[_Job]", done: _Job) -> _Job | None:
+    def _next_job(
+        self, inbox: "queue.SimpleQueue[_Job]", done: _Job, topic: str | None
+    ) -> _Job | None:
         with self._lock:
             job = self._waiting.popleft() if self._waiting else None
             if job is None:
-                self._idle.append(inbox)
+                self._idle[inbox] = topic
         # Only now, so that the caller's next job finds this worker idle.
         done.started.set()
         done.finished.set()
         if job:
             return job
         try:
-            return inbox.get(timeout=IDLE_SECONDS)
+            return inbox.get(timeout=IDLE_SECONDS_WITH_TOPIC if topic else IDLE_SECONDS)
         except queue.Empty:
             with self._lock:
                 if inbox not in self._idle:
                     return inbox.get()
-                self._idle.remove(inbox)
+                del self._idle[inbox]
                 self._feeders -= 1
                 return None
 
@@ -176,10 +189,13 @@ def has_idle_worker() -> bool:
     return _pool.has_idle_worker
 
 
-def run(work: Callable[[], T], description: str) -> tuple[T, str]:
-    """Run picklable `work` in a worker. Return its result and what it wrote to stderr."""
+def run(work: Callable[[], T], description: str, topic: str | None = None) -> tuple[T, str]:
+    """Run picklable `work` in a worker. Return its result and what it wrote to stderr.
+
+    Jobs with a `topic` go to the worker that last had it, which stays longer for them.
+    """
     most, timeout = size(), settings.current().timeout
-    job = _Job(work, description, in_process=most == 0)
+    job = _Job(work, description, topic, in_process=most == 0)
     with stoppable(job.stop):
         _pool.submit(job, max(most, 1))
         wait(job.started)

@@ -13,10 +13,7 @@ import psutil
 from numba import cuda
 
 import numba_lto
-from numba_lto.binaries import reader
-from numba_lto.binaries.model import Arch, Malformed
 from numba_lto.cache import layers
-from numba_lto.toolchain import rules
 
 ROOT = Path(__file__).resolve().parents[1]
 SIGNATURE = "void(float32[::1])"
@@ -177,19 +174,6 @@ def busy_workers(process=None):
             if worker.memory_info().rss - worker.memory_info().shared > 150 << 20
         ]
     return []
-
-
-def read_everything(data):
-    """Exercise every parser. Any exception but Malformed is a bug."""
-    try:
-        for unit in reader.read(data).units:
-            for code in unit.codes:
-                rules.needed_version(reader.examine(code), unit)
-                reader.defined_symbols(code)
-            rules.chosen_code(unit, Arch(90, "a"))
-    except Malformed:
-        return "malformed"
-    return "read"
 
 
 def forget():

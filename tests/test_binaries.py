@@ -3,7 +3,7 @@ import struct
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support import read_everything
+from parsing import read_everything
 
 from numba_lto.binaries import archive, reader, text
 from numba_lto.binaries.model import Arch, Kind, Malformed

@@ -8,6 +8,8 @@ from support import F_SOURCE, SIGNATURE, command, python, start_python
 
 import numba_lto
 
+pytestmark = pytest.mark.slow
+
 APP = """
 import collections, pathlib
 import numpy as np

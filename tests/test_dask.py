@@ -5,6 +5,7 @@ from support import SIGNATURE, calls_f, multiplies_by, source
 
 import numba_lto
 
+pytestmark = pytest.mark.slow
 distributed = pytest.importorskip("distributed")
 
 

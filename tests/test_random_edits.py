@@ -7,6 +7,8 @@ import random
 import pytest
 from support import finish, start_python
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     "main.py": """
 import collections, enum, math, os

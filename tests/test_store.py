@@ -91,6 +91,7 @@ def test_a_killed_builder_releases_those_who_wait():
     assert finish(waiter) == "b'mine'"
 
 
+@pytest.mark.slow
 def test_8_processes_build_each_entry_once(f_cu, tmp_path):
     f_cu.with_name("g.cu").write_text(support.source(name="g"))
     code = with_preamble("""

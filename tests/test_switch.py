@@ -8,6 +8,7 @@ import numba_lto
 from numba_lto import settings
 from numba_lto.host import hooks
 
+pytestmark = pytest.mark.slow
 ON = {settings.SWITCH: "1"}
 
 

@@ -30,7 +30,7 @@ def draw(bars):
         colour = "#2a7ab0" if ratio >= target else "#d9822b"
         parts += [
             f'<text x="{_LEFT - 8}" y="{y + 14}" text-anchor="end">{escape(title)}</text>',
-            f'<rect x="{_LEFT}" y="{y}" width="{_x(ratio) - _LEFT:.0f}" height="18" fill="{colour}"/>',
+            f'<path d="M{_LEFT} {y}H{_x(ratio):.0f}v18H{_LEFT}z" fill="{colour}"/>',
             f'<path d="M{_x(target):.0f} {y - 2}v22" stroke="black" stroke-width="2"/>',
             f'<text x="{_x(max(ratio, target)) + 6:.0f}" y="{y + 14}">{ratio:.3g}</text>',
         ]

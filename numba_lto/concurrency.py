@@ -1,5 +1,6 @@
 """Sharing one piece of work between threads, and running several side by side."""
 
+import collections
 import contextvars
 import os
 import threading
@@ -124,8 +125,36 @@ def with_helpers() -> Iterator[None]:
         _scope.reset(token)
 
 
+_start_the_rest: contextvars.ContextVar[Callable[[], None] | None] = contextvars.ContextVar(
+    "start_the_rest", default=None
+)
+
+
+def about_to_wait() -> None:
+    """Tell `side_by_side` that this task is a slow one."""
+    if start := _start_the_rest.get():
+        _start_the_rest.set(None)
+        start()
+
+
 def side_by_side(tasks: Sequence[Callable[[], T]]) -> list[T]:
-    """Return the results in order, or raise the error of the first task that has one."""
-    with with_helpers():
-        futures = [in_background(task) for task in tasks[1:]]
-        return [task() for task in tasks[:1]] + [result_of(future) for future in futures]
+    """Return the results in order, or raise the error of the first task that has one.
+
+    Tasks run in turn until one is `about_to_wait`, since a thread costs more than a cache hit.
+    """
+    pending = collections.deque(tasks)
+    futures: list[Future[T]] = []
+
+    def start_the_rest() -> None:
+        while pending:
+            futures.append(in_background(pending.popleft()))
+
+    results = []
+    token = _start_the_rest.set(start_the_rest)
+    try:
+        with with_helpers():
+            while pending:
+                results.append(pending.popleft()())
+            return results + [result_of(future) for future in futures]
+    finally:
+        _start_the_rest.reset(token)

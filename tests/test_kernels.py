@@ -159,7 +159,8 @@ def test_register_limit_and_launch_bounds():
     def hungry(a):
         a[0] = hold(a)
 
-    text = """extern "C" __device__ float hold(void*, void*, long, long, volatile float* a, long, long) {
+    text = """extern "C" __device__ float
+    hold(void*, void*, long, long, volatile float* a, long, long) {
       float v[64], sum = 0;
       #pragma unroll
       for (int i = 0; i < 64; ++i) v[i] = a[i];

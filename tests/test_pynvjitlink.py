@@ -37,7 +37,10 @@ def caller():
 
 
 def test_the_api_imports_without_numba():
-    code = "import sys, numba_lto.pynvjitlink as p; print(p.nvjitlink_version(), 'numba' in sys.modules)"
+    code = """
+        import sys, numba_lto.pynvjitlink as api
+        print(api.nvjitlink_version(), "numba" in sys.modules)
+    """
     assert python(code) == f"{nvjitlink_version()} False"
     assert nvjitlink_version() == libraries.nvjitlink_version()
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from .. import activity, settings
-from ..concurrency import SingleFlight, after_fork
+from ..concurrency import SingleFlight, about_to_wait, after_fork
 from ..errors import CacheError
 from . import bundles
 from .entry import Entry
@@ -121,6 +121,7 @@ class Cache:
             for alias in aliases:
                 if found := _search(self.bundles, alias, None):
                     return found
+            about_to_wait()
             if may_wait:
                 _flights.run((id(self), key.digest, conditions and conditions.place), lead)
             else:

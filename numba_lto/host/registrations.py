@@ -3,6 +3,7 @@
 Such code can change any kernel that uses a built-in operation, and it is not fingerprinted.
 """
 
+import functools
 import sys
 import threading
 import types as python_types
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from numba.cuda import types
+from numba.cuda.core.rewrites import rewrite_registry
 from numba.cuda.descriptor import cuda_target
 
 from .values import Unprovable, is_library_module, library_name
@@ -36,19 +38,23 @@ def refuse_foreign(reached: list[Any]) -> None:
     """Raise `Unprovable` if foreign code could apply to a kernel that reaches these objects."""
     with _lock:
         for registry in _registries():
-            for name in _LISTS:
-                entries = getattr(registry, name, [])[_examined.get((registry, name), 0) :]
-                for entry in entries:
-                    _examine(name, entry)
-                _examined[registry, name] = _examined.get((registry, name), 0) + len(entries)
-    from numba.cuda.core.rewrites import rewrite_registry
-
+            for name, entries in vars(registry).items():
+                if name in _LISTS and len(entries) > (done := _examined.get((registry, name), 0)):
+                    new = entries[done:]
+                    for entry in new:
+                        _examine(name, entry)
+                    _examined[registry, name] = done + len(new)
     rewrites = [cls for group in list(rewrite_registry.rewrites.values()) for cls in group]
-    if authors := _general + [author for cls in rewrites if (author := _foreign_author(cls))]:
+    if authors := _general + [author for cls in rewrites if (author := _rewrite_author(cls))]:
         raise Unprovable(f"{authors[0]} has extended Numba's built-in operations")
     for value in reached:
         if id(value) in _overloaded:
             raise Unprovable(f"{value!r} has typing or lowering of its own")
+
+
+@functools.cache
+def _rewrite_author(cls: type) -> str | None:
+    return _foreign_author(cls)
 
 
 def _registries() -> Iterator[Any]:

@@ -50,7 +50,8 @@ template <int __nl_I, class __nl_F, class __nl_C> [[deprecated]] __device__ int 
 """.replace(
     "@SCALARS",
     "\n".join(
-        f"template <> struct scalar<{name}> {{ static const long v = 100 * sizeof({name}) + {code}; }};"
+        f"template <> struct scalar<{name}> {{ "
+        f"static const long v = 100 * sizeof({name}) + {code}; }};"
         for names, code in ((_INTEGERS, 2), (["float", "double"], 3))
         for name in names
     ),

@@ -55,10 +55,10 @@ def test_kernels_and_signatures_overlap_outside_the_global_lock(f_cu, runs, befo
 def test_a_kernels_sources_compile_side_by_side(monkeypatch):
     barrier, real = threading.Barrier(2, timeout=60), pool.run
 
-    def run(work, description):
+    def run(work, description, topic=None):
         if description.endswith(".cu") and description.startswith("compiling"):
             barrier.wait()
-        return real(work, description)
+        return real(work, description, topic)
 
     monkeypatch.setattr(pool, "run", run)
     monkeypatch.setattr(prefetch, "start", lambda *arguments: None)
@@ -171,3 +171,14 @@ def test_precompile_under_the_global_lock(f_cu):
     with global_compiler_lock:
         numba_lto.precompile([(kernel, ARGUMENTS)])
     assert kernel.signatures == [ARGUMENTS]
+
+
+def test_waiting_for_precompile_under_the_global_lock(f_cu, monkeypatch):
+    reached, real = threading.Event(), frontend.lower
+    monkeypatch.setattr(frontend, "lower", lambda *a: (reached.set(), real(*a))[1])
+    kernel = calls_f(f_cu)
+    with global_compiler_lock:
+        handle = numba_lto.precompile([(kernel, ARGUMENTS)], wait=False)
+        assert reached.wait(60)
+        handle.wait(60)
+        assert kernel.signatures == [ARGUMENTS]

@@ -180,7 +180,9 @@ def test_nrt_reshape_and_float16_from_the_cache(nrt, runs, lto):
     assert runs() == {}
 
 
-def test_a_cached_debug_kernel_still_raises(runs):
+@both_ways
+@pytest.mark.filterwarnings("ignore:.*linked without LTO")
+def test_a_cached_debug_kernel_still_raises(runs, lto):
     def kernel(a):
         if a[1] > 0:
             raise ValueError("too large")
@@ -188,7 +190,7 @@ def test_a_cached_debug_kernel_still_raises(runs):
     for _ in range(2):
         runs()
         with pytest.raises(ValueError, match="too large"):
-            run(cuda.jit(debug=True, opt=False, cache=True)(kernel), 1)
+            run(cuda.jit(debug=True, opt=False, cache=True, lto=lto)(kernel), 1)
     assert runs() == {}
 
 
@@ -226,8 +228,8 @@ def test_limits_and_inspection(f_cu):
         kernel = calls_f(f_cu, max_registers=24, launch_bounds=64, cache=True, lineinfo=True)
         assert run(kernel, 1) == 111
         signature = kernel.signatures[0]
-        assert kernel.get_regs_per_thread(signature) <= 24
-        assert kernel.get_max_threads_per_block(signature) == 64
+        assert kernel.overloads[signature].regs_per_thread <= 24
+        assert kernel.overloads[signature].max_threads_per_block == 64
         sass = kernel.inspect_sass(signature)
         assert "f.cu" in sass and "support.py" in sass and "CALL" not in sass
         assert "digraph" in kernel.inspect_sass_cfg(signature)

@@ -144,6 +144,38 @@ def test_the_users_list_is_left_alone(f_cu):
     assert link == [f_cu]
 
 
+def test_a_link_list_that_lowering_extends(f_cu):
+    link = []
+
+    @intrinsic
+    def needs_f(typing_context):
+        def lower(context, builder, signature, arguments):
+            link.append(f_cu)
+            return context.get_constant(types.float32, 0)
+
+        return types.float32(), lower
+
+    f = cuda.declare_device("f", "float32(float32)")
+
+    @cuda.jit(link=link, cache=True)
+    def kernel(a):
+        a[0] = f(a[1]) + needs_f()
+
+    assert b"\x00\x00\xde\x42" in build(kernel).cubin
+
+
+@pytest.mark.filterwarnings("ignore:.*linked without LTO")
+def test_lto_keeps_the_variables_that_say_where_a_kernel_raised():
+    @cuda.jit(debug=True, opt=False, lto=True)
+    def kernel(a):
+        if a[0]:
+            raise ValueError
+
+    built = build(kernel)
+    wanted = {f"{built.entry_name}__{name}__" for name in ("errcode", "tidx", "ctaidz")}
+    assert wanted <= set(symbols(built.cubin))
+
+
 def test_nrt_is_linked_only_where_it_is_called(nrt):
     def allocates(a):
         a[0] = np.ones(int(a[1]), np.float32).sum()
@@ -232,6 +264,7 @@ def test_inspection_before_and_after_a_hit(device, f_cu, runs):
         assert kernel.stats.cache_hits[ARGUMENTS] == expected_hits == (runs() == {})
         assert f".entry {entry}" in kernel.inspect_asm(ARGUMENTS)
         assert '@"f"' in kernel.inspect_llvm(ARGUMENTS)
+        assert f'@"{entry}"' in kernel.inspect_llvm(ARGUMENTS)
         assert "0f42DE0000" in kernel.inspect_lto_ptx(ARGUMENTS)
         kernel.inspect_types(annotated := io.StringIO())
         assert "a[0] = f(a[1])" in annotated.getvalue()

@@ -92,6 +92,32 @@ def test_a_python_that_cannot_start_is_explained(f_cu):
     assert worked == "True"
 
 
+@posix_only
+def test_a_python_that_chatters_as_it_starts(f_cu, tmp_path):
+    wrapper = tmp_path / "python"
+    wrapper.write_text(f'#!/bin/sh\nprintf hello; echo chatter >&2; exec {sys.executable} "$@"')
+    wrapper.chmod(0o755)
+    code = with_preamble("""
+        sys.executable = sys.argv[2]
+        print(build(calls_f(sys.argv[1])).log)
+    """)
+    log = support.python(code, f_cu, wrapper, NUMBA_LTO_TIMEOUT="30")
+    assert "registers" in log and "chatter" not in log
+
+
+@pytest.mark.parametrize("count", ["0", "2"])
+def test_compiling_while_python_exits(f_cu, count):
+    code = with_preamble("""
+        import atexit
+        from numba_lto.workers import pool
+        atexit.register(lambda: print(build(calls_f(sys.argv[1])).cubin[1:4].decode()))
+        atexit.register(pool._kill_workers)
+        build(calls_f(cuda.CUSource(open(sys.argv[1]).read().replace("111", "2"))))
+        pool._pool = pool._Pool()
+    """)
+    assert support.python(code, f_cu, NUMBA_LTO_WORKERS=count) == "ELF"
+
+
 def test_in_process_mode_keeps_stderr_and_the_logs(monkeypatch, capfd):
     monkeypatch.setenv("NUMBA_LTO_WORKERS", "0")
     with pytest.raises(numba_lto.LinkError, match="Multiple definition"):

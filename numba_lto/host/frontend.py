@@ -4,6 +4,7 @@ import inspect
 from dataclasses import dataclass, field
 from typing import Any
 
+from llvmlite import ir
 from numba.cuda import compiler, types
 from numba.cuda.codegen import ExternalCodeLibrary
 from numba.cuda.core.compiler_lock import global_compiler_lock
@@ -87,6 +88,8 @@ def lower(
                 device_functions.hide_results()
         entry = result.library.get_function(result.fndesc.llvm_func_name)
         compiler.kernel_fixup(entry, options["debug"])
+        if options["debug"] and options["lto"]:
+            _keep_error_globals(entry)
         nvvm.set_launch_bounds(entry, options["launch_bounds"])
         # Still under the lock: the next kernel changes the linkage in modules that we share.
         libraries = _with_dependencies(result.library)
@@ -110,9 +113,19 @@ def lower(
         call_helper=result.call_helper,
         other_links=link_list({item for item in added - declared if not shims[item]}),
         result=result,
-        original_modules=texts,
+        original_modules=[text.replace(entry.name, entry_name) for text in texts],
         libraries=libraries,
     )
+
+
+def _keep_error_globals(entry: Any) -> None:
+    """Only the host reads where a kernel raised, so LTO would drop these variables."""
+    used = entry.module.get_global("llvm.used")
+    kept = [v for v in entry.module.global_values if v.name.startswith(f"{entry.name}__")]
+    pointer = used.value_type.element
+    items = [*used.initializer.constant, *(variable.bitcast(pointer) for variable in kept)]
+    used.value_type = ir.ArrayType(pointer, len(items))
+    used.initializer = ir.Constant(used.value_type, items)
 
 
 def _with_dependencies(kernel: Any) -> list[Any]:

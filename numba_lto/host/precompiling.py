@@ -17,25 +17,32 @@ _BAR_WIDTH = 30
 class Precompilation:
     """The handle that ``precompile`` returns."""
 
-    def __init__(self, jobs: list[tuple[Any, Any]], progress: bool) -> None:
+    def __init__(self, jobs: list[tuple[Any, Any]], device: int, progress: bool) -> None:
         self._jobs = jobs
-        self._pending = collections.deque(enumerate(jobs))
+        self._device = device
+        self._pending = collections.deque(range(len(jobs)))
         self._errors: dict[int, Exception] = {}
-        self._finished = 0
+        self._finished: set[int] = set()
         self._all_finished = threading.Event()
         self._lock = threading.Lock()
         self._progress = progress
-        self._advance(0)
+        self._advance()
 
     def done(self) -> bool:
         return self._all_finished.is_set()
 
     def wait(self, timeout: float | None = None) -> None:
         """Raise ``PrecompileError`` if any job failed, or ``TimeoutError``."""
+        from . import dispatch
+
+        if not dispatch.may_wait():
+            self._pending.clear()
+            for index in sorted({*range(len(self._jobs))} - self._finished):
+                self._compile(index)
         if timeout is None:
             concurrency.wait(self._all_finished)
         elif not self._all_finished.wait(timeout):
-            raise TimeoutError(f"{self._finished} of {len(self._jobs)} kernels are ready.")
+            raise TimeoutError(f"{len(self._finished)} of {len(self._jobs)} kernels are ready.")
         if self._errors:
             failures = sorted(self._errors.items())
             lines = [f"{len(failures)} of {len(self._jobs)} kernels failed to compile."]
@@ -47,35 +54,41 @@ class Precompilation:
             together.errors = [error for _, error in failures]
             raise together
 
-    def _work(self, device: int) -> None:
-        from numba.cuda.cudadrv import devices
-
+    def _work(self) -> None:
         while True:
             try:
-                index, (kernel, signature) = self._pending.popleft()
+                index = self._pending.popleft()
             except IndexError:
                 return
-            try:
-                devices.get_context(device)  # a new thread would otherwise get device 0
-                kernel.compile(offline.argument_types(kernel, signature))
-            except Exception as error:
-                self._errors[index] = error
-            finally:
-                self._advance(1)
+            self._compile(index)
 
-    def _advance(self, count: int) -> None:
+    def _compile(self, index: int) -> None:
+        from numba.cuda.cudadrv import devices
+
+        kernel, signature = self._jobs[index]
+        try:
+            devices.get_context(self._device)  # a new thread would otherwise get device 0
+            kernel.compile(offline.argument_types(kernel, signature))
+        except Exception as error:
+            self._errors[index] = error
+        finally:
+            self._advance(index)
+
+    def _advance(self, *finished: int) -> None:
         with self._lock:
-            self._finished += count
-            total = len(self._jobs)
+            if self.done():
+                return
+            self._finished.update(finished)
+            count, total = len(self._finished), len(self._jobs)
             try:
                 if self._progress and total:
-                    bar = "#" * (_BAR_WIDTH * self._finished // total)
+                    bar = "#" * (_BAR_WIDTH * count // total)
                     failed = f", {len(self._errors)} failed" if self._errors else ""
-                    line = f"\rCompiling [{bar:{_BAR_WIDTH}}] {self._finished}/{total}{failed}"
-                    print(line, end="\n" * (self._finished == total), file=sys.stderr, flush=True)
+                    line = f"\rCompiling [{bar:{_BAR_WIDTH}}] {count}/{total}{failed}"
+                    print(line, end="\n" * (count == total), file=sys.stderr, flush=True)
             except (OSError, ValueError):
                 self._progress = False
-            if self._finished == total:
+            if count == total:
                 self._all_finished.set()
 
 
@@ -92,8 +105,6 @@ def precompile(
     of its kernel. `progress` defaults to a bar on a terminal or in a notebook.
     """
     switch.enable()
-    from . import dispatch
-
     pairs = list(jobs)
     for job in pairs:
         if not isinstance(job, tuple | list) or len(job) != 2:
@@ -101,14 +112,12 @@ def precompile(
     from numba.cuda.cudadrv import devices
 
     device = devices.get_context().device.id
-    handle = Precompilation(pairs, _is_interactive() if progress is None else progress)
+    handle = Precompilation(pairs, device, _is_interactive() if progress is None else progress)
     with concurrency.with_helpers():
         try:
-            if wait and not dispatch.may_wait():
-                handle._work(device)
             # One thread is in the front end while each of the others waits for a worker.
             for _ in range(min(len(handle._pending), pool.size() + 1)):
-                concurrency.in_background(lambda: handle._work(device))
+                concurrency.in_background(handle._work)
             if wait:
                 handle.wait()
         except KeyboardInterrupt:

@@ -78,6 +78,7 @@ def build_kernel(
         lowered = source_tier.lowered(
             dispatcher, argtypes, arch, cache, run_front_end, wanted=wanted, may_wait=may_wait
         )
+        options["link"] = frontend.kernel_options(dispatcher)["link"]  # lowering may add to it
         found_by_lowering = [item for extern in lowered.externs for item in extern.links]
         found_by_lowering += lowered.other_links
         items = [*options["link"], *found_by_lowering]

@@ -23,6 +23,7 @@ from ..errors import CacheError
 from ..pipeline.request import Declaration, KernelIR
 from ..toolchain import libraries
 from . import device_functions, registrations
+from .decorators import link_list
 from .fingerprint import Fingerprint
 from .frontend import Lowered
 from .values import Unprovable, is_library_module
@@ -85,8 +86,11 @@ def lowered(
     fresh: list[Lowered] = []
 
     def build() -> Entry:
+        links = link_list(dispatcher.targetoptions.get("link"))
         fresh.append(run_front_end())
         try:
+            if link_list(dispatcher.targetoptions.get("link")) != links:
+                raise Unprovable("code was linked to it during lowering")
             if _prove(dispatcher, argtypes).summary != fingerprint.summary:
                 raise Unprovable("it changed while it was being compiled")
             return _to_entry(fresh[0], fingerprint, dispatcher.targetoptions.get("debug", False))

@@ -93,9 +93,10 @@ def misfit() -> str | None:
 
 def is_enabled() -> bool:
     """Whether kernels are compiled by numba_lto."""
-    if not _attached:
-        import numba.cuda  # noqa: F401
+    # Before our lock is taken: another thread may be amid this import, which ends in `attach`.
+    import numba.cuda  # noqa: F401
 
+    if not _attached:
         attach()
     return _follow_flag()
 

@@ -48,39 +48,41 @@ def translate(options: Sequence[str]) -> dict[str, int]:
 def link(items: Sequence[LinkItem], options: Sequence[str]) -> Result:
     from cuda.bindings import driver
 
-    info, errors = bytearray(_LOG_SIZE), bytearray(_LOG_SIZE)
+    info, errors = (ctypes.create_string_buffer(_LOG_SIZE) for _ in range(2))
     settings = {
         **translate(options),
-        "CU_JIT_INFO_LOG_BUFFER": info,
+        "CU_JIT_INFO_LOG_BUFFER": ctypes.addressof(info),
         "CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES": _LOG_SIZE,
-        "CU_JIT_ERROR_LOG_BUFFER": errors,
+        "CU_JIT_ERROR_LOG_BUFFER": ctypes.addressof(errors),
         "CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES": _LOG_SIZE,
     }
     # The driver keeps pointers to the option arrays, the buffers and the names until
-    # cuLinkDestroy. `state` owns the arrays, and this frame owns the rest.
+    # cuLinkDestroy. cuda-bindings frees the keys at once, so these calls go through ctypes.
+    library = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    keys = (ctypes.c_int * len(settings))(*(getattr(driver.CUjit_option, k) for k in settings))
+    values = (ctypes.c_void_p * len(settings))(*settings.values())
     names = [os.fsencode(item.name) for item in items]
-    keys = [getattr(driver.CUjit_option, key) for key in settings]
-    status, state = driver.cuLinkCreate(len(keys), keys, list(settings.values()))
-    if status:
+    state, address, size = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_size_t()
+    if status := library.cuLinkCreate_v2(len(keys), keys, values, ctypes.byref(state)):
         raise ToolchainError(
-            f"The driver's linker could not start: {status.name}. It needs a GPU that the driver "
-            "can target; nvJitLink needs none."
+            f"The driver's linker could not start: {driver.CUresult(status).name}. It needs a GPU "
+            "that the driver can target; nvJitLink needs none."
         )
     output = culprit = None
     try:
         for index, item in enumerate(items):
-            kind = getattr(driver.CUjitInputType, _INPUT_TYPES[item.kind])
-            data = item.data + b"\0" if item.kind is Kind.PTX else item.data
-            (status,) = driver.cuLinkAddData(
-                state, kind, data, len(data), names[index], 0, None, None
-            )
-            if status:
+            kind = int(getattr(driver.CUjitInputType, _INPUT_TYPES[item.kind]))
+            length = ctypes.c_size_t(len(item.data) + (item.kind is Kind.PTX))  # with its NUL
+            if status := library.cuLinkAddData_v2(
+                state, kind, item.data, length, names[index], 0, None, None
+            ):
                 culprit = index
                 break
         else:
-            status, address, size = driver.cuLinkComplete(state)
+            status = library.cuLinkComplete(state, ctypes.byref(address), ctypes.byref(size))
             if not status:
-                output = ctypes.string_at(int(address), size)
+                output = ctypes.string_at(address, size.value)
     finally:
-        driver.cuLinkDestroy(state)
-    return Result(output, log_text(info), status.name if status else "", culprit, log_text(errors))
+        library.cuLinkDestroy(state)
+    name = driver.CUresult(status).name if status else ""
+    return Result(output, log_text(info.value), name, culprit, log_text(errors.value))

@@ -36,7 +36,11 @@ def _run_on_safe_thread(work: Callable[[], Any]) -> Any:
     global _lock_owner
     thread = _lock_owner or ThreadPoolExecutor(1, "numba_lto")
     try:
-        result = thread.submit(work).result()
+        future = thread.submit(work)
+    except RuntimeError:  # the interpreter is shutting down
+        return work()
+    try:
+        result = future.result()
         if getattr(result, "culprit", None) is not None:
             _lock_owner = thread
         return result

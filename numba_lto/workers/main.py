@@ -19,6 +19,7 @@ def serve(parent: int) -> None:
     # Whatever the tools print must not reach the pipe. The parent collects our stderr.
     replies = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)
+    replies.write(protocol.READY)
     if sys.platform != "win32":
         threading.Thread(target=_follow, args=(parent,), daemon=True).start()
     threading.stack_size(_STACK_SIZE)

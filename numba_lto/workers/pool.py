@@ -49,8 +49,11 @@ class _Job:
             if self.worker:
                 self.worker.kill()
             elif self.in_process or not self.started.is_set():
-                self.started.set()
-                self.finished.set()
+                self.finish()
+
+    def finish(self) -> None:
+        self.started.set()
+        self.finished.set()
 
 
 class _Pool:
@@ -66,6 +69,13 @@ class _Pool:
         return bool(self._idle)
 
     def submit(self, job: _Job, most: int) -> None:
+        try:
+            self._hand_over(job, most)
+        except RuntimeError:  # out of threads, or the interpreter is shutting down
+            self._retire(self._perform(job, None))
+            job.finish()
+
+    def _hand_over(self, job: _Job, most: int) -> None:
         with self._lock:
             busy = self._feeders - len(self._idle)
             # The latest is the warmest, and using it lets the others leave.
@@ -84,35 +94,38 @@ class _Pool:
                     threading.Thread(
                         target=self._feed, args=(job,), name="numba_lto", daemon=True
                     ).start()
-                except RuntimeError as error:
+                except RuntimeError:
                     self._feeders -= 1
-                    raise WorkerError(
-                        f"No thread could be started for a worker: {error}."
-                    ) from None
+                    raise
 
     def _feed(self, job: _Job | None) -> None:
         inbox: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         worker = topic = None
         while job:
-            topic = job.topic or topic
-            try:
-                if job.in_process:
-                    job.started.set()
-                    job.outcome, job.printed = in_process.run(job.work)
-                elif not job.stopped:
-                    if worker is None or not worker.alive:
-                        self._retire(worker)
-                        worker = None  # in case the next line raises
-                        worker = self._hire(job)
-                    _run_on(worker, job)
-            except Exception as error:
-                job.outcome = error
-            # A failed link can leave nvJitLink holding a lock for ever.
-            if job.stopped or isinstance(job.outcome, BaseException) or job.outcome.failed:
-                self._retire(worker)
-                worker = topic = None
+            worker = self._perform(job, worker)
+            topic = (job.topic or topic) if worker else None
             job = self._next_job(inbox, job, topic)
         self._retire(worker)
+
+    def _perform(self, job: _Job, worker: Worker | None) -> Worker | None:
+        """Return the worker, if it is fit for another job."""
+        try:
+            if job.in_process:
+                job.started.set()
+                job.outcome, job.printed = in_process.run(job.work)
+            elif not job.stopped:
+                if worker is None or not worker.alive:
+                    self._retire(worker)
+                    worker = None  # in case the next line raises
+                    worker = self._hire(job)
+                _run_on(worker, job)
+        except Exception as error:
+            job.outcome = error
+        # A failed link can leave nvJitLink holding a lock for ever.
+        if job.stopped or isinstance(job.outcome, BaseException) or job.outcome.failed:
+            self._retire(worker)
+            return None
+        return worker
 
     def _next_job(
         self, inbox: "queue.SimpleQueue[_Job]", done: _Job, topic: str | None
@@ -121,9 +134,7 @@ class _Pool:
             job = self._waiting.popleft() if self._waiting else None
             if job is None:
                 self._idle[inbox] = topic
-        # Only now, so that the caller's next job finds this worker idle.
-        done.started.set()
-        done.finished.set()
+        done.finish()  # only now, so that the caller's next job finds this worker idle
         if job:
             return job
         try:
@@ -233,4 +244,4 @@ def _start_afresh() -> None:
 @atexit.register
 def _kill_workers() -> None:
     for worker in list(_pool.workers):
-        worker.kill()
+        worker.kill(wait=True)  # a later exit handler may still compile, and must not pick it

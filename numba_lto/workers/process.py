@@ -21,6 +21,7 @@ class Worker:
         # daemonic process may not use it. -S also skips .pth files and sitecustomize.
         paths = [path for path in sys.path if isinstance(path, str) and os.path.isabs(path)]
         paths.append(str(Path(__file__).parents[2]))
+        self._is_ready = False
         self._stderr = capture.scratch_file()
         try:
             self._process = subprocess.Popen(
@@ -47,6 +48,11 @@ class Worker:
         """Return the reply, or None if the worker died."""
         assert self._process.stdin and self._process.stdout
         try:
+            if not self._is_ready:
+                if not any(line.endswith(protocol.READY) for line in self._process.stdout):
+                    return None
+                self._is_ready = True
+                self.printed()  # what Python said as it started belongs to no job
             protocol.send(self._process.stdin, message)
             return protocol.receive(self._process.stdout)
         except (EOFError, OSError):
@@ -64,12 +70,13 @@ class Worker:
             return signal.Signals(-code).name
         return f"exit status {code}"
 
-    def kill(self) -> None:
+    def kill(self, *, wait: bool = False) -> None:
         self._process.kill()
+        if wait:
+            self._process.wait()
 
     def close(self) -> None:
-        self.kill()
-        self._process.wait()
+        self.kill(wait=True)
         self.disown()
 
     def disown(self) -> None:

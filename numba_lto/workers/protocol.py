@@ -2,6 +2,9 @@
 
 from typing import IO
 
+READY = b"numba_lto worker is ready\n"
+"""A worker's first words. A wrapper around Python may have printed others before."""
+
 
 def send(pipe: IO[bytes], message: bytes) -> None:
     rest = memoryview(len(message).to_bytes(8, "little") + message)

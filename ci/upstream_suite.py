@@ -24,8 +24,8 @@ sys.path.insert(0, str(HERE.parent))
 
 from test_binary_generation.generate import SOURCES, Binaries  # noqa: E402
 
-# The warm run also stores every kernel in the source tier, so that verify has entries to check.
-MODES = {"stock": None, "empty": "on", "warm": "all", "verify": "verify"}
+# "empty" also fills the source tier, so that "warm" launches what was stored there.
+MODES = {"stock": None, "empty": "all", "warm": "all", "verify": "verify"}
 _BINARIES = {
     **{
         f".{extension}": f"f.{extension}"
@@ -58,8 +58,9 @@ def run(mode, scratch, report, pytest_arguments):
         *("--benchmark-disable", "-p", "no:cacheprovider", "-q", f"--junitxml={report}"),
         *pytest_arguments,
     ]
+    report.unlink(missing_ok=True)
     start = time.perf_counter()
-    subprocess.run(command, cwd=scratch, env=environment, stdout=subprocess.DEVNULL)
+    subprocess.run(command, cwd=scratch, env=environment, stdout=subprocess.DEVNULL, timeout=3600)
     print(f"{mode} took {time.perf_counter() - start:.0f} s", flush=True)
 
 

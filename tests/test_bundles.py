@@ -135,3 +135,15 @@ def test_bad_arguments(project, arguments, said):
 def test_a_folder_that_is_no_bundle(tmp_path):
     with pytest.raises(numba_lto.CacheError, match=f"{tmp_path} is not a bundle"):
         numba_lto.add_bundle(tmp_path)
+
+
+def test_strict_also_covers_a_kernel_that_needs_the_front_end(project, monkeypatch):
+    unprovable = APP.replace("    a[0] = helper", "    alias = np\n    a[0] = alias.pi * helper")
+    (project / "app.py").write_text(unprovable)
+    monkeypatch.chdir(project)
+    done = command("build", "app:lazy", "--signature", SIGNATURE, "--arch", "sm_90", "-o", "bundle")
+    assert "still needs Numba's front end" in done.stderr
+    strict = {"NUMBA_LTO_BUNDLES": "bundle", "NUMBA_LTO_STRICT_BUNDLES": "1"}
+    assert python(LAZY, "sm_90", **strict) == "1 0 0 0"
+    (project / "k.cuh").write_text("#define K 222")
+    assert "no longer matches its bundle" in start_python(LAZY, "sm_90", **strict).communicate()[1]

@@ -74,3 +74,12 @@ bra loop; }", ""()
     for kept in 'c"_Z1kB2v7B"', "_cudapy_smem_9", "\nloop:\n", 'call void @"_Z1kB2v1B1x"':
         assert kept in text
     llvm.parse_assembly(text).verify()
+
+
+def test_dynamic_shared_memory_gets_the_same_name_each_time():
+    def kernel(a):
+        a[0] = cuda.shared.array(0, "float32")[1]
+
+    options = frontend.kernel_options(cuda.jit(kernel))
+    first, second = (frontend.lower(options, order_sensitive.FLOATS, (9, 0)) for _ in range(2))
+    assert first.ir == second.ir

@@ -97,6 +97,45 @@ def test_a_new_file_that_shadows_a_header(tmp_path, f_cu, runs, directive, new_f
     assert multiplies_by(cubin(linked), 111)
 
 
+@pytest.mark.parametrize(
+    ("prefix", "defines"),
+    [
+        ('#define PROBE __has_include\n#if PROBE("o.h")', {}),
+        ('#define H "o.h"\n#if __has_include(H)', {}),
+        ("#if FOUND", {"FOUND": '__has_include("o.h")'}),
+        ('#include "lib/probe.h"\n#if FOUND', {}),
+    ],
+)
+def test_a_new_file_that_a_macro_asks_about(f_cu, prefix, defines):
+    (f_cu.parent / "lib").mkdir()
+    (f_cu.parent / "lib" / "probe.h").write_text('#define FOUND __has_include("o.h")')
+    f_cu.write_text(source("K", prefix=prefix + "\n#define K 222\n#else\n#define K 111\n#endif\n"))
+    assert multiplies_by(cubin(Source(f_cu, defines=defines)), 111)
+    f_cu.with_name("o.h").touch()
+    assert multiplies_by(cubin(Source(f_cu, defines=defines)), 222)
+
+
+def test_comments_and_feature_tests_do_not_prevent_a_hit(f_cu, runs):
+    prefix = """// Built on __DATE__.
+    #ifndef __has_include
+    #define __has_include(x) 0
+    #endif
+    #if defined(__has_include) && __has_include(<o.h>)
+    #endif
+    """
+    f_cu.write_text(source(prefix=prefix))
+    cubin(f_cu), runs(), cubin(f_cu)
+    assert runs() == {"frontend": 1}
+
+
+def test_a_macro_that_puts_a_headers_path_in_the_code(f_cu, tmp_path):
+    f_cu.write_text(source(prefix='#define HERE __FILE__\n#include "k.cuh"\n'))
+    f_cu.with_name("k.cuh").write_text("__device__ char where[] = HERE;")
+    cubin(f_cu, lto=False)
+    moved = shutil.copytree(f_cu.parent, tmp_path / "elsewhere")
+    assert bytes(moved) in cubin(moved / "f.cu", lto=False)
+
+
 @pytest.mark.parametrize("is_edited", [False, True])
 def test_a_header_edited_during_the_compile_is_not_recorded(f_cu, header, is_edited):
     recorder = Recorder(SearchPath((str(f_cu.parent),), frozenset()), f_cu.read_bytes(), {})
@@ -116,6 +155,7 @@ def test_the_time_of_day_is_never_cached(runs):
     ("options", "extra", "moves"),
     [
         ({}, "", True),
+        ({}, "\n// assert(x)\n#define STATIC_ASSERT(x)\nSTATIC_ASSERT(1)", True),
         ({"lineinfo": True}, "", False),
         ({"lto": False}, "\n__device__ char where[] = __FILE__;", False),
     ],

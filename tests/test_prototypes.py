@@ -29,6 +29,8 @@ def to_ptx(linked):
         ("int f(float *, int)", "parameter 2"),
         ("int f(double *, float)", "receives the result"),
         ("int f(int *, float)", "receives the result"),
+        ("int f(bool *, float)", "receives the result"),
+        ("int f(double2 *, float)", "receives the result"),
         ("int f(float *, float, float)", "takes 3 parameters and Numba passes 2"),
         ("void f(float *, float)", "return types differ"),
     ],
@@ -82,6 +84,11 @@ def test_what_the_linker_reports_about_other_inputs(binaries, lto):
         ("int64(CPointer(float32))", "c", "size_t g(const float4* __restrict__)"),
         ("float32(uint64)", "numba", "int g(float&, struct Opaque*)"),
         ("complex64(complex64)", "numba", "int g(float2*, float, float)"),
+        ("complex64(complex64)", "numba", "int g(float*, float, float)"),
+        ("complex128(float32)", "c", "double2 g(float)"),
+        ("Tuple((int8, float64))(int8)", "numba", "int g(Pair*, char)"),
+        ("float32(boolean)", "numba", "int g(char*, bool)"),
+        ("CPointer(int8)(uint64)", "numba", "int g(void**, float (*)(float))"),
         ("void(UniTuple(float32, 2))", "c", "void g(float, float)"),
         ("void(float32[::1])", "c", "void g(void*, void*, long, long, float*, long, long)"),
         ("void(int64)", "c", "void g(Wrapper)"),
@@ -89,6 +96,7 @@ def test_what_the_linker_reports_about_other_inputs(binaries, lto):
 )
 def test_correct_code_is_accepted(signature, abi, prototype, lto):
     prefix = "#include <cuda_fp16.h>\nenum class Mode { a }; struct Wrapper { long value; };"
+    prefix += "struct Pair { char a; double b; };"
     g = cuda.declare_device("g", signature, link=defined(prototype, prefix), abi=abi)
 
     def kernel(argument):
@@ -145,14 +153,94 @@ def test_one_compile_serves_functions_that_are_declared_later(f_cu, runs):
         cubin(f_cu, name="late1")
 
 
-def test_a_function_made_by_a_macro_is_checked_too(f_cu):
+def test_a_function_made_by_a_macro_is_checked_too(f_cu, runs):
     f_cu.write_text(
         '#define OP(name, T) extern "C" __device__ int op_##name(float*, T) { return 0; }\n'
-        "OP(right, float) OP(wrong, int)"
+        "OP(a, float) OP(b, float) OP(c, float) OP(d, float) OP(wrong, int)"
     )
-    cubin(f_cu, name="op_right")
+    cubin(f_cu, name="op_a"), cubin(f_cu, name="op_b")
+    runs()
+    cubin(f_cu, name="op_c"), cubin(f_cu, name="op_d")
     with pytest.raises(numba_lto.PrototypeError):
         cubin(f_cu, name="op_wrong")
+    assert "nvrtc" not in runs()
+
+
+@pytest.mark.parametrize(
+    ("prefix", "options"),
+    [
+        ("", {"options": ["-w"]}),
+        ("#pragma nv_diag_suppress 1215, 1444\n", {}),
+        ("#define scalar float\n#define type 1\n#define v 2\n#define code 3\n", {}),
+    ],
+)
+def test_the_source_cannot_silence_the_check(prefix, options):
+    text = prefix + F_SOURCE.replace("float x", "int x")
+    with pytest.raises(numba_lto.PrototypeError, match="parameter 2"):
+        cubin(numba_lto.Source.from_string(text, **options))
+
+
+def test_cxx11_is_checked_by_size():
+    with pytest.raises(numba_lto.PrototypeError, match="parameter 2"):
+        cubin(numba_lto.Source.from_string(F_SOURCE.replace("float x", "double x"), std=11))
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        "namespace n { %s }",
+        "%s __device__ int f(int x) { return x; }",
+        "namespace n { %s } __device__ int f(int* r, int x) { return x; }",
+        "namespace n { %s } [[maybe_unused]] static __device__ int f(int x) { return x; }",
+    ],
+)
+def test_a_definition_in_a_namespace_or_beside_a_namesake(around):
+    assert cubin(cuda.CUSource(around % F_SOURCE))
+    with pytest.raises(numba_lto.PrototypeError, match="parameter 2"):
+        cubin(cuda.CUSource(around % F_SOURCE.replace("float x", "double x")))
+
+
+@pytest.mark.parametrize(
+    ("signature", "abi", "prototype"),
+    [
+        ("complex64(float32)", "numba", "int g(double2*, float)"),
+        ("complex128(float32)", "c", "float2 g(float)"),
+    ],
+)
+def test_structs_are_compared_by_size(signature, abi, prototype):
+    g = cuda.declare_device("g", signature, link=defined(prototype), abi=abi)
+    with pytest.raises(numba_lto.PrototypeError):
+        build(cuda.jit(lambda x: (g(x), None)[1]), g.sig.args)
+
+
+def test_declaring_the_result_slot_as_the_result_only_warns():
+    g = cuda.declare_device("g", "CPointer(int32)()", link=defined("int g(int*)"))
+    with pytest.warns(UserWarning, match="(?s)receives the result.*must not be used"):
+        build(cuda.jit(lambda: (g(), None)[1]), ())
+
+
+def test_each_declaration_of_one_name_is_checked(f_cu):
+    wrong, right = (cuda.declare_device("f", f"float32({kind})") for kind in ("int32", "float32"))
+    helper = cuda.jit(lambda x: wrong(1), device=True)
+
+    @cuda.jit(link=[f_cu])
+    def kernel(a):
+        a[0] = helper(a[0]) + right(a[1])
+
+    with pytest.raises(numba_lto.PrototypeError, match=r"float32\(int32\)"):
+        build(kernel)
+
+
+def test_a_right_declaration_does_not_hide_a_wrong_definition(binaries):
+    declares = cuda.CUSource('extern "C" __device__ int f(float*, double);')
+    f = cuda.declare_device("f", "float32(float64)", link=[declares, binaries["f.o"]])
+
+    @cuda.jit
+    def kernel(a):
+        a[0] = f(a[1])
+
+    with pytest.raises(numba_lto.PrototypeError):
+        build(kernel)
 
 
 def test_the_switch_and_the_cache(monkeypatch):

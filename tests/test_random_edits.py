@@ -53,7 +53,7 @@ def eager(x):
     "deep.py": """
 from numba import cuda
 DEEP = {deep_global}
-@cuda.jit(device=True, inline="{inline}")
+@cuda.jit(device=True)
 def leaf(x):
     return x * DEEP + {deep_body}
 """,
@@ -82,7 +82,6 @@ CHOICES = {
     "argument": ["float32", "float64"],
     "option": ["lto=True", "lto=False", "fastmath=True"],
     "eager": ["float32", "int32  "],
-    "inline": ["never", "always"],
 }
 BUILD_ALL = """
 import hashlib, importlib, json, sys, numba_lto

@@ -196,3 +196,17 @@ def test_values_that_look_alike_are_told_apart():
     ]
     texts = [values.encode(v, lambda o: values.library_name(o) or o.__name__) for v in alike]
     assert len(set(texts)) == len(alike)
+
+
+def test_a_namedtuple_whose_type_the_user_decides(said):
+    from numba.cuda.typing.typeof import typeof_impl
+
+    Point = collections.namedtuple("Point", "x")
+    typeof_impl.register(Point, lambda value, context: types.NamedUniTuple(float32, 1, Point))
+    point = Point(1.5)
+
+    def kernel(a):
+        a[0] = point.x
+
+    build(cuda.jit(cache=True)(kernel))
+    assert "decides the Numba type of Point" in said()

@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 _DEFINITION = re.compile(r'^define [^@\n]*@"([^"]*)"|^@"([^"]*)" = (?!extern)', re.MULTILINE)
+# External, but every such name means the start of dynamic shared memory.
+_DYNAMIC_SHARED = re.compile(r'^@"(_cudapy_smem_\d+)" = external addrspace\(3\)', re.MULTILINE)
 _SHARED_MEMORY = re.compile(r"_cudapy_smem_\d+")
 _NUMBERED_CONSTANT = re.compile(r"(\.bytes\.|\.const\.pickle\w+\.)(-?\d+)")
 _UNIQUE_ID = re.compile(r"B(\d)v(\d+)(?=B\d|E)")
@@ -31,8 +33,9 @@ def canonicalize(modules: Sequence[str], entry_name: str) -> tuple[list[str], st
     split = {text: text.split('"') for text in texts}  # llvmlite escapes quotes inside strings
     definitions = {text: [a or b for a, b in _DEFINITION.findall(text)] for text in split}
     ordered = _in_call_order(split, definitions)
+    defined = [n for text in ordered for n in definitions[text] + _DYNAMIC_SHARED.findall(text)]
     symbols = _new_symbols(
-        [entry_name, *(name for text in ordered for name in definitions[text])],
+        [entry_name, *defined],
         {name for pieces in split.values() for name in _symbols_used(pieces)},
     )
     debug_number = _numbering()

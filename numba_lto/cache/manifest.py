@@ -4,12 +4,12 @@ import functools
 import hashlib
 import json
 import os
-import re
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..binaries import text
+from . import hazards
 from .includes import (
     ABSENT,
     ABSOLUTE,
@@ -25,10 +25,6 @@ from .includes import (
     state_of,
 )
 
-_USES_OWN_PATH = re.compile(rb"__FILE__|__builtin_FILE|source_location|\bassert\s*\(|_ASSERT\s*\(")
-_UNPROVABLE = re.compile(
-    rb'__TIME__|__DATE__|__TIMESTAMP__|__has_include\s*\(\s*[^<"\s]|#[ \t]*embed\b'
-)
 # File times come from a clock that lags the real one by up to a scheduler tick.
 _CLOCK_LAG_NS = 50_000_000
 
@@ -66,11 +62,19 @@ class Recorder:
             return None
 
         own = {
-            p: text.to_utf8(h.data) for p, h in scan.headers.items() if p.root not in search.toolkit
+            place: hazards.code_of(text.to_utf8(header.data))
+            for place, header in scan.headers.items()
+            if place.root not in search.toolkit
         }
-        if any(map(_UNPROVABLE.search, [self._source, *self._in_memory.values(), *own.values()])):
+        everything = [
+            *map(hazards.code_of, [self._source, *self._in_memory.values()]),
+            *own.values(),
+        ]
+        if any(map(hazards.is_unprovable, everything)):
             return None
-        pinned = {p.root for p, data in own.items() if _USES_OWN_PATH.search(data)} - {ABSOLUTE}
+        any_may = any(map(hazards.uses_callers_path, everything))
+        pinned = {p.root for p, code in own.items() if any_may or hazards.uses_own_path(code)}
+        pinned.discard(ABSOLUTE)
         states = scan.states | {place: _digest(header) for place, header in scan.headers.items()}
         facts = sorted([*place, state] for place, state in states.items())
         user = {

@@ -7,8 +7,10 @@ from typing import Any
 from llvmlite import ir
 from numba.cuda import compiler, types
 from numba.cuda.codegen import ExternalCodeLibrary
+from numba.cuda.core import callconv
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv import nvvm
+from numba.cuda.descriptor import cuda_target
 from numba.cuda.dispatcher import _Kernel, reshape_funcs
 
 from .. import activity
@@ -95,21 +97,21 @@ def lower(
         libraries = _with_dependencies(result.library)
         modules = [lib._module for lib in libraries if getattr(lib, "_module", None) is not None]
         texts = [str(module) for module in modules]
-        called = {f.name: f for module in modules for f in module.functions if f.is_declaration}
+        called = {f.name for module in modules for f in module.functions if f.is_declaration}
         added = result.library._linking_files
         shims = {item: links.shim_part(item, called) for item in added}
 
     canonical, entry_name = canonicalize(list(map(nvvm.llvm_replace, texts)), entry.name)
     externs = _externs(libraries)
     declared = {item for extern in externs for item in extern.links}
-    declarations = {e.name: _declaration(e, called[e.name]) for e in externs if e.name in called}
+    declarations = dict.fromkeys(_declaration(e) for e in externs if e.name in called)
     return Lowered(
-        KernelIR(tuple(canonical), entry_name, tuple(declarations.values())),
+        KernelIR(tuple(canonical), entry_name, tuple(declarations)),
         [extern for extern in externs if extern.links],
         sorted(filter(None, shims.values())),
         cooperative=result.library.use_cooperative,
-        calls_reshape=not called.keys().isdisjoint(reshape_funcs),
-        calls_nrt=not called.keys().isdisjoint(_Kernel.NRT_functions),
+        calls_reshape=not called.isdisjoint(reshape_funcs),
+        calls_nrt=not called.isdisjoint(_Kernel.NRT_functions),
         call_helper=result.call_helper,
         other_links=link_list({item for item in added - declared if not shims[item]}),
         result=result,
@@ -143,15 +145,19 @@ def _externs(libraries: list[Any]) -> list[Extern]:
     return sorted(externs, key=lambda extern: (extern.name, extern.number))
 
 
-def _declaration(extern: Extern, function: Any) -> Declaration:
+def _declaration(extern: Extern) -> Declaration:
     signature = extern.signature
+    convention = callconv.CUDACABICallConv if extern.abi == "c" else callconv.CUDACallConv
+    function_type = convention(cuda_target.target_context).get_function_type(
+        signature.return_type, signature.args
+    )
     returns_nothing = signature.return_type == types.none
     result = "void" if returns_nothing else signature.return_type
     return Declaration(
         extern.name,
         extern.abi,
         f"{result}({', '.join(map(str, signature.args))})",
-        str(function.function_type.return_type),
-        tuple(map(str, function.function_type.args)),
+        str(function_type.return_type),
+        tuple(map(str, function_type.args)),
         returns_nothing,
     )

@@ -10,6 +10,7 @@ import types as python_types
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from numba.cuda import types
 from numba.cuda.core.rewrites import rewrite_registry
 from numba.cuda.descriptor import cuda_target
@@ -25,6 +26,8 @@ _HOMES = [
     *(f"numba.cuda.np.{name}" for name in ("arrayobj", "arraymath", "npdatetime")),
     *(f"numba.cuda.cpython.{name}" for name in ("builtins", "numbers", "mathimpl", "tupleobj")),
 ]
+_TYPEOF_HOMES = ("numba.core.typing.typeof", "numba.cuda.typing.typeof")
+_PLAIN_DATA = (int, float, complex, str, bytes, tuple, np.generic, np.ndarray, np.dtype)
 _LISTS = ("functions", "attributes", "globals", "getattrs", "setattrs", "casts", "constants")
 _NEUTRAL = (None, "abc", "functools", "contextlib")
 
@@ -47,9 +50,24 @@ def refuse_foreign(reached: list[Any]) -> None:
     rewrites = [cls for group in list(rewrite_registry.rewrites.values()) for cls in group]
     if authors := _general + [author for cls in rewrites if (author := _rewrite_author(cls))]:
         raise Unprovable(f"{authors[0]} has extended Numba's built-in operations")
+    for home in _TYPEOF_HOMES:
+        for cls, function in list(sys.modules[home].typeof_impl.registry.items()):
+            if not is_library_module(function.__module__) and _could_apply(cls, reached):
+                raise Unprovable(f"{function.__module__} decides the Numba type of {cls.__name__}")
     for value in reached:
         if id(value) in _overloaded:
             raise Unprovable(f"{value!r} has typing or lowering of its own")
+
+
+def _could_apply(cls: type, reached: list[Any]) -> bool:
+    return (
+        issubclass(cls, _PLAIN_DATA)
+        if is_library_module(cls.__module__)
+        else any(
+            isinstance(value, cls) or (isinstance(value, type) and issubclass(value, cls))
+            for value in reached
+        )
+    )
 
 
 @functools.cache

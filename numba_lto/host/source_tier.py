@@ -51,7 +51,7 @@ def kernel_name(dispatcher: Any) -> str:
 def strict_view(dispatcher: Any, cache: Cache) -> Cache:
     """The cache that this kernel may use."""
     name = kernel_name(dispatcher)
-    if settings.current().strict_bundles and cache.is_bundled(Key("frontend", name, {})):
+    if settings.current().strict_bundles and cache.is_bundled(Key("link", name, {})):
         return cache.only_bundles(strict_for=name)
     return cache
 
@@ -68,8 +68,8 @@ def lowered(
 ) -> Lowered:
     name = kernel_name(dispatcher)
     wanted = wanted or settings.current().cache in ("all", "verify")
-    if not (wanted and cache.store) and not cache.strict_for:
-        cache = cache.only_bundles()
+    if not (wanted and cache.store):
+        cache = cache.only_bundles(cache.strict_for)
         if not cache.is_bundled(Key("frontend", name, {})):
             reason = "the cache is off" if wanted else "no cache=True"
             return _uncached(name, reason, run_front_end)

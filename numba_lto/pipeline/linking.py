@@ -4,7 +4,7 @@ import dataclasses
 import re
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .. import activity, settings
 from ..binaries import archive, ptx, reader
@@ -99,12 +99,14 @@ class Link:
             diagnosis = dataclasses.replace(diagnosis, checked=checked)
         elif backend.library:
             self._refuse_silent_duplicates(checked, diagnosis)
-        matched = self._check_prototypes(checked)
+        declared = self._declarations if settings.current().check_prototypes else ()
+        verdict = prototypes.check(declared, self.compiled, checked, self._compile_again)
+        notes += verdict.warnings
 
         activity.count("link")
         result = link_tool.run(backend, [item.input for item in checked], options, request.name)
         # nvJitLink reports a mismatch or a duplicate on stderr, and returns a cubin all the same.
-        self._refuse_reported_mismatch(result.error_log, matched, diagnosis)
+        self._refuse_reported_mismatch(result.error_log, verdict.passed_as_struct, diagnosis)
         if result.output is None or link_tool.MULTIPLY_DEFINED.search(result.error_log):
             error = diagnosis.explain(result)
             error._tool_status = result.status
@@ -114,27 +116,12 @@ class Link:
             (output,), {"log": result.log, "error_log": result.error_log, "warnings": notes}
         )
 
-    def _symbols_of(self, source: Input) -> list[str]:
-        code = compile_source(source, self.request, self.cache, as_ptx=True).code
-        return [symbol.name for symbol in ptx.defined_symbols(code.data)]
+    def _compile_again(self, source: Input, **how: Any) -> CompiledSource:
+        return compile_source(source, self.request, self.cache, **how)
 
-    def _check_prototypes(self, checked: Sequence[checks.Checked]) -> set[str]:
-        if not settings.current().check_prototypes:
-            return set()
-        compiled = [source for source in self.compiled if not source.code.builtin]
-        known = {name for source in compiled for name in source.prototypes}
-        unknown = [declared.name for declared in self._declarations if declared.name not in known]
-        # A header or a macro defines a function that was declared after its source was compiled.
-        if all(item.input.builtin or item.input.source for item in checked):
-            compiled = [
-                source
-                if source.code.source is None or source.asked.issuperset(unknown)
-                else compile_source(source.code.source, self.request, self.cache, must_ask=unknown)
-                for source in compiled
-            ]
-        return prototypes.check(
-            self._declarations, compiled, checked, lambda s, name: name in self._symbols_of(s)
-        )
+    def _symbols_of(self, source: Input) -> list[str]:
+        code = self._compile_again(source, as_ptx=True).code
+        return [symbol.name for symbol in ptx.defined_symbols(code.data)]
 
     def _refuse_silent_duplicates(self, checked: Sequence[checks.Checked], why: Diagnosis) -> None:
         """nvJitLink lets a definition in LTO-IR win over one in PTX or a cubin, without a word."""

@@ -17,7 +17,7 @@ _DEFINITION = re.compile(r"\b[\w]+[\s*&]+([A-Za-z_]\w*)\s*\([^(){};]*\)\s*(?:noe
 _TYPE_NAME = re.compile(r"\b(?:struct|class|union|enum|namespace)\s+(?:\w+\(\d+\)\s*)?(\w+)")
 _KEYWORDS = {"if", "for", "while", "switch", "catch", "constexpr", "operator", "sizeof", "return"}
 _DIAGNOSTIC = re.compile(r"^(?=\S)", re.MULTILINE)
-_ANSWER = re.compile(r"\[with __nl_I=(\d+), __nl_F=(.*), __nl_C=__nl::codes<([\d, ]+)>\]")
+_ANSWER = re.compile(r"\[with __nl_I=(\d+), __nl_F=(.*), __nl_C=__nl::__nl_codes<([\d, ]+)>\]")
 _CLASSES = "?vifps"
 _INTEGERS = ["bool", "char", "wchar_t", "char16_t", "char32_t"] + [
     f"{sign} {size}"
@@ -26,47 +26,55 @@ _INTEGERS = ["bool", "char", "wchar_t", "char16_t", "char32_t"] + [
 ]
 
 # A type's code is 100 times its size, plus its class, plus 10 times its pointee's class. For a
-# pointer, the size is the pointee's.
+# pointer, the size is the pointee's; bytes, void and incomplete types count as no pointee.
+# Each $ becomes a prefix that keeps the user's macros away from these names.
 _PRELUDE = """
+#pragma nv_diag_default 1215, 1444
 namespace __nl {
-template <long...> struct codes {};
-template <class __T> struct scalar { static const long v = 0; };
-template <class __T> struct scalar<const __T> : scalar<__T> {};
+template <long...> struct $codes {};
+template <class $T, class = void> struct $value { static const long $v = 0; };
+template <class $T> struct $value<$T, decltype(void(sizeof($T)))> { static const long $v =
+  100 * sizeof($T) + (__is_enum($T) ? 2 : __is_class($T) || __is_union($T) ? 5 : 0); };
 @SCALARS
-template <class __T> struct code { static const long v = scalar<__T>::v ? scalar<__T>::v
-  : 100 * sizeof(__T) + (__is_enum(__T) ? 2 : __is_class(__T) || __is_union(__T) ? 5 : 0); };
-template <> struct code<void> { static const long v = 1; };
-template <class __T> struct code<__T*> {
-  static const long v = scalar<__T>::v / 100 * 100 + scalar<__T>::v % 10 * 10 + 4; };
-template <class __T> struct code<__T&> : code<__T*> {};
-template <class __T> struct code<__T&&> : code<__T*> {};
-template <class __F, class __C> struct answer { typedef __F type; typedef __C shape; };
-struct ask {
-  template <class __R, class... __A> static __device__
-  answer<__R(__A...), codes<code<__R>::v, code<__A>::v...>> of(__R (*)(__A...));
+template <class $T> struct $code : $value<$T> {};
+template <> struct $code<void> { static const long $v = 1; };
+template <class $T> struct $pointee : $value<$T> {};
+template <class $T> struct $pointee<const $T> : $pointee<$T> {};
+template <class $T> struct $pointee<$T*> { static const long $v = 804; };
+template <> struct $pointee<void> { static const long $v = 0; };
+template <> struct $pointee<char> : $pointee<void> {};
+template <> struct $pointee<unsigned char> : $pointee<void> {};
+template <class $T> struct $code<$T*> {
+  static const long $v = $pointee<$T>::$v / 100 * 100 + $pointee<$T>::$v % 10 * 10 + 4; };
+template <class $T> struct $code<$T&> : $code<$T*> {};
+template <class $T> struct $code<$T&&> : $code<$T*> {};
+template <class $F, class $C> struct $answer { typedef $F $type; typedef $C $shape; };
+struct $ask {
+  template <class $R, class... $A> static __device__
+  $answer<$R($A...), $codes<$code<$R>::$v, $code<$A>::$v...>> $of($R (*)($A...));
 };
-template <int __nl_I, class __nl_F, class __nl_C> [[deprecated]] __device__ int tell();
+template <int $I, class $F, class $C> [[deprecated]] __device__ int $tell();
 }
 """.replace(
     "@SCALARS",
     "\n".join(
-        f"template <> struct scalar<{name}> {{ "
-        f"static const long v = 100 * sizeof({name}) + {code}; }};"
+        f"template <> struct $value<{name}> {{ "
+        f"static const long $v = 100 * sizeof({name}) + {code}; }};"
         for names, code in ((_INTEGERS, 2), (["float", "double"], 3))
         for name in names
     ),
-)
+).replace("$", "__nl_")
 # `::name` finds the user's function if there is one, and only otherwise the stand-in.
 _QUESTION = """#ifndef {name}
-namespace __nl_absent {{ __device__ void {name}(__nl::ask); }}
+namespace __nl_absent {{ __device__ void {name}(__nl::$ask); }}
 namespace __nl {{
-template <class __T> __device__ auto f{index}(int) -> decltype(__T::of(::{name}));
-template <class __T> __device__ answer<void, void> f{index}(...);
-typedef decltype(f{index}<ask>(0)) a{index};
-static_assert(sizeof(tell<{index}, a{index}::type, a{index}::shape>()), "");
+template <class $T> __device__ auto $f{index}(int) -> decltype($T::$of(::{name}));
+template <class $T> __device__ $answer<void, void> $f{index}(...);
+typedef decltype($f{index}<$ask>(0)) $a{index};
+static_assert(sizeof($tell<{index}, $a{index}::$type, $a{index}::$shape>()), "");
 }}
 #endif
-"""
+""".replace("$", "__nl_")
 
 
 class Shape(NamedTuple):
@@ -110,7 +118,7 @@ def answers(log: str, names: Sequence[str]) -> dict[str, tuple[str, list[int]]]:
     return {
         names[int(index)]: (function_type, [int(code) for code in codes.split(",")])
         for index, function_type, codes in _ANSWER.findall(re.sub(r"(?<=\d)L\b", "", log))
-        if "__nl::ask" not in function_type
+        if "__nl_ask" not in function_type
     }
 
 
@@ -121,7 +129,7 @@ def prototype(name: str, function_type: str, codes: Sequence[int]) -> Prototype:
             return Shape("p", 8, Shape(_CLASSES[pointee], size) if pointee else None)
         return Shape(kind, size)
 
-    result, _, parameters = function_type.partition("(")
+    result, _, parameters = function_type.replace("__nv_bool", "bool").partition("(")
     text = f"{result.strip()} {name}({parameters}".replace(
         "* ", "*", int(result.strip()[-1] == "*")
     )

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from ..binaries import ptx
-from ..binaries.model import Kind
 from ..errors import PrototypeError
 from .checks import Checked
-from .probe import Prototype, Shape
-from .request import Declaration, Input
+from .definitions import Definition, Definitions
+from .probe import Shape
+from .request import Declaration
 from .sources import CompiledSource
 
+_WRONG_SLOT = "the first parameter, which receives the result, points to another type"
 _CXX_TYPES = {
     "i1": "bool",
     "i8": "char",
@@ -21,36 +22,45 @@ _CXX_TYPES = {
 }
 
 
+class Verdict(NamedTuple):
+    passed_as_struct: set[str]
+    """These match, although the linker will object to them."""
+    warnings: list[str]
+
+
 def check(
     declarations: Sequence[Declaration],
     compiled: Sequence[CompiledSource],
     checked: Sequence[Checked],
-    defines: Callable[[Input, str], bool],
-) -> set[str]:
-    """Return the names that were found to match.
-
-    `defines(source, name)` tells an external definition from a declaration or a local function.
-    """
-    found: dict[str, list[tuple[Input, Prototype]]] = {}
-    for source in compiled:
-        for name, prototype in source.prototypes.items():
-            found.setdefault(name, []).append((source.code, prototype))
-    for item in checked:
-        if not item.input.builtin and item.input.source is None:
-            for code in item.codes:
-                image = code.image() if code.kind is Kind.PTX else None
-                for function in ptx.defined_functions(image or b""):
-                    found.setdefault(function.name, []).append((item.input, _from_ptx(function)))
-
-    matched = set()
+    compile_again: Callable[..., CompiledSource],
+) -> Verdict:
+    """`compile_again` takes a source and the keywords of `compile_source`."""
+    definitions = Definitions(compiled, checked, compile_again)
+    verdict = Verdict(set(), [])
     for declaration in declarations:
-        for origin, prototype in found.get(declaration.name, ()):
-            problem = _difference(declaration, prototype, exact=origin.source is not None)
-            if problem is None:
-                matched.add(declaration.name)
-            elif origin.source is None or defines(origin.source, declaration.name):
-                raise mismatch(declaration, origin.label, prototype.text, problem)
-    return matched
+        for found in definitions.of(declaration.name):
+            if _difference(declaration, found) is not None:
+                if (confirmed := definitions.confirm(declaration.name, found)) is None:
+                    continue
+                found = confirmed
+            if problem := _difference(declaration, found):
+                error = mismatch(declaration, found.origin.label, found.prototype.text, problem)
+                if not _declares_the_slot(declaration, found, problem):
+                    raise error
+                verdict.warnings.append(
+                    error.message.rpartition("\n")[0] + "\nIts result must not be used."
+                )
+            shapes = (found.prototype.result, *found.prototype.parameters)
+            if any(shape.kind == "s" for shape in shapes):
+                verdict.passed_as_struct.add(declaration.name)
+    return verdict
+
+
+def _declares_the_slot(declaration: Declaration, found: Definition, problem: str) -> bool:
+    """``int f(T*)`` declared as returning ``CPointer(T)``, as in numba-cuda's own tests."""
+    if problem != _WRONG_SLOT or not declaration.parameters[0].endswith("**"):
+        return False
+    return _shape(declaration.parameters[0][:-2]) == found.prototype.parameters[0].pointee
 
 
 def mismatch(declaration: Declaration, where: str, found: str, problem: str) -> PrototypeError:
@@ -98,22 +108,34 @@ def _shape(llvm: str) -> Shape:
     if match := re.fullmatch(r"i(\d+)", llvm):
         return Shape("i", max(int(match[1]) // 8, 1))
     size = {"half": 2, "float": 4, "double": 8}.get(llvm)
-    return Shape("f", size) if size else Shape("s", 0)
+    if size:
+        return Shape("f", size)
+    return Shape("s", _layout(llvm)[0] if llvm.startswith(("{", "[")) else 0)
 
 
-def _from_ptx(function: ptx.Function) -> Prototype:
-    def shape(parameter: ptx.Parameter) -> Shape:
-        return Shape("s" if parameter.aggregate else "?", parameter.size)
+def _layout(llvm: str) -> tuple[int, int]:
+    """The size and alignment of an aggregate, or zeros if it is not understood."""
+    if match := re.fullmatch(r"\[(\d+) x (.*)\]", llvm):
+        size, alignment = _layout(match[2])
+        return int(match[1]) * size, alignment
+    if not re.fullmatch(r"\{.*\}", llvm):
+        size = 0 if llvm.startswith(("%", "<")) else _shape(llvm).size
+        return size, size
+    offset, widest, depth, field = 0, 1, 0, ""
+    for character in llvm[1:-1] + ",":
+        depth += (character in "{[") - (character in "]}")
+        if character != "," or depth:
+            field += character
+            continue
+        size, alignment = _layout(field.strip()) if field else (0, 0)
+        if not size:
+            return 0, 0
+        offset, widest, field = _aligned(offset, alignment) + size, max(widest, alignment), ""
+    return _aligned(offset, widest), widest
 
-    def spelled(parameter: ptx.Parameter) -> str:
-        return f".b8[{parameter.size}]" if parameter.aggregate else f".b{parameter.size * 8}"
 
-    result = f"({spelled(function.result)}) " if function.result else ""
-    return Prototype(
-        f".func {result}{function.name}({', '.join(map(spelled, function.parameters))})",
-        shape(function.result) if function.result else Shape("v", 0),
-        tuple(map(shape, function.parameters)),
-    )
+def _aligned(offset: int, alignment: int) -> int:
+    return -(-offset // alignment) * alignment
 
 
 def _agree(expected: Shape, found: Shape) -> bool:
@@ -127,7 +149,8 @@ def _agree(expected: Shape, found: Shape) -> bool:
     return expected.size == found.size and (len(kinds) == 1 or "s" in kinds or kinds == {"i", "p"})
 
 
-def _difference(declaration: Declaration, found: Prototype, *, exact: bool) -> str | None:
+def _difference(declaration: Declaration, definition: Definition) -> str | None:
+    found, exact = definition.prototype, definition.origin.source is not None
     result = _shape(declaration.result)
     parameters = [_shape(parameter) for parameter in declaration.parameters]
     is_c = declaration.abi == "c"
@@ -140,9 +163,10 @@ def _difference(declaration: Declaration, found: Prototype, *, exact: bool) -> s
     if problem is None and result_agrees:
         slot = None if is_c or declaration.returns_nothing else found.parameters[0].pointee
         expected_slot = parameters[0].pointee if slot else None
-        if slot and expected_slot and slot.size > 1 and not _agree(expected_slot, slot):
-            return "the first parameter, which receives the result, points to another type"
-        return None
+        if not slot or not expected_slot or _agree(expected_slot, slot):
+            return None
+        # A tuple or complex number may be written through a pointer to its first field.
+        return None if expected_slot.kind == "s" and slot.kind != "s" else _WRONG_SLOT
     if not is_c and _parameter_difference(parameters[1:], found.parameters) is None:
         return 'it has the C ABI, so declare it with abi="c"'
     if (
@@ -175,9 +199,9 @@ def _take_fields(remaining: list[Shape], size: int) -> bool:
     offset, alignment = 0, 1
     while remaining and remaining[0].size:
         field = remaining[0].size
-        end = -(-offset // field) * field + field
+        end = _aligned(offset, field) + field
         if end > size:
             break
         offset, alignment = end, max(alignment, field)
         del remaining[0]
-    return offset > 0 and -(-offset // alignment) * alignment == size
+    return offset > 0 and _aligned(offset, alignment) == size

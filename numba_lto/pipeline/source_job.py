@@ -24,6 +24,8 @@ from .request import Input
 # the main file is a stub in a folder that does not exist, and it includes the real text.
 _NOWHERE = "/numba_lto"
 _NVRTC_INTERNAL = re.compile(r"__nv_\w+(\.h)?")
+# Honoured after the compile, since the prototypes arrive as warnings.
+_NO_WARNINGS = {"-w", "--disable-warnings"}
 
 
 class Outcome(NamedTuple):
@@ -73,7 +75,10 @@ class SourceJob:
         started = time.perf_counter()
         source = self.source
         includes = b"".join(map(_include, source.options.pre_includes))
-        recorder = Recorder(self.search, includes + source.data, dict(source.options.headers))
+        # A -D option can hold whatever a #define can.
+        defines = b"".join(b"#define _ %b\n" % os.fsencode(flag) for flag in source.options.flags)
+        scanned = defines + includes + source.data
+        recorder = Recorder(self.search, scanned, dict(source.options.headers))
         names = [] if source.builtin else [*self.names, *probe.likely_functions(source.data)]
         names = [name for name in dict.fromkeys(names) if probe.is_askable(name)]
         result, headers_read = self._compile(includes, recorder.before, names, header)
@@ -81,6 +86,8 @@ class SourceJob:
         if result.failed and probe.caused_errors(result.log):
             result, headers_read = self._compile(includes, recorder.before, [], header)
         log = probe.without_question(precompiled.without_notice(result.log))
+        if not result.failed and not _NO_WARNINGS.isdisjoint(self.flags):
+            log = ""
         manifest = None
         if not result.failed and headers_read is not None:
             if header:
@@ -115,7 +122,8 @@ class SourceJob:
         else:
             main_name, main = f"{_NOWHERE}/{base_name}", _include(path)
             headers[path] = body
-        flags = [*self.flags, *(f"-I{root}" for root in self.search.roots[1:])]
+        flags = [flag for flag in self.flags if flag not in _NO_WARNINGS]
+        flags += [f"-I{root}" for root in self.search.roots[1:]]
         if header:
             head = precompiled.head_of(source.data)
             headers[f"{path}.head"] = includes + line % 1 + head

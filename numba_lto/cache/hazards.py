@@ -1,0 +1,39 @@
+"""What a user's source text can depend on, beside the files that it includes."""
+
+import re
+
+_COMMENT_OR_LITERAL = re.compile(
+    rb"""("(?:\\.|[^"\\\n])*+"|'(?:\\.\w*|[^'\\\n])')|//[^\n]*+|/\*.*?\*/""", re.DOTALL
+)
+_PROBE = rb"(?:__has_include(?:_next)?|HAS_INCLUDE)\b"
+_FEATURE_TEST = re.compile(rb"(?:\bdefined\s*\(?|#\s*(?:ifn?def|define))\s*\w*?" + _PROBE)
+_UNPROVABLE = re.compile(
+    rb"__TIME__|__DATE__|__TIMESTAMP__|#[ \t]*embed\b"
+    # A probe whose file, or whose folder, is known only where a macro is expanded.
+    rb'|%b(?!\s*\(\s*[<"])|#[ \t]*define\b[^\n]*%b\s*\(\s*"' % (_PROBE, _PROBE)
+)
+_OWN_PATH = rb"__FILE__|\bassert\b|(?<!STATIC)_ASSERT\b"
+_USES_OWN_PATH = re.compile(_OWN_PATH)
+_USES_CALLERS_PATH = re.compile(
+    rb"__builtin_FILE|source_location|#[ \t]*define\b[^\n]*(?:%b)" % _OWN_PATH
+)
+
+
+def code_of(text: bytes) -> bytes:
+    """Join continued lines and drop the comments."""
+    text = re.sub(rb"\\\r?\n", b"", text)
+    if b'R"' in text:  # a raw string can hold what looks like the start of a comment
+        return text
+    return _COMMENT_OR_LITERAL.sub(lambda match: match[1] or b" ", text)
+
+
+def is_unprovable(code: bytes) -> bool:
+    return _UNPROVABLE.search(_FEATURE_TEST.sub(b" ", code)) is not None
+
+
+def uses_own_path(code: bytes) -> bool:
+    return _USES_OWN_PATH.search(code) is not None
+
+
+def uses_callers_path(code: bytes) -> bool:
+    return _USES_CALLERS_PATH.search(code) is not None

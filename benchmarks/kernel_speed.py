@@ -25,7 +25,17 @@ numba_lto.enable()
 step = cuda.declare_device("step", "float32(float32, float32)", abi="c")
 
 
-def loop(x, out, w):
+def with_while(x, out, w):
+    i = cuda.grid(1)
+    v = x[i]
+    j = 0
+    while j < STEPS:
+        v = step(v, w)
+        j += 1
+    out[i] = v
+
+
+def with_range(x, out, w):
     i = cuda.grid(1)
     v = x[i]
     for _ in range(STEPS):
@@ -48,7 +58,7 @@ def milliseconds(run):
     return statistics.median(times)
 
 
-def compare(fastmath):
+def compare(loop, fastmath):
     kernel = cuda.jit(lto=True, fastmath=fastmath, link=[cuda.CUSource(STEP)])(loop)
     options = ProgramOptions(arch=f"sm_{device.arch}", use_fast_math=fastmath)
     whole = Program(WHOLE, "c++", options).compile("cubin").get_kernel("loop")
@@ -56,7 +66,7 @@ def compare(fastmath):
     pointers = [array.__cuda_array_interface__["data"][0] for array in (x, out)]
     ours = milliseconds(lambda: kernel[BLOCKS, THREADS](x, out, W))
     cxx = milliseconds(lambda: launch(device.default_stream, config, whole, *pointers, W))
-    print(f"| {fastmath} | {ours:.2f} ms | {cxx:.2f} ms | {ours / cxx:.3f} |")
+    print(f"| {loop.__name__[5:]} | {fastmath} | {ours:.2f} ms | {cxx:.2f} ms | {ours / cxx:.3f} |")
 
 
 host_x = np.random.default_rng(0).random(BLOCKS * THREADS, dtype=np.float32)
@@ -65,6 +75,7 @@ for _ in range(STEPS):
     expected = expected / (1 + np.sqrt(expected * expected + W)) + W
 x, out = cuda.to_device(host_x), cuda.device_array_like(host_x)
 device = cuda.get_current_device()._dev
-print("| fastmath | numba_lto | all CUDA C++ | ratio |\n|---|---|---|---|")
-compare(False)
-compare(True)
+print("| Python loop | fastmath | numba_lto | all CUDA C++ | ratio |\n|---|---|---|---|---|")
+for loop in with_while, with_range:
+    compare(loop, False)
+    compare(loop, True)

@@ -40,9 +40,10 @@ def _same(title, setup, target, measure="seconds"):
     return Row(title, setup, setup, target, measure)
 
 
+# Stock compiles one kernel at a time whatever the threads, so its one-thread run serves three rows.
 ROWS = {
     "cold": _same("reference, cold, one thread", _COLD, 3.5),
-    "threads": _same("reference, cold, 16 threads", _THREADS, 9),
+    "threads": Row("reference, cold, 16 threads", _THREADS, _COLD, 9),
     "precompile": Row("reference, cold, precompile", Setup("reference", "precompile"), _COLD, 9),
     "warm": _same("second run, default settings", _WARM, 10),
     "cached": Row("second run, cache=True", _WARM._replace(cache=True), _WARM, 200),
@@ -143,9 +144,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"any of: {' '.join(ROWS)} memory")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument(
-        "--slow-repeats", type=int, help="for stock's runs of half a minute or more"
-    )
+    parser.add_argument("--slow-repeats", type=int, help="for stock's runs of 20 s or more")
     parser.add_argument("--chart", type=Path, help="write an SVG here")
     arguments = parser.parse_args()
     chosen = arguments.rows or [*ROWS, "memory"]
@@ -160,7 +159,7 @@ def main():
     with tempfile.TemporaryDirectory() as root:
         runner = Runner(Path(root))
         for row in (ROWS[name] for name in chosen if name in ROWS):
-            is_slow = row.stock.workload in ("reference", "own_cub")
+            is_slow = row.stock.workload in ("reference", "own_cub") or row.stock.mode == "edit"
             wanted = (is_slow and arguments.slow_repeats) or arguments.repeats
             stock, ours = stock_reports.setdefault(row.stock, []), []
             for _ in range(arguments.repeats):  # in turns, so that drift hits both

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -38,9 +39,12 @@ _BINARIES = {
 
 def make_binaries(folder):
     major, minor = cuda.get_current_device().compute_capability
-    binaries = Binaries(folder / "built", major * 10 + minor, SOURCES / "add_from_numba.cu")
-    for suffix, name in _BINARIES.items():
-        shutil.copy(binaries[name], folder / f"test_device_functions{suffix}")
+    for stem, source in ("test_device_functions", "add_from_numba"), ("nrt_extern", "uses_nrt"):
+        binaries = Binaries(folder / source, major * 10 + minor, SOURCES / f"{source}.cu")
+        with ThreadPoolExecutor() as threads:
+            built = threads.map(binaries.__getitem__, _BINARIES.values())
+        for suffix, path in zip(_BINARIES, built, strict=True):
+            shutil.copy(path, folder / f"{stem}{suffix}")
 
 
 def run(mode, scratch, report, pytest_arguments):
@@ -112,8 +116,16 @@ def main():
         reports = (arguments.reports or scratch).resolve()
         reports.mkdir(parents=True, exist_ok=True)
         make_binaries(scratch)
-        for mode in arguments.modes:
-            run(mode, scratch, reports / f"{mode}.xml", pytest_arguments)
+        # Two at a time, since a few long test classes leave most cores idle.
+        for pair in ("stock", "empty"), ("warm", "verify"):
+            with ThreadPoolExecutor() as threads:
+                runs = [
+                    threads.submit(run, mode, scratch, reports / f"{mode}.xml", pytest_arguments)
+                    for mode in pair
+                    if mode in arguments.modes
+                ]
+            for finished in runs:
+                finished.result()
         modes = dict.fromkeys(["stock", *arguments.modes])
         return 0 if compare({mode: outcomes(reports / f"{mode}.xml") for mode in modes}) else 1
 

@@ -114,7 +114,8 @@ def test_fastmath_flushes_denormals_in_python_and_cxx(lto):
 
     assert result(cuda.CUSource(F_SOURCE)) == np.float32(1e-40) * np.float32(111)
     assert result(cuda.CUSource(F_SOURCE), fastmath=True) == 0
-    assert result(numba_lto.Source.from_string(F_SOURCE, fastmath=True)) == 0
+    # Under LTO it is the kernel that decides about denormals.
+    assert (result(numba_lto.Source.from_string(F_SOURCE, fastmath=True)) == 0) != lto
     assert result(numba_lto.Source.from_string(F_SOURCE, fastmath=False), fastmath=True) != 0
     assert run(cuda.jit(lto=lto, fastmath=True)(python_only), 1e-40) == 0
 
@@ -231,7 +232,7 @@ def test_limits_and_inspection(f_cu):
         assert kernel.overloads[signature].regs_per_thread <= 24
         assert kernel.overloads[signature].max_threads_per_block == 64
         sass = kernel.inspect_sass(signature)
-        assert "f.cu" in sass and "support.py" in sass and "CALL" not in sass
+        assert "f.cu" in sass and "support.py" in sass and "CALL." not in sass
         assert "digraph" in kernel.inspect_sass_cfg(signature)
         kernel.inspect_types(annotated := io.StringIO())
         assert "float32" in annotated.getvalue()
@@ -331,3 +332,25 @@ def test_vectorize_and_guvectorize(f_cu, runs):
     np.testing.assert_array_equal(scaled(x), x * 111)
     np.testing.assert_array_equal(total(x.reshape(4, 2)), x.reshape(4, 2).sum(axis=1) * 111)
     assert runs()["nvrtc"] == 1
+
+
+def test_tensor_cores():
+    text = """#include <mma.h>
+    using namespace nvcuda::wmma;
+    extern "C" __device__ float squared_row(float x) {
+      fragment<matrix_a, 16, 16, 16, half, row_major> a;
+      fragment<matrix_b, 16, 16, 16, half, col_major> b;
+      fragment<accumulator, 16, 16, 16, float> c;
+      fill_fragment(a, x), fill_fragment(b, x), fill_fragment(c, 0);
+      mma_sync(c, a, b, c);
+      return c.x[0];
+    }"""
+    f = cuda.declare_device("squared_row", "float32(float32)", link=cuda.CUSource(text), abi="c")
+
+    @cuda.jit
+    def kernel(a):
+        a[cuda.grid(1)] = f(a[cuda.grid(1)])
+
+    x = np.full(32, 3, np.float32)
+    kernel[1, 32](x)
+    np.testing.assert_array_equal(x, 16 * 9)

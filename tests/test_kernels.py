@@ -1,9 +1,11 @@
 """numba_lto.build, and the features of numba-cuda that must keep working."""
 
 import enum
+import gc
 import io
 import pickle
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -265,6 +267,7 @@ def test_inspection_before_and_after_a_hit(device, f_cu, runs):
         assert f".entry {entry}" in kernel.inspect_asm(ARGUMENTS)
         assert '@"f"' in kernel.inspect_llvm(ARGUMENTS)
         assert f'@"{entry}"' in kernel.inspect_llvm(ARGUMENTS)
+        assert "\nentry:" in kernel.inspect_llvm(ARGUMENTS)
         assert "0f42DE0000" in kernel.inspect_lto_ptx(ARGUMENTS)
         kernel.inspect_types(annotated := io.StringIO())
         assert "a[0] = f(a[1])" in annotated.getvalue()
@@ -329,3 +332,10 @@ def test_beside_numbas_cpu_target():
     assert scale(1.0) == 111
     assert multiplies_by(build(kernel).cubin, 111)
     assert scale(2) == 222
+
+
+def test_the_interpreters_settings_are_restored_after_a_failure():
+    before = gc.get_threshold(), sys.getswitchinterval()
+    with pytest.raises(Exception, match="no_such_attribute"):
+        build(cuda.jit(lambda a: a.no_such_attribute))
+    assert (gc.get_threshold(), sys.getswitchinterval()) == before

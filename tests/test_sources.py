@@ -5,14 +5,14 @@ import warnings
 
 import pytest
 from numba import config, cuda
-from support import F_SOURCE, ROOT, build, calls_f, cubin, link, multiplies_by, source
+from support import F_SOURCE, build, calls_f, cubin, link, multiplies_by, source
 
 import numba_lto
 from numba_lto import Source
 from numba_lto.host import targets
 
 USES_K = source("K", prefix='#include "k.cuh"\n')
-STANDARD_HEADERS = sorted(os.listdir(ROOT / "numba_lto" / "include"))
+STANDARD_HEADERS = sorted(os.listdir(os.path.join(*numba_lto.__path__, "include")))
 
 
 def compiles(text, **options):
@@ -183,3 +183,20 @@ def test_extra_search_paths_are_read_at_compile_time(tmp_path, monkeypatch):
         (tmp_path / str(factor) / "k.cuh").write_text(f"#define K {factor}")
         monkeypatch.setattr(config, "CUDA_NVRTC_EXTRA_SEARCH_PATHS", f"none{os.pathsep}{factor}")
         assert multiplies_by(build(kernel).cubin, factor)
+
+
+@pytest.mark.parametrize("system_release", [13000, 12090])
+def test_a_system_toolkit_of_the_same_release_completes_a_wheel(
+    tmp_path, monkeypatch, system_release
+):
+    from numba_lto.host import targets
+
+    for name, release in ("wheel", 13000), ("system", system_release):
+        (tmp_path / name / "include").mkdir(parents=True)
+        (tmp_path / name / "include/cuda_runtime_api.h").write_text(
+            f"#define CUDART_VERSION {release}"
+        )
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path / "system"))
+    monkeypatch.setattr(targets, "_other_wheel_headers", list)
+    found = targets._system_headers(str(tmp_path / "wheel" / "include"))
+    assert (found == str(tmp_path / "system" / "include")) == (system_release == 13000)

@@ -1,6 +1,5 @@
 """The facts about headers that a compile relied on, and the check that they still hold."""
 
-import functools
 import hashlib
 import json
 import os
@@ -9,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..binaries import text
+from ..concurrency import SingleFlight
 from . import hazards
 from .includes import (
     ABSENT,
@@ -27,6 +27,8 @@ from .includes import (
 
 # File times come from a clock that lags the real one by up to a scheduler tick.
 _CLOCK_LAG_NS = 50_000_000
+_toolkit_verdicts: dict[tuple[object, ...], str | None] = {}
+_examinations = SingleFlight()
 
 
 class Manifest(NamedTuple):
@@ -153,19 +155,30 @@ def objection(manifest: Manifest, search: SearchPath) -> str | None:
     for root, folder in user["pinned"]:
         if search.roots[root] != folder:
             return f"a header in {folder} uses __FILE__ or assert, and has moved"
-    return _broken_fact(user["facts"], search, frozenset()) or _toolkit_objection(
-        manifest.toolkit,
-        manifest.toolkit_stamps,
-        tuple(root if index in search.toolkit else "" for index, root in enumerate(search.roots)),
-    )
+    return _broken_fact(user["facts"], search, frozenset()) or _toolkit_objection(manifest, search)
 
 
-# Like the libraries beside them, the toolkit's headers are examined once in a process.
-@functools.lru_cache(maxsize=256)
-def _toolkit_objection(facts: bytes, stamps: bytes, roots: tuple[str, ...]) -> str | None:
-    # Windows has no change time, so there a stamp would miss an edit that keeps the others.
-    trusted = frozenset(json.loads(stamps) if os.name == "posix" else ())
-    return _broken_fact(json.loads(facts), SearchPath(roots, frozenset()), trusted)
+def _toolkit_key(manifest: Manifest, search: SearchPath) -> tuple[object, ...]:
+    return manifest.toolkit, *((index, search.roots[index]) for index in sorted(search.toolkit))
+
+
+def note_fresh(manifest: Manifest, search: SearchPath) -> None:
+    """A worker has just read the toolkit's headers, which counts as examining them."""
+    _toolkit_verdicts[_toolkit_key(manifest, search)] = None
+
+
+def _toolkit_objection(manifest: Manifest, search: SearchPath) -> str | None:
+    """Like the libraries beside them, the toolkit's headers are examined once in a process."""
+    key = _toolkit_key(manifest, search)
+
+    def examine() -> None:
+        # Windows has no change time, so there a stamp would miss an edit that keeps the others.
+        trusted = frozenset(json.loads(manifest.toolkit_stamps) if os.name == "posix" else ())
+        _toolkit_verdicts[key] = _broken_fact(json.loads(manifest.toolkit), search, trusted)
+
+    if key not in _toolkit_verdicts:
+        _examinations.run(key, examine)
+    return _toolkit_verdicts[key]
 
 
 def _broken_fact(facts: list[Any], search: SearchPath, stamps: frozenset[str]) -> str | None:

@@ -75,12 +75,12 @@ def _problems(found: list[Component], driver: Version | None) -> Iterator[tuple[
     beside = next((component.path for component in found if component.path), None)
     for part in found:
         if part.path is None or part.error or (part is linker and not part.version):
-            state = f"cannot be read ({part.error})" if part.error else "is missing or too old"
-            use = f" It is needed for {_OPTIONAL[part.key]}." if part.key in _OPTIONAL else ""
+            state = f"cannot be read ({part.error})" if part.error else "missing or too old"
+            use = f" Needed for {_OPTIONAL[part.key]}." if part.key in _OPTIONAL else ""
             package = "nvvm" if part.key == "libdevice" else part.key
             version = f">={linker.version or major},<{major + 1}" if package != "cccl" else ""
             yield (
-                f"{part.name} {state}.{use}",
+                f"{part.name}: {state}.{use}",
                 remedies.install_command(package, major, beside, version),
             )
     if linker.release and linker.path:

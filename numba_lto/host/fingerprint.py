@@ -6,6 +6,7 @@ import os
 import sys
 import types as python_types
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import llvmlite
@@ -205,18 +206,31 @@ def _describe_one(_: int, code: python_types.CodeType) -> tuple[str, tuple[_Refe
         names = part.co_name, part.co_names, part.co_varnames, part.co_freevars, part.co_cellvars
         constants = values.encode(part.co_consts, _inner_code)
         fields += [part.co_code, part.co_exceptiontable, repr((counts, names)), constants]
-        in_chain = False
-        for instruction in dis.get_instructions(part):
-            operation = instruction.opname
-            if operation in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"):
-                references.append(_Reference(operation != "LOAD_DEREF", instruction.argval, ()))
-                in_chain = True
-            elif operation in ("LOAD_ATTR", "LOAD_METHOD") and in_chain:
-                last = references[-1]
-                references[-1] = last._replace(attributes=(*last.attributes, instruction.argval))
-            elif operation != "EXTENDED_ARG":
-                in_chain = False
+        references += _references(part.co_code, names[1:], _Opaque(part))
     return keys.digest(*fields), tuple(dict.fromkeys(references))
+
+
+@dataclass(frozen=True)
+class _Opaque:
+    code: python_types.CodeType = field(compare=False)
+
+
+# Generated kernels often differ only in their constants, and disassembling is slow.
+@functools.lru_cache(maxsize=4096)
+def _references(bytecode: bytes, names: object, part: _Opaque) -> list[_Reference]:
+    references: list[_Reference] = []
+    in_chain = False
+    for instruction in dis.get_instructions(part.code):
+        operation = instruction.opname
+        if operation in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"):
+            references.append(_Reference(operation != "LOAD_DEREF", instruction.argval, ()))
+            in_chain = True
+        elif operation in ("LOAD_ATTR", "LOAD_METHOD") and in_chain:
+            last = references[-1]
+            references[-1] = last._replace(attributes=(*last.attributes, instruction.argval))
+        elif operation != "EXTENDED_ARG":
+            in_chain = False
+    return references
 
 
 def _inner_code(constant: Any) -> str:

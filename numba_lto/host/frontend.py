@@ -16,7 +16,7 @@ from numba.cuda.dispatcher import _Kernel, reshape_funcs
 from .. import activity
 from ..cache.canonical_ir import canonicalize
 from ..pipeline.request import Declaration, KernelIR
-from . import device_functions, hooks, links, numpy_compat, targets
+from . import device_functions, hooks, links, numpy_compat, targets, tuning
 from .decorators import Extern, link_list, options_as_asked
 
 _PASSED_ON = ("debug", "lineinfo", "forceinline", "fastmath", "max_registers", "lto")
@@ -72,7 +72,11 @@ def holds_global_lock() -> bool:
 def lower(
     options: dict[str, Any], argtypes: tuple[Any, ...], capability: tuple[int, int]
 ) -> Lowered:
-    with global_compiler_lock, hooks.installed(hooks.When.FRONT_END) as is_temporary:
+    with (
+        global_compiler_lock,
+        tuning.interpreter(),
+        hooks.installed(hooks.When.FRONT_END) as is_temporary,
+    ):
         numpy_compat.import_affected_modules()
         activity.count("frontend")
         try:

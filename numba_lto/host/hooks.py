@@ -65,6 +65,7 @@ HOOKS = [
         "self builder impl sig",
         "device_functions:compile_subroutine",
     ),
+    Hook(When.FRONT_END, (".core.targetconfig:TargetConfig.values",), "self", "tuning:flag_values"),
     Hook(When.ON, (_DISPATCHER + "compile",), "self sig", "dispatch:compile"),
     Hook(When.ON, (_DISPATCHER + "specialize",), "self args", "dispatch:specialize"),
     Hook(When.ON, (_DISPATCHER + "enable_caching",), "self", "dispatch:enable_caching"),

@@ -28,7 +28,7 @@ from .stock_errors import also_as_stock
 class KernelLibrary(CUDACodeLibrary):
     """Answers from the frozen request, so it is the same after a cache hit."""
 
-    def __init__(self, kernel: requests.BuiltKernel) -> None:
+    def __init__(self, kernel: requests.BuiltKernel, argtypes: tuple[Any, ...]) -> None:
         lowered, options = kernel.lowered, kernel.options
         super().__init__(
             cuda_target.target_context.codegen(),
@@ -39,7 +39,10 @@ class KernelLibrary(CUDACodeLibrary):
             frontend.nvvm_options(options),
         )
         self._request = kernel.request
-        self._llvm_strs = lowered.original_modules or list(lowered.ir.modules)
+        self._lowered = lowered
+        self._lower_again = functools.partial(
+            frontend.lower, options, argtypes, kernel.request.target.arch.capability
+        )
         self.use_cooperative = self.needs_cudadevrt = lowered.cooperative
         for item in dict.fromkeys(kernel.link_items):
             self.add_linking_file(item)
@@ -50,6 +53,19 @@ class KernelLibrary(CUDACodeLibrary):
         self._finalized = True
         arch = kernel.request.target.arch
         self._keep((*arch.capability, arch.suffix), kernel.built)
+
+    def front_end(self) -> frontend.Lowered:
+        """After a cache hit, the front end runs only if someone asks about types or IR."""
+        if self._lowered.result is None:
+            self._lowered = self._lower_again()
+        return self._lowered
+
+    @property
+    def llvm_strs(self) -> Any:
+        """With Numba's own names, unless a global has changed since the kernel was loaded."""
+        lowered, built = self.front_end(), self._request.ir
+        assert built
+        return lowered.original_modules if lowered.ir == built else list(built.modules)
 
     def _request_for(self, cc: Sequence[Any] | None) -> BuildRequest:
         target = targets.target(targets.from_tuple(self._ensure_cc(cc)))
@@ -108,7 +124,7 @@ class Kernel(_Kernel):
             cooperative=lowered.cooperative,
             name=lowered.ir.entry_name,
             signature=typing.signature(types.void, *argtypes),
-            codelibrary=KernelLibrary(built),
+            codelibrary=KernelLibrary(built, argtypes),
             debug=options["debug"],
             lineinfo=options["lineinfo"],
             call_helper=lowered.call_helper,
@@ -126,24 +142,14 @@ class Kernel(_Kernel):
         self.lifted: list[Any] = []
         self._referenced_environments: list[Any] = []
         self._setup_lock = threading.RLock()
-        self._lower_again = functools.partial(
-            frontend.lower, options, argtypes, built.request.target.arch.capability
-        )
-        self._result = lowered.result
-
-    def _front_end_result(self) -> Any:
-        """After a cache hit, the front end runs only if someone asks about types."""
-        if self._result is None:
-            self._result = self._lower_again().result
-        return self._result
 
     @functools.cached_property
     def _type_annotation(self) -> Any:
-        return self._front_end_result().type_annotation
+        return self._codelibrary.front_end().result.type_annotation
 
     @property
     def fndesc(self) -> Any:
-        return self._front_end_result().fndesc
+        return self._codelibrary.front_end().result.fndesc
 
     def initialize_once(self, mod: Any) -> None:
         # numba-cuda has one lock for all modules, so a callback could not compile a kernel.

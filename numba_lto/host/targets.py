@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -101,6 +102,7 @@ def _toolkit_files() -> tuple[str | None, tuple[str, ...]]:
         cuda_include_dir(),
         pathfinder.find_nvidia_header_directory("cccl"),
         *_other_wheel_headers(),
+        _system_headers(cuda_include_dir()),
         os.path.join(package, "memory_management"),
     )
     return libdevice_path(), tuple(dict.fromkeys(filter(None, folders)))
@@ -113,6 +115,27 @@ def _other_wheel_headers() -> list[str]:
         return []
     names = ("cuda_nvcc", "curand", "cublas", "cufft", "cusolver", "cusparse")
     return [os.path.join(parent, name, "include") for name in names]
+
+
+def _system_headers(chosen: str | None) -> str | None:
+    """The runtime wheel that PyTorch brings lacks crt/, which a toolkit of its release can add."""
+    if chosen is None or any(
+        os.path.isdir(os.path.join(folder, "crt")) for folder in (chosen, *_other_wheel_headers())
+    ):
+        return None
+    homes = os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"
+    folders = (os.path.join(home, "include") for home in homes if home)
+    release = _runtime_release(chosen)
+    return next((f for f in folders if release and _runtime_release(f) == release), None)
+
+
+def _runtime_release(folder: str) -> bytes | None:
+    try:
+        with open(os.path.join(folder, "cuda_runtime_api.h"), "rb") as file:
+            match = re.search(rb"#define\s+CUDART_VERSION\s+(\d+)", file.read(1 << 15))
+    except OSError:
+        return None
+    return match[1] if match else None
 
 
 @functools.cache

@@ -115,13 +115,8 @@ class Diagnosis:
             cxx_name = self._defines(item, [_mangle(declaration)])
         if cxx_name:
             return f'{label} has it under the C++ name {cxx_name}. Declare it extern "C" there.'
-        if finished := [u for u in contents.units if not all(map(_is_relocatable, u.codes))]:
-            members = {unit.member for unit in finished if unit.member}
-            where = f"{label} ({', '.join(sorted(members))})" if members else label
-            return (
-                f"{where} was built without -rdc, so the linker takes nothing from it. "
-                "Rebuild it with `nvcc -rdc=true` (or -dc)."
-            )
+        if cause := _lacks_rdc(item):
+            return cause
         if contents.understood and not contents.codes:
             return f"{label} has no device code. Compile its source as CUDA, with `nvcc -dc`."
         source = item.input.source
@@ -150,6 +145,8 @@ class Diagnosis:
         neighbours = [c for c in item.codes if c.kind is Kind.CUBIN and c.arch]
         if any(c.arch and c.arch.number != target.number for c in neighbours):
             return InputError(checks.wrong_architecture(item.input, offered, target), log)
+        if cause := _lacks_rdc(item):
+            return InputError(cause, log)
         known = item.contents.kind is not None
         cause = "It may be damaged" if known else f"It does not look like {item.input.kind.value}"
         return InputError(
@@ -165,6 +162,17 @@ class Diagnosis:
                 return LinkError(f"{self.backend} does not accept the option {option} ({status}).")
         options = " ".join(self.request.options.link_options)
         return LinkError(f"{self.backend} does not accept these options together: {options}")
+
+
+def _lacks_rdc(item: Checked) -> str | None:
+    finished = [unit for unit in item.contents.units if not all(map(_is_relocatable, unit.codes))]
+    if not finished:
+        return None
+    members = ", ".join(sorted({unit.member for unit in finished if unit.member}))
+    return (
+        f"{item.input.label}{members and f' ({members})'} was built without -rdc, so the linker "
+        "takes nothing from it. Rebuild it with `nvcc -rdc=true` (or -dc)."
+    )
 
 
 def _is_relocatable(code: Code) -> bool:

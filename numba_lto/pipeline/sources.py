@@ -89,6 +89,8 @@ def compile_source(
         log = (outcome.result.log + printed).strip()
         if outcome.result.output is None:
             raise _compile_error(source, outcome.result, _with_real_paths(log, source), search)
+        if outcome.manifest:
+            manifest.note_fresh(outcome.manifest, search)
         found = outcome.manifest or manifest.Manifest(b"", b"", b"")
         notes = {
             "log": _relocatable(log, search),

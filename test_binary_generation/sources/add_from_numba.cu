@@ -3,3 +3,5 @@ extern "C" __device__ int add_from_numba(unsigned* result, unsigned a, unsigned 
   *result = a + b;
   return 0;
 }
+
+extern "C" __device__ unsigned add_cabi(unsigned a, unsigned b) { return a + b; }

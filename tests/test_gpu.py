@@ -354,3 +354,11 @@ def test_tensor_cores():
     x = np.full(32, 3, np.float32)
     kernel[1, 32](x)
     np.testing.assert_array_equal(x, 16 * 9)
+
+
+def test_as_cudf_does(binaries):
+    """It links a fatbin, and sizes the launch from the function before the first call."""
+    kernel = cuda.jit(SIGNATURE, link=[str(binaries["f.fatbin"])])(calls_f().py_func)
+    function = kernel.overloads[kernel.signatures[0]]._codelibrary.get_cufunc()
+    _, threads = cuda.current_context().get_max_potential_block_size(function, 0, 0, 1024)
+    assert threads > 0 and run(kernel, 2) == 222

@@ -23,6 +23,7 @@ class Binaries:
         folder.mkdir(parents=True, exist_ok=True)
         sass = ["-rdc=true", f"-gencode=arch=compute_{arch},code=sm_{arch}"]
         lto = ["-rdc=true", f"-gencode=arch=compute_{arch},code=lto_{arch}"]
+        ltoir = ["-ltoir", "-dlto", "-rdc=true"]
         older = "-gencode=arch=compute_75,code=sm_75"
         g = ["-DFUNCTION=g", "-DFACTOR=3.f"]
         self.recipes: dict[str, list[str]] = {
@@ -32,7 +33,7 @@ class Binaries:
             "f.fatbin": ["-fatbin", *sass],
             "f.o": ["-c", *sass],
             "f.a": ["f.o"],
-            "f.ltoir": ["-ltoir", *lto],
+            "f.ltoir": [*ltoir, f"-arch=sm_{arch}"],
             "lto.fatbin": ["-fatbin", *lto],
             "lto.o": ["-c", *lto],
             "lto.a": ["lto.o"],
@@ -41,14 +42,14 @@ class Binaries:
             "multi.fatbin": ["-fatbin", *sass, *lto[1:], older],
             "compressed.fatbin": ["-fatbin", *sass, "-Xfatbin=-compress-all"],
             "dlto.o": ["-dc", "-dlto", f"-arch=sm_{arch}"],
-            "older.ltoir": ["-ltoir", "-rdc=true", "-gencode=arch=compute_75,code=lto_75"],
+            "older.ltoir": [*ltoir, "-arch=sm_75"],
             "sm_75.o": ["-c", "-rdc=true", older],
             "sm_75.cubin": ["-cubin", "-rdc=true", older],
             "no_rdc.o": ["-c", *sass[1:]],
             "no_rdc.cubin": ["-cubin", *sass[1:]],
             "no_rdc.a": ["no_rdc.o"],
             "cxx.o": ["-c", *sass, "-DLINKAGE="],
-            "cxx.ltoir": ["-ltoir", *lto, "-DLINKAGE="],
+            "cxx.ltoir": [*ltoir, f"-arch=sm_{arch}", "-DLINKAGE="],
             "host.o": ["-c"],
         }
 

@@ -145,5 +145,12 @@ def test_strict_also_covers_a_kernel_that_needs_the_front_end(project, monkeypat
     assert "still needs Numba's front end" in done.stderr
     strict = {"NUMBA_LTO_BUNDLES": "bundle", "NUMBA_LTO_STRICT_BUNDLES": "1"}
     assert python(LAZY, "sm_90", **strict) == "1 0 0 0"
+    assert command("run", "app.py", **strict).stdout == "2 1 0 1\n"  # and one unbundled kernel
     (project / "k.cuh").write_text("#define K 222")
     assert "no longer matches its bundle" in start_python(LAZY, "sm_90", **strict).communicate()[1]
+
+
+def test_build_names_a_source_that_it_cannot_store(project):
+    (project / "k.cuh").write_text("#define K sizeof(__DATE__)")
+    arguments = ["app:lazy", "--signature", SIGNATURE, "--arch", "sm_90", "-o", "bundle"]
+    assert "still needs NVRTC for f.cu" in command("build", *arguments, cwd=project).stderr

@@ -102,6 +102,9 @@ def test_a_new_file_that_shadows_a_header(tmp_path, f_cu, runs, directive, new_f
     [
         ('#define PROBE __has_include\n#if PROBE("o.h")', {}),
         ('#define H "o.h"\n#if __has_include(H)', {}),
+        ('#if __has_include(/* optional */ "o.h")', {}),
+        ("#define HAS(name) __has_include(<name>)\n#if HAS(o.h)", {}),
+        ("#if HAS(o.h)", {"HAS(name)": "__has_include(<name>)"}),
         ("#if FOUND", {"FOUND": '__has_include("o.h")'}),
         ('#include "lib/probe.h"\n#if FOUND', {}),
     ],
@@ -110,13 +113,14 @@ def test_a_new_file_that_a_macro_asks_about(f_cu, prefix, defines):
     (f_cu.parent / "lib").mkdir()
     (f_cu.parent / "lib" / "probe.h").write_text('#define FOUND __has_include("o.h")')
     f_cu.write_text(source("K", prefix=prefix + "\n#define K 222\n#else\n#define K 111\n#endif\n"))
-    assert multiplies_by(cubin(Source(f_cu, defines=defines)), 111)
+    assert multiplies_by(cubin(Source(f_cu, [f_cu.parent], defines)), 111)
     f_cu.with_name("o.h").touch()
-    assert multiplies_by(cubin(Source(f_cu, defines=defines)), 222)
+    assert multiplies_by(cubin(Source(f_cu, [f_cu.parent], defines)), 222)
 
 
 def test_comments_and_feature_tests_do_not_prevent_a_hit(f_cu, runs):
     prefix = """// Built on __DATE__.
+    #define MESSAGE "ERROR"
     #ifndef __has_include
     #define __has_include(x) 0
     #endif

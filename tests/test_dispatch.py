@@ -166,11 +166,13 @@ def test_precompile_can_return_at_once_and_be_joined(f_cu, runs, before_the_tool
     assert handle.done() and runs()["frontend"] == 1
 
 
-def test_precompile_under_the_global_lock(f_cu):
-    kernel = calls_f(f_cu)
+def test_precompile_under_the_global_lock(f_cu, monkeypatch):
+    kernel, real = calls_f(f_cu), frontend.lower
+    threads = []
+    monkeypatch.setattr(frontend, "lower", lambda *a: (threads.append(1), real(*a))[1])
     with global_compiler_lock:
         numba_lto.precompile([(kernel, ARGUMENTS)])
-    assert kernel.signatures == [ARGUMENTS]
+    assert kernel.signatures == [ARGUMENTS] and len(threads) == 1
 
 
 def test_waiting_for_precompile_under_the_global_lock(f_cu, monkeypatch):

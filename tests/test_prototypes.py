@@ -192,6 +192,7 @@ def test_cxx11_is_checked_by_size():
         "%s __device__ int f(int x) { return x; }",
         "namespace n { %s } __device__ int f(int* r, int x) { return x; }",
         "namespace n { %s } [[maybe_unused]] static __device__ int f(int x) { return x; }",
+        "namespace n { %s } inline __device__ int f(int* r, int x) { return x; }",
     ],
 )
 def test_a_definition_in_a_namespace_or_beside_a_namesake(around):

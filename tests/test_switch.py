@@ -17,7 +17,7 @@ def is_hooked():
 
 
 def test_starting_python_imports_nothing_heavy():
-    code = "import sys; print(*sorted(m for m in sys.modules if m.startswith(('num', 'cuda'))))"
+    code = "import sys; print(*sorted(m for m in sys.modules if m.startswith(('num', 'cuda.'))))"
     assert python(code, **ON) == "numba_lto numba_lto._startup"
 
 

@@ -77,9 +77,10 @@ def test_a_crash_is_an_error_and_the_worker_is_replaced(f_cu):
     assert multiplies_by(cubin(f_cu), 111)
 
 
-def test_a_python_that_cannot_start_is_explained(f_cu):
+@pytest.mark.parametrize("program", ["/nowhere/python", "/bin/false"])
+def test_a_python_that_cannot_start_is_explained(f_cu, program):
     code = with_preamble("""
-        sys.executable = "/nowhere/python"
+        sys.executable = sys.argv[2]
         try:
             build(calls_f(sys.argv[1]))
         except numba_lto.WorkerError as error:
@@ -87,8 +88,8 @@ def test_a_python_that_cannot_start_is_explained(f_cu):
         os.environ["NUMBA_LTO_WORKERS"] = "0"
         print(len(build(calls_f(sys.argv[1])).cubin) > 0)
     """)
-    message, worked = support.python(code, f_cu).splitlines()
-    assert "/nowhere/python" in message and "NUMBA_LTO_WORKERS=0" in message
+    message, worked = support.python(code, f_cu, program).splitlines()
+    assert program in message and "NUMBA_LTO_WORKERS=0" in message
     assert worked == "True"
 
 

@@ -28,7 +28,7 @@ def nvcc(*arguments):
 
 with tempfile.TemporaryDirectory() as scratch:
     ltoir, member, archive = (Path(scratch, name) for name in ("halve.ltoir", "i.o", "libi.a"))
-    lto = ["-rdc=true", "-gencode=arch=compute_75,code=lto_75"]
+    lto = ["-rdc=true", "-dlto", "-arch=sm_75"]
     nvcc("-ltoir", *lto, HERE / "halve.cu", "-o", ltoir)
     nvcc("-c", *lto, HERE / "increment.cu", "-o", member)
     nvcc("-lib", member, "-o", archive)

@@ -7,22 +7,31 @@ _COMMENT_OR_LITERAL = re.compile(
 )
 _PROBE = rb"(?:__has_include(?:_next)?|HAS_INCLUDE)\b"
 _FEATURE_TEST = re.compile(rb"(?:\bdefined\s*\(?|#\s*(?:ifn?def|define))\s*\w*?" + _PROBE)
+_DEFINE = rb"^[ \t]*+#[ \t]*+define\b"
 _UNPROVABLE = re.compile(
-    rb"__TIME__|__DATE__|__TIMESTAMP__|#[ \t]*embed\b"
-    # A probe whose file, or whose folder, is known only where a macro is expanded.
-    rb'|%b(?!\s*\(\s*[<"])|#[ \t]*define\b[^\n]*%b\s*\(\s*"' % (_PROBE, _PROBE)
+    b"|".join(
+        [
+            rb"__TIME__|__DATE__|__TIMESTAMP__|#[ \t]*embed\b",
+            # Probes whose file, or whose folder, is known only where a macro is expanded.
+            rb'%b(?!\s*\(\s*[<"])' % _PROBE,
+            rb'%b[^\n]*%b\s*\(\s*"' % (_DEFINE, _PROBE),
+            rb"%b\s+\w+\([^\n]*%b" % (_DEFINE, _PROBE),
+        ]
+    ),
+    re.MULTILINE,
 )
-_OWN_PATH = rb"__FILE__|\bassert\b|(?<!STATIC)_ASSERT\b"
+_OWN_PATH = rb"__FILE__|\bassert\b|(?<!STATIC)_ASSERT\b|_VERIFY\b"
 _USES_OWN_PATH = re.compile(_OWN_PATH)
 _USES_CALLERS_PATH = re.compile(
-    rb"__builtin_FILE|source_location|#[ \t]*define\b[^\n]*(?:%b)" % _OWN_PATH
+    rb"__builtin_FILE|source_location|%b[^\n]*(?:%b)" % (_DEFINE, _OWN_PATH), re.MULTILINE
 )
+_RAW_STRING = re.compile(rb'\b(?:u8|[uUL])?R"[^\s()\\]{0,16}\(')
 
 
 def code_of(text: bytes) -> bytes:
     """Join continued lines and drop the comments."""
     text = re.sub(rb"\\\r?\n", b"", text)
-    if b'R"' in text:  # a raw string can hold what looks like the start of a comment
+    if _RAW_STRING.search(text):  # it can hold what looks like the start of a comment
         return text
     return _COMMENT_OR_LITERAL.sub(lambda match: match[1] or b" ", text)
 

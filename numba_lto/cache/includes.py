@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..binaries import text
+from . import hazards
 
 ABSENT, FOLDER, FILE = "absent", "folder", "file"
 ABSOLUTE = -1
@@ -107,6 +108,8 @@ class Scan:
             data, folder = self._pending.pop()
             if folder is None or folder.root not in self.search.toolkit:
                 data = text.to_utf8(data).replace(b"\\\n", b"")
+                if b"/*" in data:  # a comment can stand inside a directive
+                    data += b"\n" + hazards.code_of(data)
                 self.has_computed_include |= _COMPUTED.search(data) is not None
             for is_next, opener, name in _DIRECTIVE.findall(data) + _PROBE.findall(data):
                 self._resolve(os.fsdecode(name), folder if opener == b'"' else None, bool(is_next))

@@ -48,7 +48,8 @@ def _build(plan: dict[str, Any], shared: str, result: dict[str, Any]) -> None:
     def note_if_unproven(report: activity.KernelReport) -> None:
         for step in report.steps:
             if step.miss and step.miss.startswith("cannot be proven"):
-                result["notes"].append(f"{report.name} still needs Numba's front end: {step.miss}")
+                tool = f"NVRTC for {step.subject}" if step.stage == "nvrtc" else "Numba's front end"
+                result["notes"].append(f"{report.name} still needs {tool}: {step.miss}")
 
     activity.listeners.append(note_if_unproven)
     warnings.filterwarnings("error", "numba_lto cannot write")

@@ -105,6 +105,8 @@ def precompile(
     of its kernel. `progress` defaults to a bar on a terminal or in a notebook.
     """
     switch.enable()
+    from . import dispatch
+
     pairs = list(jobs)
     for job in pairs:
         if not isinstance(job, tuple | list) or len(job) != 2:
@@ -116,7 +118,8 @@ def precompile(
     with concurrency.with_helpers():
         try:
             # One thread is in the front end while each of the others waits for a worker.
-            for _ in range(min(len(handle._pending), pool.size() + 1)):
+            threads = 0 if wait and not dispatch.may_wait() else pool.size() + 1
+            for _ in range(min(len(pairs), threads)):
                 concurrency.in_background(handle._work)
             if wait:
                 handle.wait()

@@ -68,6 +68,8 @@ def build_kernel(
             if look_ahead:
                 prefetch.look_ahead(dispatcher, cache, lambda other: _expected(other, arch))
             result = frontend.lower(options, argtypes, arch.capability)
+            if source_tier.is_bundled(name, cache):
+                result.ir = source_tier.as_imported(result.ir)
             if result.calls_nrt and getattr(config, "CUDA_ENABLE_NRT", False):
                 # Most declared calls are optimised away, and NRT would swell the cubin tenfold.
                 probe = compile_kernel(dataclasses.replace(request, ir=result.ir), cache, lto=False)

@@ -7,6 +7,7 @@ anew and go through the content tier, so nothing here depends on them.
 import builtins
 import json
 import os
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -43,6 +44,23 @@ def importable_name(module: str) -> str:
     return module
 
 
+def as_imported(ir: KernelIR) -> KernelIR:
+    """Give a script's functions the symbols that they had when a bundle was built from it."""
+    mangled = "".join(f"{len(part)}{part}" for part in importable_name("__main__").split("."))
+    if not re.fullmatch(r"\w+", mangled, re.ASCII):
+        return ir
+
+    def rename(text: str) -> str:
+        return re.sub(r'(?<=@")_Z[^"]*', lambda m: m[0].replace("8__main__", mangled), text)
+
+    entry_name = ir.entry_name.replace("8__main__", mangled)
+    return KernelIR(tuple(map(rename, ir.modules)), entry_name, ir.declarations)
+
+
+def is_bundled(name: str, cache: Cache) -> bool:
+    return cache.is_bundled(Key("link", name, {}))
+
+
 def kernel_name(dispatcher: Any) -> str:
     function = dispatcher.py_func
     return f"{importable_name(function.__module__)}.{function.__qualname__}"
@@ -51,7 +69,7 @@ def kernel_name(dispatcher: Any) -> str:
 def strict_view(dispatcher: Any, cache: Cache) -> Cache:
     """The cache that this kernel may use."""
     name = kernel_name(dispatcher)
-    if settings.current().strict_bundles and cache.is_bundled(Key("link", name, {})):
+    if settings.current().strict_bundles and is_bundled(name, cache):
         return cache.only_bundles(strict_for=name)
     return cache
 

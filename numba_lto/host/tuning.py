@@ -23,7 +23,7 @@ def interpreter() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(young, *older)
-        sys.setswitchinterval(interval)
+        sys.setswitchinterval(interval + 5e-7)  # it rounds down to microseconds
 
 
 def flag_values(stock: Callable[..., Any], self: Any) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..binaries import ptx
 from ..binaries.model import Kind
 from .checks import Checked
-from .probe import Prototype, Shape, is_askable
+from .probe import Prototype, Shape, is_askable, likely_functions
 from .request import Input
 from .sources import CompiledSource
 
@@ -70,8 +70,11 @@ class Definitions:
         functions = self._functions(found.origin.source)
         if name not in functions:
             return None
-        linked = _from_ptx(functions[name])
-        has_namesake = any(other.startswith(f"_Z{len(name)}{name}") for other in functions)
+        linked, text = _from_ptx(functions[name]), found.origin.source.data
+        # One that was inlined is not in the PTX. Alternatives under #if are no namesakes.
+        has_namesake = (b"namespace" in text and likely_functions(text).count(name) > 1) or any(
+            other.startswith(f"_Z{len(name)}{name}") for other in functions
+        )
         if has_namesake or _sizes(linked) != _sizes(found.prototype):
             return found._replace(prototype=linked)
         return found

@@ -76,7 +76,7 @@ class SourceJob:
         source = self.source
         includes = b"".join(map(_include, source.options.pre_includes))
         # A -D option can hold whatever a #define can.
-        defines = b"".join(b"#define _ %b\n" % os.fsencode(flag) for flag in source.options.flags)
+        defines = b"".join(map(_as_define, source.options.flags))
         scanned = defines + includes + source.data
         recorder = Recorder(self.search, scanned, dict(source.options.headers))
         names = [] if source.builtin else [*self.names, *probe.likely_functions(source.data)]
@@ -145,6 +145,11 @@ class SourceJob:
 
 def _include(path: str) -> bytes:
     return b'#include "%b"\n' % os.fsencode(path)
+
+
+def _as_define(flag: str) -> bytes:
+    macro = re.sub(r"^(-D|--define-macro=?)\s*", "", flag).replace("=", " ", 1)
+    return b"#define %b\n" % os.fsencode(macro)
 
 
 def _re_encoded(scan: Scan) -> Iterator[tuple[str, tuple[str, bytes]]]:

@@ -22,6 +22,10 @@ from .request import BuildRequest, Input
 from .source_job import SourceJob
 
 _STANDARD_HEADERS = str(Path(__file__).parents[1] / "include")
+_UNPROVABLE = (
+    "cannot be proven: a header was changing, or it uses the date, the time, #embed or a "
+    "__has_include that a macro decides"
+)
 _MOST_HINTS = 200
 _warned: dict[tuple[str, str], object] = {}
 
@@ -99,7 +103,9 @@ def compile_source(
             "stamps": found.toolkit_stamps.decode(),
         }
         blobs = (outcome.result.output, found.user, found.toolkit)
-        return Entry(blobs, notes, storable=outcome.manifest is not None)
+        if outcome.manifest is None:
+            return Entry(blobs, notes, storable=False, unreported_miss=_UNPROVABLE)
+        return Entry(blobs, notes)
 
     entry = cache.fetch(key, build, Conditions(objection, repr(search.roots)))
     code = Input(

@@ -151,10 +151,7 @@ class _Pool:
         try:
             worker = Worker()
         except (OSError, TypeError) as error:
-            raise WorkerError(
-                f"No worker could be started with {sys.executable!r} for {job.description}: "
-                f"{error}. Set NUMBA_LTO_WORKERS=0 to compile in this process."
-            ) from None
+            raise _cannot_start(job, error) from None
         self.workers.add(worker)
         return worker
 
@@ -162,6 +159,14 @@ class _Pool:
         if worker:
             self.workers.discard(worker)
             worker.close()
+
+
+def _cannot_start(job: _Job, cause: object) -> WorkerError:
+    return WorkerError(
+        f"No worker could be started with {sys.executable!r} for {job.description}: {cause}. "
+        "Set NUMBA_LTO_WORKERS=0 to compile in this process.",
+        job.printed,
+    )
 
 
 def _run_on(worker: Worker, job: _Job) -> None:
@@ -179,6 +184,9 @@ def _run_on(worker: Worker, job: _Job) -> None:
         job.outcome = pickle.loads(reply)
         return
     cause = worker.cause_of_death()
+    if not worker.is_ready and cause != "SIGKILL":
+        job.outcome = _cannot_start(job, cause)
+        return
     advice = (
         "If the system ran out of memory, lower NUMBA_LTO_WORKERS."
         if cause == "SIGKILL"

@@ -21,7 +21,7 @@ class Worker:
         # daemonic process may not use it. -S also skips .pth files and sitecustomize.
         paths = [path for path in sys.path if isinstance(path, str) and os.path.isabs(path)]
         paths.append(str(Path(__file__).parents[2]))
-        self._is_ready = False
+        self.is_ready = False
         self._stderr = capture.scratch_file()
         try:
             self._process = subprocess.Popen(
@@ -48,10 +48,10 @@ class Worker:
         """Return the reply, or None if the worker died."""
         assert self._process.stdin and self._process.stdout
         try:
-            if not self._is_ready:
+            if not self.is_ready:
                 if not any(line.endswith(protocol.READY) for line in self._process.stdout):
                     return None
-                self._is_ready = True
+                self.is_ready = True
                 self.printed()  # what Python said as it started belongs to no job
             protocol.send(self._process.stdin, message)
             return protocol.receive(self._process.stdout)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from environments import ROOT, conda, install, with_wheels
 
-_TOOLS = ["pytest", "pytest-xdist", "pytest-timeout", "hypothesis", "psutil", "pip"]
+_TOOLS = ["pytest", "pytest-xdist", "pytest-timeout", "hypothesis", "psutil"]
 _NEEDS = ["filelock", "platformdirs", "lz4", "zstandard"]
 
 
@@ -32,9 +32,10 @@ def newest(folder):
 
 
 def conda_forge(folder):
-    toolkit = ["numba-cuda>=0.30.4", "cuda-version=13", "cuda-nvcc-impl", "libcurand-dev"]
-    environment = conda(folder, "python=3.13", *toolkit, "distributed", *_TOOLS, *_NEEDS)
-    install(folder / "bin" / "python", "--no-deps", ROOT)
+    """Python, Numba, NumPy and the toolkit come from conda-forge, and numba-cuda from PyPI."""
+    toolkit = ["cuda-version=13", "cuda-nvcc-impl", "cuda-nvrtc", "libnvjitlink", "libcurand-dev"]
+    environment = conda(folder, "python=3.13", "pip", "numba", *toolkit)
+    install(folder / "bin" / "python", ROOT, "distributed", "ipykernel", *_TOOLS)
     return folder / "bin" / "python", environment, []
 
 

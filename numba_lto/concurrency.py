@@ -4,6 +4,7 @@ import collections
 import contextvars
 import os
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -14,8 +15,15 @@ T = TypeVar("T")
 
 def after_fork(reset: Callable[[], None]) -> Callable[[], None]:
     """Run `reset` in a forked child, which inherits locks but not the threads that hold them."""
+    # Held strongly, it would keep all of Numba alive through an extra collection at exit.
+    alive = weakref.ref(reset)
+
+    def run() -> None:
+        if found := alive():
+            found()
+
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=reset)
+        os.register_at_fork(after_in_child=run)
     return reset
 
 
@@ -41,7 +49,7 @@ class SingleFlight:
 
     def __init__(self) -> None:
         self._flights: dict[Hashable, Future[Any]] = {}
-        after_fork(self._flights.clear)
+        self._reset = after_fork(self._flights.clear)
 
     def run(self, key: Hashable, work: Callable[[], T]) -> T:
         mine: Future[T] = Future()

@@ -8,11 +8,11 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import ModuleType
 
 from .. import _startup, settings
-from . import numpy_compat
+from . import numpy_compat, tuning
 
 FLAG = "CUDA_ENABLE_PYNVJITLINK"
 _lock = threading.RLock()
@@ -30,11 +30,15 @@ def importing(module: ModuleType) -> Iterator[None]:
         with numpy_compat.old_numpy():
             yield
         return
+    if module.__name__ == _startup.CUDA:
+        # The time saved pays for loading our own modules.
+        with tuning.interpreter() if _is_wanted() else nullcontext():
+            yield
+            attach()
+        return
     yield
     if module.__name__ == _startup.CONFIG:
         _is_wanted()
-    elif module.__name__ == _startup.CUDA:
-        attach()
 
 
 def _is_wanted() -> bool:

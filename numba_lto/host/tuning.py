@@ -12,7 +12,7 @@ _SWITCH_SECONDS = 0.0005
 
 @contextmanager
 def interpreter() -> Iterator[None]:
-    """Use it under the global compiler lock, as these settings belong to the whole process."""
+    """These settings belong to the whole process, so only one thread at a time may use this."""
     young, *older = gc.get_threshold()
     interval = sys.getswitchinterval()
     # A kernel's objects live until it is lowered, so collecting earlier only ages them.

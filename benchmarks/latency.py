@@ -176,11 +176,11 @@ def main():
             lines.append(f"| {' | '.join(cells)} | {', '.join(map(_shown, whole))} |")
             print(lines[-1], file=sys.stderr, flush=True)
             bars.append((row.title, ratio, row.target))
+            if arguments.chart:  # now, so that a run that is cut short still leaves one
+                arguments.chart.write_text(chart.draw(bars))
         if "memory" in chosen:
             lines.append(f"\nPeak memory from 16 threads: {runner.peak_memory() / 2**30:.2f} GiB")
     print("\n".join(lines))
-    if arguments.chart:
-        arguments.chart.write_text(chart.draw(bars))
 
 
 if __name__ == "__main__":

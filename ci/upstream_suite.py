@@ -1,7 +1,7 @@
 """Run numba-cuda's own tests on stock and on numba_lto, and list the differences. Needs a GPU.
 
-It also needs pytest-xdist, pytest-benchmark, filecheck and cffi. It fails if a test that passes
-on stock does not pass on numba_lto, unless upstream_differences.toml gives the reason.
+It also needs pytest-xdist, pytest-benchmark, filecheck, cffi and ml_dtypes. It fails if a test that
+passes on stock does not pass on numba_lto, unless upstream_differences.toml gives the reason.
 """
 
 import argparse
@@ -116,16 +116,8 @@ def main():
         reports = (arguments.reports or scratch).resolve()
         reports.mkdir(parents=True, exist_ok=True)
         make_binaries(scratch)
-        # Two at a time, since a few long test classes leave most cores idle.
-        for pair in ("stock", "empty"), ("warm", "verify"):
-            with ThreadPoolExecutor() as threads:
-                runs = [
-                    threads.submit(run, mode, scratch, reports / f"{mode}.xml", pytest_arguments)
-                    for mode in pair
-                    if mode in arguments.modes
-                ]
-            for finished in runs:
-                finished.result()
+        for mode in arguments.modes:
+            run(mode, scratch, reports / f"{mode}.xml", pytest_arguments)
         modes = dict.fromkeys(["stock", *arguments.modes])
         return 0 if compare({mode: outcomes(reports / f"{mode}.xml") for mode in modes}) else 1
 

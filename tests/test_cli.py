@@ -1,6 +1,7 @@
 """numba-lto doctor and inspect."""
 
 import json
+import re
 
 from support import command
 
@@ -20,7 +21,7 @@ def test_doctor_finds_a_newer_cudadevrt_and_shadowed_copies(skewed):
     library = skewed / "nvidia" / "cu13" / "lib"
     environment = {"PYTHONPATH": str(skewed), "LD_PRELOAD": str(library / "libnvJitLink.so.13")}
     output = command("doctor", status=1, **environment).stdout
-    assert "cudadevrt 13.5 is newer than nvJitLink 13.0" in output
+    assert re.search(r"cudadevrt 13\.[1-9] is newer than nvJitLink 13\.0", output)
     assert 'Fix: pip install "nvidia-nvjitlink>=13.' in output
     assert f"shadows {libraries.find('nvJitLink').path}" in output
 

@@ -1,6 +1,7 @@
 """Version skew. data/version_skew.csv holds the outcomes of 652 links between real releases."""
 
 import csv
+import re
 import struct
 from pathlib import Path
 
@@ -117,6 +118,7 @@ ctypes.CDLL("{library}/libnvJitLink.so.13"), ctypes.CDLL("{library}/libnvvm.so.4
         print(ThreadPoolExecutor().submit(build, from_ptx).result().cubin[:4])
     """)
     output = python(preload + code, PYTHONPATH=str(skewed))
-    assert f"{library}/libcudadevrt.a is from CUDA 13.5" in output
+    # In a conda environment numba-cuda takes conda's archive, and not the wheel's.
+    newer = re.search(r"/libcudadevrt\.a is from CUDA (13\.[1-9])", output)[1]
     assert f"nvJitLink 13.0 ({library}/libnvJitLink.so.13)" in output
-    assert output.endswith("""pip install "nvidia-nvjitlink>=13.5,<14" 0\nb'\\x7fELF'""")
+    assert output.endswith(f"""pip install "nvidia-nvjitlink>={newer},<14" 0\nb'\\x7fELF'""")

@@ -22,8 +22,9 @@ with tempfile.TemporaryDirectory() as folder:
     subprocess.run(
         [python, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, ROOT], check=True
     )
-    for source in next(Path(folder).glob("*.whl")).as_uri(), f"git+{ROOT.as_uri()}":
-        install(python, f"numba-lto[cu13] @ {source}")
+    # The wheel's extra brings the toolkit for both.
+    for source in f"{next(Path(folder).glob('*.whl'))}[cu13]", f"git+{ROOT.as_uri()}":
+        install(python, source)
         environment = os.environ | {"NUMBA_CUDA_ENABLE_PYNVJITLINK": "1", "NUMBA_LTO_CACHE": "off"}
         output = subprocess.check_output([python, "-c", PROGRAM], cwd=folder, env=environment)
         print(source, "->", output.decode().strip())

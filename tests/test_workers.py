@@ -112,7 +112,6 @@ def test_compiling_while_python_exits(f_cu, count):
         import atexit
         from numba_lto.workers import pool
         atexit.register(lambda: print(build(calls_f(sys.argv[1])).cubin[1:4].decode()))
-        atexit.register(pool._kill_workers)
         build(calls_f(cuda.CUSource(open(sys.argv[1]).read().replace("111", "2"))))
         pool._pool = pool._Pool()
     """)

@@ -31,7 +31,7 @@ def importing(module: ModuleType) -> Iterator[None]:
             yield
         return
     if module.__name__ == _startup.CUDA:
-        # The time saved pays for loading our own modules.
+        # The time saved offsets part of what loading our own modules costs.
         with tuning.interpreter() if _is_wanted() else nullcontext():
             yield
             attach()

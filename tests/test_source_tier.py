@@ -2,16 +2,21 @@ import collections
 import logging
 import math
 import types as python_types
+import warnings
 
 import numpy as np
 import pytest
 from numba import cuda, float32, types
+from numba.core.errors import NumbaExperimentalFeatureWarning
+from numba.cuda.core import errors
 from numba.cuda.extending import intrinsic, overload
+from numba.cuda.np.numpy_support import from_dtype
 from support import F_SOURCE, build, calls_f, multiplies_by, python, with_preamble
 
 from numba_lto.host import values
 
 FACTOR = 111
+MANY = tuple(range(33))
 namespace = python_types.ModuleType("namespace")
 namespace.factor = 111
 
@@ -76,6 +81,51 @@ def test_a_callee_with_frozen_globals_is_never_stored_under_the_new_ones(monkeyp
     assert multiplies_by(build(second).cubin, 111)  # as in Numba
     assert "was compiled before a value that it uses changed" in said()
     assert multiplies_by(build(make()[1]).cubin, 222)
+
+
+def prints_too_much(a):
+    print(*MANY)
+
+
+def test_a_hit_repeats_the_front_ends_warnings_even_if_they_were_ignored(runs):
+    with warnings.catch_warnings(action="ignore"):
+        build(cuda.jit(cache=True)(prints_too_much))
+    runs()
+    with pytest.warns(errors.NumbaWarning, match="more than 32 items") as caught:
+        build(cuda.jit(cache=True)(prints_too_much))
+    assert runs() == {}
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_hit_repeats_the_warnings_of_a_callee_that_was_compiled_earlier(runs):
+    callee = cuda.jit(device=True)(prints_too_much)
+
+    def kernel(a):
+        callee(a)
+
+    with pytest.warns(errors.NumbaWarning):
+        build(cuda.jit(kernel))
+    build(cuda.jit(cache=True)(kernel))
+    runs()
+    with pytest.warns(errors.NumbaWarning, match="more than 32 items"):
+        build(cuda.jit(cache=True)(kernel))
+    assert runs() == {}
+
+
+def test_a_hit_repeats_a_warning_of_type_inference_once(runs):
+    narrow, wide = (from_dtype(np.dtype([(name, "f4") for name in names])) for names in ("x", "xy"))
+    signatures = [float32(record, types.float64) for record in (narrow, wide)]
+    first = cuda.jit(signatures, device=True)(lambda record, unused: record.x)
+
+    def kernel(records):
+        records[0].y = first(records[1], float32(0))
+
+    for expected_runs in True, False:
+        runs()
+        with pytest.warns(NumbaExperimentalFeatureWarning, match="subtype") as caught:
+            build(cuda.jit(cache=True)(kernel), (wide[::1],))
+        assert bool(runs()) == expected_runs
+    assert len(caught) == 1
 
 
 def overloaded(x):

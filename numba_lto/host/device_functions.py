@@ -9,7 +9,7 @@ from numba.cuda.compiler import CUDACompileResult
 from numba.cuda.core import config, targetconfig, typeinfer
 from numba.cuda.core.compiler_lock import global_compiler_lock
 
-from . import targets
+from . import targets, warning_notes
 from .fingerprint import Fingerprint, global_names
 from .values import Unprovable, is_library_module
 
@@ -25,6 +25,7 @@ class Origin(NamedTuple):
     function: Any
     summary: object
     """Its fingerprint at that time, which is when its globals were frozen. None if unprovable."""
+    warnings: list[warning_notes.Noted]
 
 
 def origin(library: Any) -> Origin | None:
@@ -80,9 +81,11 @@ def compile_device(
             except (Unprovable, RecursionError):
                 pass
             vars(self).setdefault("_numba_lto_first_seen", _captured(self.py_func))
-        with targets.assuming(capability):
+        with targets.assuming(capability), warning_notes.noting() as noted:
             result = stock(self, args, return_type)
-        result.library._numba_lto_origin = Origin(capability, self.py_func, summary)
+        result.library._numba_lto_origin = Origin(
+            capability, self.py_func, summary, [*noted.values()]
+        )
         _touched.add(self)
         return result
 

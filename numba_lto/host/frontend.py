@@ -16,7 +16,7 @@ from numba.cuda.dispatcher import _Kernel, reshape_funcs
 from .. import activity
 from ..cache.canonical_ir import canonicalize
 from ..pipeline.request import Declaration, KernelIR
-from . import device_functions, hooks, links, numpy_compat, targets, tuning
+from . import device_functions, hooks, links, numpy_compat, targets, tuning, warning_notes
 from .decorators import Extern, link_list, options_as_asked
 
 _PASSED_ON = ("debug", "lineinfo", "forceinline", "fastmath", "max_registers", "lto")
@@ -40,6 +40,7 @@ class Lowered:
     result: Any = None
     original_modules: list[str] | None = None
     libraries: list[Any] = field(default_factory=list)
+    warnings: list[warning_notes.Noted] = field(default_factory=list)
 
     @property
     def launch_config_sensitive(self) -> bool:
@@ -80,7 +81,7 @@ def lower(
         numpy_compat.import_affected_modules()
         activity.count("frontend")
         try:
-            with targets.assuming(capability):
+            with targets.assuming(capability), warning_notes.noting() as noted:
                 result = compiler.compile_cuda(
                     options["py_func"],
                     types.void,
@@ -121,6 +122,7 @@ def lower(
         result=result,
         original_modules=[text.replace(entry.name, entry_name) for text in texts],
         libraries=libraries,
+        warnings=[*noted.values()],
     )
 
 

@@ -25,7 +25,7 @@ class When(enum.Enum):
 class Hook(NamedTuple):
     when: When
     places: tuple[str, ...]
-    """Below numba.cuda, as module:attribute. The first is the original, and the rest are copies."""
+    """As module:attribute, relative to numba.cuda. The first is the original, the rest copies."""
     parameters: str
     """How the original's parameter list must start."""
     replacement: str
@@ -66,6 +66,10 @@ HOOKS = [
         "device_functions:compile_subroutine",
     ),
     Hook(When.FRONT_END, (".core.targetconfig:TargetConfig.values",), "self", "tuning:flag_values"),
+    *(
+        Hook(When.FRONT_END, (f"{home}:NumbaWarning.__init__",), "self msg", "warning_notes:make")
+        for home in (".core.errors", "numba.core.errors")
+    ),
     Hook(When.ON, (_DISPATCHER + "compile",), "self sig", "dispatch:compile"),
     Hook(When.ON, (_DISPATCHER + "specialize",), "self args", "dispatch:specialize"),
     Hook(When.ON, (_DISPATCHER + "enable_caching",), "self", "dispatch:enable_caching"),
@@ -98,10 +102,14 @@ _installed: dict[str, tuple[Any, Any]] = {}
 _INHERITED = object()
 
 
+def _in_full(place: str) -> str:
+    return f"numba.cuda{place}" if place.startswith((".", ":")) else place
+
+
 def _locate(place: str) -> tuple[Any, str]:
-    module, _, path = place.partition(":")
+    module, _, path = _in_full(place).partition(":")
     *owners, name = path.split(".")
-    home = sys.modules.get(f"numba.cuda{module}") or importlib.import_module(f"numba.cuda{module}")
+    home = sys.modules.get(module) or importlib.import_module(module)
     return functools.reduce(getattr, owners, home), name
 
 
@@ -126,7 +134,7 @@ def misfit() -> str | None:
         wanted = parameters.split()
         # Another library's wrapper may take anything.
         if found is None or (found[: len(wanted)] != wanted and "args" not in found):
-            name = "numba.cuda" + place.replace(":", ".")
+            name = _in_full(place).replace(":", ".")
             return f"{name} in numba-cuda {__version__} is not as expected. {_INSTALL}"
     return None
 

@@ -23,7 +23,7 @@ from ..cache.layers import Cache
 from ..errors import CacheError
 from ..pipeline.request import Declaration, KernelIR
 from ..toolchain import libraries
-from . import device_functions, registrations
+from . import device_functions, registrations, warning_notes
 from .decorators import link_list
 from .fingerprint import Fingerprint
 from .frontend import Lowered
@@ -127,7 +127,10 @@ def lowered(
     )
     aliases = [imported] if imported != key else []
     entry = cache.fetch(key, build, aliases=aliases, may_wait=may_wait)
-    return fresh[0] if fresh else _from_entry(entry, fingerprint)
+    if fresh:
+        return fresh[0]
+    warning_notes.repeat(entry.notes.get("warnings", ()), dispatcher.py_func)
+    return _from_entry(entry, fingerprint)
 
 
 def _uncached(name: str, reason: str, run_front_end: Callable[[], Lowered]) -> Lowered:
@@ -156,7 +159,9 @@ def _to_entry(result: Lowered, fingerprint: Fingerprint, debug: bool) -> Entry:
     if result.other_links:
         raise Unprovable("code was linked to it during lowering")
     known = {dispatcher.py_func.__code__ for dispatcher in fingerprint.dispatchers}
+    warned = set(result.warnings)
     for origin in filter(None, map(device_functions.origin, result.libraries)):
+        warned.update(origin.warnings)  # it may have been compiled for an earlier kernel
         function = origin.function
         if function.__code__ not in known and not is_library_module(function.__module__):
             raise Unprovable(f"{function.__qualname__} was compiled into it unforeseen")
@@ -170,7 +175,8 @@ def _to_entry(result: Lowered, fingerprint: Fingerprint, debug: bool) -> Entry:
         "exceptions": _exceptions(result.call_helper) if debug else [],
         **{flag: getattr(result, flag) for flag in _FLAGS},
     }
-    return Entry((json.dumps(description).encode(), *map(str.encode, result.ir.modules)))
+    blobs = json.dumps(description).encode(), *map(str.encode, result.ir.modules)
+    return Entry(blobs, {"warnings": sorted(warned)})
 
 
 def _exceptions(call_helper: Any) -> list[Any]:

@@ -1,0 +1,55 @@
+"""Note the warnings of Numba's front end, so that a source-tier hit can give them again.
+
+They are seen as they are made. ``warnings.catch_warnings`` would take those of other threads too.
+"""
+
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numba.core.errors
+import numba.cuda.core.errors
+
+Noted = tuple[bool, str, str]
+"""Whether the category is numba-cuda's, its name, and the message without its line, which moves."""
+
+_thread = threading.local()
+
+
+@contextmanager
+def noting() -> Iterator[dict[str, Noted]]:
+    """Yield what this thread warns of meanwhile, by full text. An inner block keeps its own."""
+    outer = getattr(_thread, "noted", None)
+    _thread.noted = {}
+    try:
+        yield _thread.noted
+    finally:
+        _thread.noted = outer
+
+
+def make(stock: Callable[..., None], self: Any, msg: Any, *args: Any, **kwargs: Any) -> None:
+    stock(self, msg, *args, **kwargs)
+    noted = getattr(_thread, "noted", None)
+    # Type inference holds its warnings back, and then makes them anew from their full text.
+    if noted is not None and str(msg) not in noted:
+        is_cuda = isinstance(self, numba.cuda.core.errors.NumbaWarning)
+        noted[str(self)] = is_cuda, type(self).__name__, str(msg)
+
+
+def repeat(noted: Iterable[Noted], function: Any) -> None:
+    code = function.__code__
+    for is_cuda, name, message in noted:
+        errors = numba.cuda.core.errors if is_cuda else numba.core.errors
+        category = getattr(errors, name, errors.NumbaWarning)
+        warning = category.__new__(category)
+        errors.NumbaWarning.__init__(warning, message)  # a subclass would add its note once more
+        warnings.warn_explicit(
+            warning,
+            category,
+            code.co_filename,
+            code.co_firstlineno,
+            function.__module__,
+            function.__globals__.setdefault("__warningregistry__", {}),
+        )

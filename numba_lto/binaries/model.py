@@ -27,6 +27,11 @@ class Version(NamedTuple):
     major: int
     minor: int
 
+    @classmethod
+    def from_number(cls, number: int) -> "Version":
+        """As the driver and the runtime give it, such as 13020."""
+        return cls(number // 1000, number % 1000 // 10)
+
     def __str__(self) -> str:
         return f"{self.major}.{self.minor}"
 
@@ -39,6 +44,11 @@ class Arch(NamedTuple):
     def parse(cls, text: str) -> "Arch | None":
         match = re.fullmatch(r"(?:sm_|compute_)?([0-9]{1,2})\.?([0-9])([af]?)", text)
         return cls(int(match[1] + match[2]), match[3]) if match else None
+
+    @property
+    def specific(self) -> "Arch":
+        """numba-cuda compiles for the architecture-specific target wherever there is one."""
+        return Arch(self.number, self.suffix or ("a" if self.number >= 90 else ""))
 
     @property
     def capability(self) -> tuple[int, int]:

@@ -87,7 +87,7 @@ def find_all() -> list[Component]:
         _find("nvvm", "libNVVM", library("nvvm"), _nvvm_release),
         _find("libdevice", "libdevice", targets.libdevice_path, _wheel_release),
         _find("cudadevrt", "cudadevrt", targets.cudadevrt_path, _archive_release),
-        _find("cudart", "CUDA headers", targets.cuda_include_dir, _header_release),
+        _find("cudart", "CUDA headers", targets.cuda_include_dir, targets.runtime_release),
         _find("cccl", "CCCL headers", cccl, _cccl_version),
         _find("crt", "crt headers", crt, _wheel_release),
     ]
@@ -152,16 +152,8 @@ def _wheel_release(path: str) -> str | None:
     return next((distribution.version for distribution in found), None)
 
 
-def _macro(path: str, name: str) -> int:
-    match = re.search(rf"#\s*define\s+{name}\s+(\d+)".encode(), inputs.read_file(path))
-    return int(match[1]) if match else 0
-
-
-def _header_release(folder: str) -> Version:
-    number = _macro(os.path.join(folder, "cuda_runtime_api.h"), "CUDART_VERSION")
-    return Version(number // 1000, number % 1000 // 10)
-
-
 def _cccl_version(folder: str) -> str:
-    number = _macro(os.path.join(folder, "cuda", "std", "__cccl", "version.h"), "CCCL_VERSION")
+    header = inputs.read_file(os.path.join(folder, "cuda", "std", "__cccl", "version.h"))
+    match = re.search(rb"#\s*define\s+CCCL_VERSION\s+(\d+)", header)
+    number = int(match[1]) if match else 0
     return f"{number // 1000000}.{number // 1000 % 1000}.{number % 1000}"

@@ -83,8 +83,7 @@ def _verdict(item: Input, arch: Arch) -> str:
     if item.kind is Kind.SOURCE:
         return "it is compiled for each kernel's own target"
     backend = libraries.backend()
-    if arch.number >= 90 and not arch.suffix:  # as a kernel's link would be
-        arch = Arch(arch.number, "a")
+    arch = arch.specific  # as a kernel's link would be
     checked = checks.check(item, arch, backend)
     if checked.contents.understood and not checked.codes:
         if checked.contents.codes:

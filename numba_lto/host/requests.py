@@ -23,6 +23,7 @@ from ..pipeline.kernel_code import compile_kernel
 from ..pipeline.request import BuildRequest, Options
 from ..toolchain import libraries
 from . import frontend, links, prefetch, source_tier, targets
+from .decorators import link_list
 from .frontend import Lowered
 from .stock_errors import also_as_stock
 
@@ -80,7 +81,7 @@ def build_kernel(
         lowered = source_tier.lowered(
             dispatcher, argtypes, arch, cache, run_front_end, wanted=wanted, may_wait=may_wait
         )
-        options["link"] = frontend.kernel_options(dispatcher)["link"]  # lowering may add to it
+        options["link"] = link_list(dispatcher.targetoptions.get("link"))  # lowering may add to it
         found_by_lowering = [item for extern in lowered.externs for item in extern.links]
         found_by_lowering += lowered.other_links
         items = [*options["link"], *found_by_lowering]

@@ -14,7 +14,7 @@ from numba.cuda.core import config
 from numba.cuda.cudadrv import nvrtc
 from numba.cuda.cudadrv.error import CudaDriverError, CudaSupportError
 
-from ..binaries.model import Arch
+from ..binaries.model import Arch, Version
 from ..errors import SettingError
 from ..pipeline.request import Environment, Target
 from ..toolchain import libraries
@@ -52,9 +52,7 @@ def current_capability_if_any() -> tuple[int, int] | None:
 
 
 def of_device(capability: Sequence[int]) -> Arch:
-    """numba-cuda compiles for the architecture-specific target wherever there is one."""
-    number = capability[0] * 10 + capability[1]
-    return Arch(number, "a" if number >= 90 else "")
+    return from_tuple(capability).specific
 
 
 def from_tuple(cc: Sequence[Any]) -> Arch:
@@ -71,7 +69,7 @@ def requested(arch: object) -> Arch:
             f"arch={arch!r} is not an architecture that NVRTC {libraries.nvrtc_version()} "
             f"supports. Use one of {', '.join(f'sm_{number}' for number in supported)}."
         )
-    return parsed if parsed.suffix else of_device(parsed.capability)
+    return parsed.specific
 
 
 def target(arch: Arch) -> Target:
@@ -125,17 +123,17 @@ def _system_headers(chosen: str | None) -> str | None:
         return None
     homes = os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"
     folders = (os.path.join(home, "include") for home in homes if home)
-    release = _runtime_release(chosen)
-    return next((f for f in folders if release and _runtime_release(f) == release), None)
+    release = runtime_release(chosen)
+    return next((f for f in folders if release and runtime_release(f) == release), None)
 
 
-def _runtime_release(folder: str) -> bytes | None:
+def runtime_release(folder: str) -> Version | None:
     try:
         with open(os.path.join(folder, "cuda_runtime_api.h"), "rb") as file:
             match = re.search(rb"#define\s+CUDART_VERSION\s+(\d+)", file.read(1 << 15))
     except OSError:
         return None
-    return match[1] if match else None
+    return Version.from_number(int(match[1])) if match else None
 
 
 @functools.cache

@@ -35,15 +35,17 @@ def check(
     compile_again: Callable[..., CompiledSource],
 ) -> Verdict:
     """`compile_again` takes a source and the keywords of `compile_source`."""
-    definitions = Definitions(compiled, checked, compile_again)
     verdict = Verdict(set(), [])
+    if not declarations:
+        return verdict
+    definitions = Definitions(compiled, checked, compile_again)
     for declaration in declarations:
         for found in definitions.of(declaration.name):
-            if _difference(declaration, found) is not None:
+            if problem := _difference(declaration, found):
                 if (confirmed := definitions.confirm(declaration.name, found)) is None:
                     continue
-                found = confirmed
-            if problem := _difference(declaration, found):
+                found, problem = confirmed, _difference(declaration, confirmed)
+            if problem:
                 error = mismatch(declaration, found.origin.label, found.prototype.text, problem)
                 if not _declares_the_slot(declaration, found, problem):
                     raise error

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from .. import settings
 from ..binaries.model import Version
 from ..errors import ToolchainError
+from . import remedies
 
 TITLES = {"nvJitLink": "nvJitLink", "nvrtc": "NVRTC", "nvvm": "libNVVM"}
-INSTALL_TOOLKIT = 'pip install "numba-cuda[cu13]" (or [cu12] with a CUDA 12 driver)'
+INSTALL_TOOLKIT = f"{remedies.install_toolkit(13)} (or [cu12] with a CUDA 12 driver)"
 _SAMPLE = 1 << 16
 
 
@@ -107,7 +108,7 @@ def driver_version() -> Version | None:
         status, number = driver.cuDriverGetVersion()
     except (RuntimeError, OSError):
         return None
-    return None if status else Version(number // 1000, number % 1000 // 10)
+    return None if status else Version.from_number(number)
 
 
 @dataclass(frozen=True)

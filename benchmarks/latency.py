@@ -140,6 +140,23 @@ def _shown(seconds):
     return f"{seconds * 1e6:.1f} µs" if seconds < 1e-3 else f"{seconds:.3g} s"
 
 
+_PROFILE = {
+    "seconds": "time",
+    "building": "in builds",
+    "frontend": "front end",
+    "nvvm": "NVVM",
+    "nvrtc": "NVRTC",
+    "link": "link",
+    "parent": "CPU, parent",
+    "workers": "CPU, workers",
+}
+
+
+def _profile_line(title, reports):
+    middle = sorted(reports, key=lambda report: report["seconds"])[len(reports) // 2]
+    return f"| {title} | {' | '.join(f'{middle[field]:.3f}' for field in _PROFILE)} |"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"any of: {' '.join(ROWS)} memory")
@@ -154,6 +171,10 @@ def main():
     lines = [
         "| scenario | stock | numba_lto | ratio | target | whole process: stock, numba_lto |",
         "|---|---|---|---|---|---|",
+    ]
+    profile = [
+        f"\n| seconds | {' | '.join(_PROFILE.values())} |",
+        "|---" * (len(_PROFILE) + 1) + "|",
     ]
     bars = []
     with tempfile.TemporaryDirectory() as root:
@@ -175,9 +196,12 @@ def main():
             cells = [row.title, _shown(theirs), _shown(mine), f"{ratio:.3g}", target]
             lines.append(f"| {' | '.join(cells)} | {', '.join(map(_shown, whole))} |")
             print(lines[-1], file=sys.stderr, flush=True)
+            if row.ours.mode not in ("edit", "launch"):  # these time only a part of the process
+                profile.append(_profile_line(row.title, ours))
             bars.append((row.title, ratio, row.target))
             if arguments.chart:  # now, so that a run that is cut short still leaves one
                 arguments.chart.write_text(chart.draw(bars))
+        lines += profile
         if "memory" in chosen:
             lines.append(f"\nPeak memory from 16 threads: {runner.peak_memory() / 2**30:.2f} GiB")
     print("\n".join(lines))

@@ -1,5 +1,6 @@
 """One measurement, in a fresh process: scenario.py FOLDER MODE. Prints a line of JSON."""
 
+import atexit
 import json
 import os
 import statistics
@@ -11,6 +12,15 @@ from pathlib import Path
 
 import numpy as np
 import workloads
+
+report = {}
+
+
+@atexit.register  # first, so that it runs last: a worker's time is known once it has been stopped
+def print_report():
+    used = os.times()
+    print(json.dumps(report | {"workers": used.children_user + used.children_system}))
+
 
 IS_STOCK = not os.environ.get("NUMBA_CUDA_ENABLE_PYNVJITLINK")
 if IS_STOCK and not hasattr(np, "row_stack"):
@@ -79,14 +89,24 @@ def launch_time():
     return min(timed(batch) for _ in range(10)) / 2000
 
 
+def longest(build, stage):
+    return max((step.seconds for step in build.steps if step.stage == stage), default=0)
+
+
+builds = []
+if not IS_STOCK:
+    from numba_lto import activity
+
+    activity.listeners.append(builds.append)
+processor_before = time.process_time()
 if mode == "edit":
     edit_and_run(0)
     edits = [timed(lambda n=number: edit_and_run(n)) for number in range(1, 8)]
-    report = {"seconds": statistics.median(edits), "edits": edits}
+    report |= {"seconds": statistics.median(edits), "edits": edits}
 else:
-    report = {"seconds": launch_time() if mode == "launch" else timed(all_kernels)}
+    report |= {"seconds": launch_time() if mode == "launch" else timed(all_kernels)}
 if not IS_STOCK:
-    import numba_lto
-
-    report["runs"] = numba_lto.stats()
-print(json.dumps(report))
+    report["parent"] = time.process_time() - processor_before
+    report["runs"] = activity.stats()
+    report["building"] = sum(build.seconds for build in builds)
+    report |= {stage: sum(longest(build, stage) for build in builds) for stage in activity.STAGES}

@@ -1,5 +1,6 @@
 """One process of ``numba-lto build``. All shards list the same jobs, and each claims some."""
 
+import gc
 import json
 import os
 import sys
@@ -22,6 +23,7 @@ def main(shared: str, index: str) -> None:
     except KeyboardInterrupt:
         raise SystemExit(130) from None
     Path(shared, f"result{index}").write_text(json.dumps(result))
+    gc.freeze()  # collecting Numba's objects on the way out takes half a second
 
 
 def _build(plan: dict[str, Any], shared: str, result: dict[str, Any]) -> None:

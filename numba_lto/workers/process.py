@@ -14,6 +14,18 @@ _BOOTSTRAP = (
     "from numba_lto.workers.main import serve; serve(int(sys.argv[1]))"
 )
 
+# Each job has a fresh thread, which glibc would give a fresh heap, and grow it page by page.
+_HEAP = "glibc.malloc.arena_max=1:glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216"
+
+
+def _environment() -> dict[str, str]:
+    return os.environ | {
+        # Given a driver, the tools would initialise it just to reach its cache.
+        "CUDA_VISIBLE_DEVICES": "",
+        "CUDA_CACHE_DISABLE": "1",
+        "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", _HEAP),
+    }
+
 
 class Worker:
     def __init__(self) -> None:
@@ -30,8 +42,7 @@ class Worker:
                 stdout=subprocess.PIPE,
                 stderr=self._stderr,
                 bufsize=0,
-                # Given a driver, the tools would initialise it just to reach its cache.
-                env={**os.environ, "CUDA_VISIBLE_DEVICES": "", "CUDA_CACHE_DISABLE": "1"},
+                env=_environment(),
                 # Ctrl-C at the terminal is for the parent, which decides what to stop.
                 start_new_session=True,
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),

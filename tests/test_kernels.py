@@ -12,7 +12,17 @@ import pytest
 from numba import cuda, float32, njit, types
 from numba.cuda.core.targetconfig import ConfigStack
 from numba.cuda.extending import intrinsic
-from support import F_SOURCE, SIGNATURE, build, calls_f, cubin, multiplies_by, source, weak_source
+from support import (
+    F_SOURCE,
+    SIGNATURE,
+    build,
+    calls_f,
+    cubin,
+    multiplies_by,
+    python,
+    source,
+    weak_source,
+)
 
 import numba_lto
 from numba_lto.binaries import reader
@@ -339,3 +349,22 @@ def test_the_interpreters_settings_are_restored_after_a_failure():
     with pytest.raises(Exception, match="no_such_attribute"):
         build(cuda.jit(lambda a: a.no_such_attribute))
     assert (gc.get_threshold(), sys.getswitchinterval()) == before
+
+
+@pytest.mark.parametrize("freezes", [False, True])
+def test_loading_numba_freezes_and_thaws_nothing(freezes):
+    code = f"""
+        import gc, weakref
+        class Cycle: pass
+        cycle = Cycle()
+        cycle.itself, seen = cycle, weakref.ref(cycle)
+        if {freezes}:
+            gc.freeze()
+        from numba import cuda
+        import numba_lto
+        numba_lto.build(cuda.jit(lambda a: None), "void(f4[::1])", "sm_90")
+        del cycle
+        gc.collect()
+        print(seen() is not None)
+    """
+    assert python(code, NUMBA_CUDA_ENABLE_PYNVJITLINK="1") == str(freezes)

@@ -1,6 +1,7 @@
 """Run Numba's front end, the only work done under its global lock, and freeze the result."""
 
 import inspect
+import sys
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,7 @@ from . import device_functions, hooks, links, numpy_compat, targets, tuning, war
 from .decorators import Extern, link_list, options_as_asked
 
 _PASSED_ON = ("debug", "lineinfo", "forceinline", "fastmath", "max_registers", "lto")
+_REGISTRIES = "numba.cuda.cudaimpl"  # imported with the others, by the first compile
 _KERNEL_PARAMETERS = inspect.signature(_Kernel.__init__)
 
 
@@ -75,7 +77,7 @@ def lower(
 ) -> Lowered:
     with (
         global_compiler_lock,
-        tuning.interpreter(),
+        tuning.interpreter(is_loading=_REGISTRIES not in sys.modules),
         hooks.installed(hooks.When.FRONT_END) as is_temporary,
     ):
         numpy_compat.import_affected_modules()

@@ -32,7 +32,7 @@ def importing(module: ModuleType) -> Iterator[None]:
         return
     if module.__name__ == _startup.CUDA:
         # The time saved offsets part of what loading our own modules costs.
-        with tuning.interpreter() if _is_wanted() else nullcontext():
+        with tuning.interpreter(is_loading=True) if _is_wanted() else nullcontext():
             yield
             attach()
         return

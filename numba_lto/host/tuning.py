@@ -1,5 +1,6 @@
 """Make Numba's front end cheaper without changing what it produces."""
 
+import functools
 import gc
 import sys
 from collections.abc import Callable, Iterator
@@ -8,25 +9,44 @@ from typing import Any
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _SWITCH_SECONDS = 0.0005
+# Python 3.12 freezes some hundred objects of its own. A program's gc.freeze() takes thousands.
+_FROZEN_BY_PYTHON = 1000
 
 
 @contextmanager
-def interpreter() -> Iterator[None]:
-    """These settings belong to the whole process, so only one thread at a time may use this."""
+def interpreter(*, is_loading: bool) -> Iterator[None]:
+    """These settings belong to the whole process, so only one thread at a time may use this.
+
+    `is_loading` says that the block imports Numba's modules, whose objects all stay.
+    """
     young, *older = gc.get_threshold()
     interval = sys.getswitchinterval()
     # A kernel's objects live until it is lowered, so collecting earlier only ages them.
-    gc.set_threshold(young and max(young, _OBJECTS_BETWEEN_COLLECTIONS), *older)
+    rarely = young and max(young, _OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(0 if is_loading else rarely, *older)
     # Threads that feed workers wait this long for the GIL after each system call.
     sys.setswitchinterval(min(interval, _SWITCH_SECONDS))
     try:
         yield
     finally:
+        if is_loading:
+            _age_all_objects()
         gc.set_threshold(young, *older)
         sys.setswitchinterval(interval + 5e-7)  # it rounds down to microseconds
 
 
+def _age_all_objects() -> None:
+    """Move them to the oldest generation at once, where collections would visit each twice."""
+    if gc.get_freeze_count() < _FROZEN_BY_PYTHON:
+        gc.freeze()
+        gc.unfreeze()
+
+
 def flag_values(stock: Callable[..., Any], self: Any) -> dict[str, Any]:
     """Typing compares flags 500 times a kernel, and numba-cuda reads a property for each flag."""
-    given = self._values
-    return {name: given.get(name, option.default) for name, option in self.options.items()}
+    return {**_default_flags(type(self)), **self._values}
+
+
+@functools.cache
+def _default_flags(kind: Any) -> dict[str, Any]:
+    return {name: option.default for name, option in kind.options.items()}

@@ -45,12 +45,12 @@ def read(data: bytes) -> Code:
     return Code(Kind.PTX, arch, releases.oldest_by_ptx_isa(isa), ptx_isa=isa, image=lambda: data)
 
 
-def _without_comments(data: bytes) -> str:
+def without_comments(data: bytes) -> str:
     return _COMMENT.sub(b" ", data).decode("ascii", errors="replace")
 
 
 def defined_symbols(data: bytes) -> list[Symbol]:
-    variables = _VARIABLE.findall(_without_comments(data))
+    variables = _VARIABLE.findall(without_comments(data))
     return [
         *(Symbol(function.name, function.weak) for function in defined_functions(data)),
         *(Symbol(name, linkage == "weak") for linkage, name in variables),
@@ -58,7 +58,7 @@ def defined_symbols(data: bytes) -> list[Symbol]:
 
 
 def defined_functions(data: bytes) -> list[Function]:
-    text = _without_comments(data)
+    text = without_comments(data)
     return [
         Function(name, linkage == "weak", next(iter(_parameters(result)), None), _parameters(rest))
         for linkage, result, name, rest in _FUNCTION.findall(text)

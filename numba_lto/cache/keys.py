@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 # Raise this when a change to numba_lto makes equal keys mean different results.
-RECIPE = 1
+RECIPE = 2
 
 
 def digest(*fields: bytes | str) -> str:

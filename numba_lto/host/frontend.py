@@ -16,6 +16,7 @@ from numba.cuda.dispatcher import _Kernel, reshape_funcs
 
 from .. import activity
 from ..cache.canonical_ir import canonicalize
+from ..pipeline import range_loops
 from ..pipeline.request import Declaration, KernelIR
 from . import device_functions, hooks, links, numpy_compat, targets, tuning, warning_notes
 from .decorators import Extern, link_list, options_as_asked
@@ -112,8 +113,9 @@ def lower(
     externs = _externs(libraries)
     declared = {item for extern in externs for item in extern.links}
     declarations = dict.fromkeys(_declaration(e) for e in externs if e.name in called)
+    loops = bool(declarations) and range_loops.call_any(canonical, (d.name for d in declarations))
     return Lowered(
-        KernelIR(tuple(canonical), entry_name, tuple(declarations)),
+        KernelIR(tuple(canonical), entry_name, tuple(declarations), loops),
         [extern for extern in externs if extern.links],
         sorted(filter(None, shims.values())),
         cooperative=result.library.use_cooperative,

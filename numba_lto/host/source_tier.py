@@ -5,6 +5,7 @@ anew and go through the content tier, so nothing here depends on them.
 """
 
 import builtins
+import dataclasses
 import json
 import os
 import re
@@ -54,7 +55,7 @@ def as_imported(ir: KernelIR) -> KernelIR:
         return re.sub(r'(?<=@")_Z[^"]*', lambda m: m[0].replace("8__main__", mangled), text)
 
     entry_name = ir.entry_name.replace("8__main__", mangled)
-    return KernelIR(tuple(map(rename, ir.modules)), entry_name, ir.declarations)
+    return dataclasses.replace(ir, modules=tuple(map(rename, ir.modules)), entry_name=entry_name)
 
 
 def is_bundled(name: str, cache: Cache) -> bool:
@@ -129,7 +130,7 @@ def lowered(
     entry = cache.fetch(key, build, aliases=aliases, may_wait=may_wait)
     if fresh:
         return fresh[0]
-    warning_notes.repeat(entry.notes.get("warnings", ()), dispatcher.py_func)
+    warning_notes.repeat(entry.notes["warnings"], dispatcher.py_func)
     return _from_entry(entry, fingerprint)
 
 
@@ -170,6 +171,7 @@ def _to_entry(result: Lowered, fingerprint: Fingerprint, debug: bool) -> Entry:
     description = {
         "entry": result.ir.entry_name,
         "declarations": result.ir.declarations,
+        "loops": result.ir.loops_over_linked_code,
         "externs": [fingerprint.externs.index(extern) for extern in result.externs],
         "shims": result.shims,
         "exceptions": _exceptions(result.call_helper) if debug else [],
@@ -203,6 +205,7 @@ def _from_entry(entry: Entry, fingerprint: Fingerprint) -> Lowered:
             tuple(blob.decode() for blob in entry.blobs[1:]),
             description["entry"],
             tuple(d._replace(parameters=tuple(d.parameters)) for d in declarations),
+            description["loops"],
         ),
         sorted(externs, key=lambda extern: (extern.name, extern.number)),
         [(name, text) for name, text in description["shims"]],

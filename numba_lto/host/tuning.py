@@ -44,7 +44,7 @@ def _age_all_objects() -> None:
 
 def flag_values(stock: Callable[..., Any], self: Any) -> dict[str, Any]:
     """Typing compares flags 500 times a kernel, and numba-cuda reads a property for each flag."""
-    return {**_default_flags(type(self)), **self._values}
+    return {**_default_flags(self.__class__), **self._values}
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from ..cache.layers import Cache
 from ..concurrency import side_by_side
 from ..errors import LinkError, WorkerError
 from ..toolchain import libraries
+from . import range_loops
 from .kernel_code import KernelCode, compile_kernel
 from .linking import Link, Linked, ReturnsPointer
 from .request import BuildRequest, Input
@@ -28,6 +29,7 @@ class Built(NamedTuple):
 def build(request: BuildRequest, cache: Cache, *, to_ptx: bool = False) -> Built:
     if request.options.lto and not libraries.can_optimize_at_link_time():
         raise libraries.needs_nvjitlink(f"lto=True on {request.name}")
+    request = range_loops.tightened(request, lambda trial: _build(trial, cache, True).linked.output)
     try:
         return _build(request, cache, to_ptx)
     except (LinkError, WorkerError) as error:

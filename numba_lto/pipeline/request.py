@@ -60,6 +60,7 @@ class KernelIR:
     modules: tuple[str, ...] = field(repr=False)
     entry_name: str
     declarations: tuple[Declaration, ...] = ()
+    loops_over_linked_code: bool = False
 
 
 class Target(NamedTuple):

@@ -1,0 +1,82 @@
+"""Let a ``range`` loop that calls linked code count as cheaply as a loop in C++.
+
+Numba decrements the counter only if it is positive, and that test stays in every unrolled step.
+Without it the optimiser may unroll otherwise, which can change the last bit of a result.
+"""
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from ..binaries.model import Kind
+from ..errors import LinkError, WorkerError
+from .request import BuildRequest, KernelIR
+from .rounding import settled_arithmetic
+
+_FUNCTION = re.compile(r'^define [^@\n]*@"([^"]*)"(.*?)^\}', re.MULTILINE | re.DOTALL)
+_LABEL = re.compile(r"^([^\s:]+):$", re.MULTILINE)
+_JUMP = re.compile(r'\blabel %"([^"]*)"')
+_CALL = re.compile(r'\bcall [^@\n]*@"([^"]*)"')
+# The last field of a range iterator points to the number of steps that are left.
+_COUNTER_TEST = re.compile(
+    r'  (?P<field>%"[^"]*") = getelementptr inbounds \{(?P<int>i32|i64)\*, \2, \2, \2\*\}, '
+    r".*, i32 0, i32 3\b.*\n"
+    r'  (?P<place>%"[^"]*") = load \2\*, \2\*\* (?P=field).*\n'
+    r'  %"(?P<count>[^"]*)" = load \2, \2\* (?P=place).*\n'
+    r'  %"[^"]*" = icmp sgt \2 %"(?P=count)", 0(?P<position>.*)\n'
+)
+_DECREMENT = (
+    r'\g<0>  %"\g<count>.next" = sub nsw \g<int> %"\g<count>", 1\g<position>\n'
+    r'  store \g<int> %"\g<count>.next", \g<int>* \g<place>\g<position>\n'
+)
+
+
+def call_any(modules: Sequence[str], names: Iterable[str]) -> bool:
+    """Whether a function with a ``range`` loops over a call that can lead to one of `names`."""
+    bodies = {name: body for module in modules for name, body in _FUNCTION.findall(module)}
+    calls = {name: _CALL.findall(body) for name, body in bodies.items()}
+    wanted = set(names)
+    wanted |= {name for name in bodies if wanted & _reachable(calls, name)}
+    for body in filter(_COUNTER_TEST.search, bodies.values()):
+        _, *pieces = _LABEL.split(body)
+        blocks = dict(zip(pieces[::2], pieces[1::2], strict=True))
+        jumps = {label: _JUMP.findall(code) for label, code in blocks.items()}
+        for label, code in blocks.items():
+            if wanted.intersection(_CALL.findall(code)) and label in _reachable(jumps, label):
+                return True
+    return False
+
+
+def _reachable(edges: dict[str, list[str]], start: str) -> set[str]:
+    found: set[str] = set()
+    pending = [start]
+    while pending:
+        new = set(edges.get(pending.pop(), ())) - found
+        found |= new
+        pending += new
+    return found
+
+
+def tightened(request: BuildRequest, to_ptx: Callable[[BuildRequest], bytes]) -> BuildRequest:
+    """Return the request with cheap counters, or as it is if its results could then differ."""
+    options, ir = request.options, request.ir
+    if not (ir and ir.loops_over_linked_code and options.lto and options.optimize) or options.debug:
+        return request
+    tight = dataclasses.replace(request, ir=_always_decrementing(ir))
+    if options.fastmath:
+        return tight
+    if any(item.kind not in (Kind.SOURCE, Kind.LTOIR) for item in request.inputs):
+        return request  # PTX can be had only from LTO-IR
+    try:
+        before = settled_arithmetic(to_ptx(request))
+        if before is not None and before == settled_arithmetic(to_ptx(tight)):
+            return tight
+    except (LinkError, WorkerError):
+        pass  # the real link explains it best
+    return request
+
+
+def _always_decrementing(ir: KernelIR) -> KernelIR:
+    """An exhausted counter then goes below zero, which Numba's test treats the same."""
+    modules = tuple(_COUNTER_TEST.sub(_DECREMENT, module) for module in ir.modules)
+    return dataclasses.replace(ir, modules=modules)

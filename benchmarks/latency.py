@@ -181,9 +181,10 @@ def main():
         runner = Runner(Path(root))
         for row in (ROWS[name] for name in chosen if name in ROWS):
             is_slow = row.stock.workload in ("reference", "own_cub") or row.stock.mode == "edit"
-            wanted = (is_slow and arguments.slow_repeats) or arguments.repeats
+            repeats = arguments.repeats * (3 if row.target <= 1 else 1)  # a tie needs more runs
+            wanted = (is_slow and arguments.slow_repeats) or repeats
             stock, ours = stock_reports.setdefault(row.stock, []), []
-            for _ in range(arguments.repeats):  # in turns, so that drift hits both
+            for _ in range(repeats):  # in turns, so that drift hits both
                 if len(stock) < wanted:
                     stock.append(runner.run(row.stock, False))
                 ours.append(runner.run(row.ours, True))

@@ -95,6 +95,9 @@ def test_a_hit_repeats_the_front_ends_warnings_even_if_they_were_ignored(runs):
         build(cuda.jit(cache=True)(prints_too_much))
     assert runs() == {}
     assert [warning.filename for warning in caught] == [__file__]
+    with warnings.catch_warnings(action="error"):
+        warnings.filterwarnings("ignore", module=r"numba\.cuda\.printimpl")
+        build(cuda.jit(cache=True)(prints_too_much))
 
 
 def test_a_hit_repeats_the_warnings_of_a_callee_that_was_compiled_earlier(runs):

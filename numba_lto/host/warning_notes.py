@@ -3,17 +3,26 @@
 They are seen as they are made. ``warnings.catch_warnings`` would take those of other threads too.
 """
 
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba.core.errors
 import numba.cuda.core.errors
 
-Noted = tuple[bool, str, str]
-"""Whether the category is numba-cuda's, its name, and the message without its line, which moves."""
+
+class Noted(NamedTuple):
+    is_numba_cudas: bool
+    """Numba has categories of the same names."""
+    category: str
+    module: str
+    """Who warned, which filters can test."""
+    message: str
+    """Without its line, which can move."""
+
 
 _thread = threading.local()
 
@@ -35,12 +44,19 @@ def make(stock: Callable[..., None], self: Any, msg: Any, *args: Any, **kwargs: 
     # Type inference holds its warnings back, and then makes them anew from their full text.
     if noted is not None and str(msg) not in noted:
         is_cuda = isinstance(self, numba.cuda.core.errors.NumbaWarning)
-        noted[str(self)] = is_cuda, type(self).__name__, str(msg)
+        noted[str(self)] = Noted(is_cuda, type(self).__name__, _warning_module(), str(msg))
+
+
+def _warning_module() -> str:
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_name in ("make", "hooked", "__init__"):
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__"))
 
 
 def repeat(noted: Iterable[Noted], function: Any) -> None:
     code = function.__code__
-    for is_cuda, name, message in noted:
+    for is_cuda, name, module, message in noted:
         errors = numba.cuda.core.errors if is_cuda else numba.core.errors
         category = getattr(errors, name, errors.NumbaWarning)
         warning = category.__new__(category)
@@ -50,6 +66,6 @@ def repeat(noted: Iterable[Noted], function: Any) -> None:
             category,
             code.co_filename,
             code.co_firstlineno,
-            function.__module__,
+            module,
             function.__globals__.setdefault("__warningregistry__", {}),
         )

@@ -1,5 +1,6 @@
 """Loops over linked code lose Numba's counter test, where that cannot change a result."""
 
+import math
 import random
 import re
 
@@ -50,6 +51,43 @@ def test_also_through_a_device_function(device):
 def test_it_stays_if_a_product_could_be_fused_across_steps_unless_under_fastmath(device):
     assert counter_tests(looping(linked(PRODUCT_LAST))) > 0
     assert counter_tests(looping(linked(PRODUCT_LAST)), fastmath=True) == 0
+
+
+def test_it_stays_if_unrolling_would_make_an_approximation_exact(device):
+    step = linked("v + __sinf(w)")
+
+    def kernel(a, w, n):
+        v, t = a[0], np.float32(0)
+        for _ in range(2000):
+            v = step(v, t)
+            t += np.float32(1)
+        a[0] = v
+
+    assert counter_tests(kernel) > 0
+
+
+def test_a_counter_that_could_wrap_around_is_left_alone(runs):
+    step = linked(HOT)
+
+    def kernel(a, w, n):
+        for _ in range(np.int32(n)):
+            a[0] = step(a[0], w)
+
+    build(cuda.jit(lto=True)(kernel), SIGNATURE)
+    assert runs()["link"] == 1
+
+
+def test_trial_links_repeat_no_warning():
+    text = 'extern "C" __device__ int slot(int* r) { *r = 1; return 0; }'
+    slot = cuda.declare_device("slot", "CPointer(int32)()", link=cuda.CUSource(text))
+
+    def kernel(a, w, n):
+        for _ in range(n):
+            slot()
+
+    with pytest.warns(UserWarning, match="must not be used") as caught:
+        build(cuda.jit(lto=True)(kernel), SIGNATURE)
+    assert len(caught) == 1
 
 
 def test_a_hit_gives_the_same_code(runs):
@@ -105,13 +143,14 @@ def random_kernel(seed):
         *["v = step(v, w)"] * 4,
         *("v = v * w + a[j]", "v = v * w + np.float32(j)", "a[j] = v + w", "v = v / (w + w + w)"),
         *("v = (v + w) * w", "if v > 9: break", "if j % 2: continue"),
+        *("v += t; t += w", "v += math.tanh(t); t += np.float32(0.05)"),
     ]
-    lines = ["def kernel(a, w, n):", " v = a[0]"]
+    lines = ["def kernel(a, w, n):", " v, t = a[0], np.float32(0)"]
     for depth in range(1, choose([2, 2, 3])):
         body = ["v = step(v, w)", *(choose(statements) for _ in range(choose([0, 1, 2, 4])))]
         lines.append(f"{' ' * depth}for j in range({choose(ranges[: 4 if depth > 1 else None])}):")
         lines += [" " * (depth + 1) + line for line in body]
-    names = {"np": np, "__name__": __name__}
+    names = {"np": np, "math": math, "__name__": __name__}
     names["step"] = linked(choose([HOT, HOT, "v * w + w", "sqrtf(v * v + w)", PRODUCT_LAST]))
     exec("\n".join([*lines, " a[0] = v"]), names)
     return names["kernel"]

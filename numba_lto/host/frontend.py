@@ -113,7 +113,8 @@ def lower(
     externs = _externs(libraries)
     declared = {item for extern in externs for item in extern.links}
     declarations = dict.fromkeys(_declaration(e) for e in externs if e.name in called)
-    loops = bool(declarations) and range_loops.call_any(canonical, (d.name for d in declarations))
+    inlined = [declaration.name for declaration in declarations if options["lto"]]
+    loops = bool(inlined) and range_loops.call_any(canonical, inlined)
     return Lowered(
         KernelIR(tuple(canonical), entry_name, tuple(declarations), loops),
         [extern for extern in externs if extern.links],

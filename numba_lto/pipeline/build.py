@@ -29,7 +29,7 @@ class Built(NamedTuple):
 def build(request: BuildRequest, cache: Cache, *, to_ptx: bool = False) -> Built:
     if request.options.lto and not libraries.can_optimize_at_link_time():
         raise libraries.needs_nvjitlink(f"lto=True on {request.name}")
-    request = range_loops.tightened(request, lambda trial: _build(trial, cache, True).linked.output)
+    request = range_loops.tightened(request, functools.partial(_trial_ptx, cache))
     try:
         return _build(request, cache, to_ptx)
     except (LinkError, WorkerError) as error:
@@ -43,6 +43,10 @@ def build(request: BuildRequest, cache: Cache, *, to_ptx: bool = False) -> Built
         stacklevel=2,
     )
     return built
+
+
+def _trial_ptx(cache: Cache, request: BuildRequest) -> bytes:
+    return _build(dataclasses.replace(request, is_trial=True), cache, to_ptx=True).linked.output
 
 
 def _is_debug_fault(error: LinkError | WorkerError) -> bool:

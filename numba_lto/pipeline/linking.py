@@ -60,7 +60,7 @@ class Link:
         parts["linker"] = backend.identity
         parts["prototypes"] = repr(strict and self._declarations)
         entry = self.cache.fetch(keys.Key("link", request.name, parts), lambda: self._link(backend))
-        for warning in entry.notes["warnings"]:
+        for warning in () if request.is_trial else entry.notes["warnings"]:
             warnings.warn(warning, stacklevel=2)
         return Linked(entry.blobs[0], entry.notes["log"], entry.notes["error_log"])
 

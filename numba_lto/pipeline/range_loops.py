@@ -17,17 +17,17 @@ _FUNCTION = re.compile(r'^define [^@\n]*@"([^"]*)"(.*?)^\}', re.MULTILINE | re.D
 _LABEL = re.compile(r"^([^\s:]+):$", re.MULTILINE)
 _JUMP = re.compile(r'\blabel %"([^"]*)"')
 _CALL = re.compile(r'\bcall [^@\n]*@"([^"]*)"')
-# The last field of a range iterator points to the number of steps that are left.
+# The last field of a range iterator points to the number of steps that are left. A counter of 32
+# bits is left alone, since polling an exhausted iterator could wrap it around.
 _COUNTER_TEST = re.compile(
-    r'  (?P<field>%"[^"]*") = getelementptr inbounds \{(?P<int>i32|i64)\*, \2, \2, \2\*\}, '
-    r".*, i32 0, i32 3\b.*\n"
-    r'  (?P<place>%"[^"]*") = load \2\*, \2\*\* (?P=field).*\n'
-    r'  %"(?P<count>[^"]*)" = load \2, \2\* (?P=place).*\n'
-    r'  %"[^"]*" = icmp sgt \2 %"(?P=count)", 0(?P<position>.*)\n'
+    r'  (?P<field>%"[^"]*") = getelementptr inbounds \{i64\*, i64, i64, i64\*\}, .*, i32 3\b.*\n'
+    r'  (?P<place>%"[^"]*") = load i64\*, i64\*\* (?P=field).*\n'
+    r'  %"(?P<count>[^"]*)" = load i64, i64\* (?P=place).*\n'
+    r'  %"[^"]*" = icmp sgt i64 %"(?P=count)", 0(?P<position>.*)\n'
 )
 _DECREMENT = (
-    r'\g<0>  %"\g<count>.next" = sub nsw \g<int> %"\g<count>", 1\g<position>\n'
-    r'  store \g<int> %"\g<count>.next", \g<int>* \g<place>\g<position>\n'
+    r'\g<0>  %"\g<count>.next" = sub nsw i64 %"\g<count>", 1\g<position>\n'
+    r'  store i64 %"\g<count>.next", i64* \g<place>\g<position>\n'
 )
 
 

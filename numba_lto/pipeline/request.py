@@ -99,6 +99,8 @@ class BuildRequest:
     environment: Environment
     inputs: tuple[Input, ...] = ()
     ir: KernelIR | None = None
+    is_trial: bool = False
+    """The real link follows, and gives the warnings."""
 
 
 @dataclass(frozen=True)

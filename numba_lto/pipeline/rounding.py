@@ -2,7 +2,8 @@
 
 The compilers may fuse a product into a sum, which then rounds once and not twice. Whether they do
 depends on how loops were unrolled, and ptxas unrolls and fuses again. So two builds are known to
-agree only if neither has left such a choice open.
+agree only if neither has left such a choice open. Approximate functions are such a choice too:
+where unrolling makes an argument constant, ptxas computes them exactly.
 """
 
 import re
@@ -14,14 +15,13 @@ _INSTRUCTION = re.compile(r"(?<![\w.%$])([a-z]\w*)((?:\.[\w:]+)+)\s+([^;]*);")
 _FLOAT = re.compile(r"\.b?f(16|32|64)")
 _ROUNDED = re.compile(r"\.r[nzmp]\b")
 _OPERAND = re.compile(r"[%\w$]+")
-_ARITHMETIC = {"add", "sub", "mul", "fma", "div", "rcp", "sqrt", "rsqrt"}
-_ARITHMETIC |= {"sin", "cos", "tanh", "ex2", "lg2"}
+_ARITHMETIC = {"add", "sub", "mul", "fma", "div", "rcp", "sqrt"}
 # These need their operands rounded. Anything else might be a sum, or pass a product on to one.
 _TAKES_ROUNDED = (_ARITHMETIC - {"add", "sub", "fma"}) | {"setp", "min", "max"}
 
 
 def settled_arithmetic(code: bytes) -> Counter[str] | None:
-    """Count the floating-point instructions, or return None if a product might yet be fused.
+    """Count the floating-point instructions, or return None if rounding is still open.
 
     Equal counts also show that neither build has folded more constants than the other.
     """
@@ -29,11 +29,12 @@ def settled_arithmetic(code: bytes) -> Counter[str] | None:
     products: set[str] = set()
     could_be_summed: set[str] = set()
     for name, modifiers, text in _INSTRUCTION.findall(ptx.without_comments(code)):
+        if ".approx" in modifiers or ".full" in modifiers:
+            return None
         operands = _OPERAND.findall(text)
         if name in _ARITHMETIC and _FLOAT.search(modifiers):
             counts[name + modifiers] += 1
-            # An approximate division ends in a product.
-            if name in ("mul", "div") and not _ROUNDED.search(modifiers):
+            if name == "mul" and not _ROUNDED.search(modifiers):
                 products.add(operands[0])
         if name == "fma":  # of a*b + c*d, either product can be the fused one
             could_be_summed.add(operands[-1])

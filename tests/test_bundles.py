@@ -154,3 +154,13 @@ def test_build_names_a_source_that_it_cannot_store(project):
     (project / "k.cuh").write_text("#define K sizeof(__DATE__)")
     arguments = ["app:lazy", "--signature", SIGNATURE, "--arch", "sm_90", "-o", "bundle"]
     assert "still needs NVRTC for f.cu" in command("build", *arguments, cwd=project).stderr
+
+
+def test_a_kernel_of_no_module_runs_but_is_not_recorded(tmp_path):
+    (tmp_path / "generated.py").write_text(
+        "import numba_lto\nfrom numba import cuda\n"
+        "kernel = cuda.jit(eval('lambda a: None', {}))\n"
+        "numba_lto.build(kernel, 'void(f4[::1])', 'sm_90')\n"
+    )
+    done = command("run", "--record", "kernels.json", "generated.py")
+    assert "is not recorded: it belongs to no module" in done.stderr

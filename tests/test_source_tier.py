@@ -174,8 +174,9 @@ def test_what_cannot_be_proven_falls_back_to_the_content_tier(function, reason, 
     assert reason in said()
 
 
-def test_foreign_registrations_are_noticed():
-    code = with_preamble("""
+@pytest.mark.parametrize("names", ["globals()", "{}"])
+def test_foreign_registrations_are_noticed(names):
+    code = with_preamble(f"""
         import math
         from numba.cuda.cudaimpl import lower
         def kernel(a):
@@ -184,7 +185,8 @@ def test_foreign_registrations_are_noticed():
         from numba.cuda import mathimpl, types
         from numba.cuda.descriptor import cuda_target
         cuda_target.target_context._defns.pop(math.sin)
-        lower(math.sin, types.float32)(lambda context, builder, signature, arguments: arguments[0])
+        first = eval("lambda context, builder, signature, arguments: arguments[0]", {names})
+        lower(math.sin, types.float32)(first)
         print(build(cuda.jit(cache=True)(kernel)).cubin != before)
     """)
     assert python(code) == "True"
@@ -263,3 +265,18 @@ def test_a_namedtuple_whose_type_the_user_decides(said):
 
     build(cuda.jit(cache=True)(kernel))
     assert "decides the Numba type of Point" in said()
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_functions_made_by_exec_belong_to_no_module(cache, runs):
+    def made():
+        names = {"float32": float32}
+        exec("def scale(x): return x * float32(111)\ndef kernel(a): a[0] = scale(a[1])", names)
+        names["scale"] = cuda.jit(device=True)(names["scale"])
+        assert names["kernel"].__module__ is None
+        return cuda.jit(cache=cache)(names["kernel"])
+
+    assert multiplies_by(build(made()).cubin, 111)
+    runs()
+    build(made())
+    assert runs() == ({} if cache else {"frontend": 1})

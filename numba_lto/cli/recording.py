@@ -30,6 +30,8 @@ class Recorder:
                 "signature": [type_text.to_json(kind) for kind in argtypes],
                 "arch": report.name.rpartition(" ")[2],
             }
+            if function.__module__ is None:
+                raise SettingError("it belongs to no module")
             if "<locals>" in function.__qualname__ and function.__module__.startswith("numba."):
                 raise SettingError("Numba makes this kernel while the program runs")
         except Error as error:

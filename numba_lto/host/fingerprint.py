@@ -114,7 +114,7 @@ class Fingerprint:
         if is_cuda and dispatcher._compiler.pipeline_class is not CUDACompiler:
             raise Unprovable(f"{title} has a compiler pipeline of its own")
         code = function.__code__
-        self.modules.append(function.__module__)
+        self.modules.append(str(function.__module__))  # None if exec made it
         options = {k: v for k, v in options_as_asked(dispatcher).items() if k not in _LATER_OPTIONS}
         self._has_line_tables |= bool(options.get("debug") or options.get("lineinfo"))
         self._positions.append(f"{os.path.abspath(code.co_filename)} {_line_tables(code)}")

@@ -114,6 +114,8 @@ def _foreign_author(code: Any, depth: int = 3) -> str | None:
     if getattr(code, "metadata", None) and code.metadata.get("target") == "cpu":
         return None
     module = getattr(code, "__module__", None)
+    if module is None and isinstance(code, python_types.FunctionType):
+        module = code.__globals__.get("__name__", "code made by exec")
     if module not in _NEUTRAL and not is_library_module(module):
         return str(module)
     if isinstance(code, type):

@@ -1,12 +1,14 @@
 """Run numba-cuda's own tests on stock and on numba_lto, and list the differences. Needs a GPU.
 
 It also needs pytest-xdist, pytest-benchmark, filecheck, cffi and ml_dtypes. It fails if a test that
-passes on stock does not pass on numba_lto, unless upstream_differences.toml gives the reason.
+passes on stock does not pass on numba_lto, unless upstream_differences.toml gives the reason, or if
+few kernels used the source tier. `warm` and `verify` need `empty` before them.
 """
 
 import argparse
 import collections
 import fnmatch
+import json
 import os
 import shutil
 import subprocess
@@ -48,7 +50,10 @@ def make_binaries(folder):
 
 
 def run(mode, scratch, report, pytest_arguments):
+    """Return why the front end ran, for each kernel that the tests' own processes built."""
+    tally = Path(tempfile.mkdtemp(dir=scratch))
     environment = os.environ | {
+        "FRONT_END_TALLY": str(tally),
         "NUMBA_CUDA_ENABLE_PYNVJITLINK": "1" if MODES[mode] else "",
         "NUMBA_LTO_CACHE": MODES[mode] or "",
         "NUMBA_LTO_CACHE_DIR": str(scratch / "cache"),
@@ -66,6 +71,19 @@ def run(mode, scratch, report, pytest_arguments):
     start = time.perf_counter()
     subprocess.run(command, cwd=scratch, env=environment, stdout=subprocess.DEVNULL, timeout=3600)
     print(f"{mode} took {time.perf_counter() - start:.0f} s", flush=True)
+    return [reason for path in tally.iterdir() for reason in json.loads(path.read_text())]
+
+
+def used_source_tier(mode, reasons):
+    """Without this check, a mode that fell back for every kernel would pass unnoticed."""
+    unproven = sum(reason.startswith("cannot be proven") for reason in reasons)
+    found = sum(reason in ("hit", "verified") for reason in reasons)
+    print(f"  source tier: {len(reasons)} kernels, {found} found, {unproven} cannot be proven")
+    covered = len(reasons) - unproven if mode == "empty" else found
+    if covered <= 0.8 * len(reasons):
+        print("  TOO FEW KERNELS USED THE SOURCE TIER")
+        return False
+    return True
 
 
 def outcomes(report):
@@ -116,10 +134,13 @@ def main():
         reports = (arguments.reports or scratch).resolve()
         reports.mkdir(parents=True, exist_ok=True)
         make_binaries(scratch)
+        is_meaningful = True
         for mode in arguments.modes:
-            run(mode, scratch, reports / f"{mode}.xml", pytest_arguments)
+            reasons = run(mode, scratch, reports / f"{mode}.xml", pytest_arguments)
+            is_meaningful &= mode == "stock" or used_source_tier(mode, reasons)
         modes = dict.fromkeys(["stock", *arguments.modes])
-        return 0 if compare({mode: outcomes(reports / f"{mode}.xml") for mode in modes}) else 1
+        agree = compare({mode: outcomes(reports / f"{mode}.xml") for mode in modes})
+        return 0 if agree and is_meaningful else 1
 
 
 if __name__ == "__main__":

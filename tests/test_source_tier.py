@@ -131,6 +131,13 @@ def test_a_hit_repeats_a_warning_of_type_inference_once(runs):
     assert len(caught) == 1
 
 
+def test_a_warning_never_names_the_address_of_an_earlier_function():
+    functions = [eval("lambda a: None", {}) for _ in range(2)]
+    for function in functions:
+        with pytest.warns(errors.NumbaDebugInfoWarning, match=repr(function)):
+            build(cuda.jit(cache=True, lineinfo=True)(function))
+
+
 def overloaded(x):
     raise NotImplementedError
 

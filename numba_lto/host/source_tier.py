@@ -166,6 +166,8 @@ def _to_entry(result: Lowered, fingerprint: Fingerprint, debug: bool) -> Entry:
         function = origin.function
         if function.__code__ not in known and not is_library_module(function.__module__):
             raise Unprovable(f"{function.__qualname__} was compiled into it unforeseen")
+    if any(" at 0x" in warning.message for warning in warned):
+        raise Unprovable("Numba warns of it by its address, as for debug=True with no source file")
     if not all(extern in fingerprint.externs for extern in result.externs):
         raise Unprovable("it calls a declared function that was not foreseen")
     description = {

@@ -89,10 +89,6 @@ def launch_time():
     return min(timed(batch) for _ in range(10)) / 2000
 
 
-def longest(build, stage):
-    return max((step.seconds for step in build.steps if step.stage == stage), default=0)
-
-
 builds = []
 if not IS_STOCK:
     from numba_lto import activity
@@ -109,4 +105,4 @@ if not IS_STOCK:
     report["parent"] = time.process_time() - processor_before
     report["runs"] = activity.stats()
     report["building"] = sum(build.seconds for build in builds)
-    report |= {stage: sum(longest(build, stage) for build in builds) for stage in activity.STAGES}
+    report |= {stage: sum(build.seconds_in(stage) for build in builds) for stage in activity.STAGES}

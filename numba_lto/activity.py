@@ -42,6 +42,10 @@ class KernelReport:
     def hit(self) -> bool:
         return all(step.miss is None for step in self.steps)
 
+    def seconds_in(self, stage: str) -> float:
+        """The longest step's, since the steps of one stage overlap."""
+        return max((step.seconds for step in self.steps if step.stage == stage), default=0.0)
+
     def outcome(self) -> str:
         if self.hit:
             return "hit (source tier)"

@@ -15,7 +15,7 @@ _NUMBERED_CONSTANT = re.compile(r"(\.bytes\.|\.const\.pickle\w+\.)(-?\d+)")
 _UNIQUE_ID = re.compile(r"B(\d)v(\d+)(?=B\d|E)")
 _RECORD_CODE = re.compile(r"(?<=6RecordILi)\d+(?=E)")
 _ADDRESS = re.compile(r"(?<=_20at_200x)[0-9a-fA-F]+(?=_3e)")
-_LABEL = re.compile(r"^([^\s:]+):$", re.MULTILINE)
+BLOCK_LABEL = re.compile(r"^([^\s:]+):$", re.MULTILINE)
 _DEBUG_ID = re.compile(r"(?<=^discriminator-)\d+$|^\d+$")
 _INLINED_VARIABLE = re.compile(r"(?<=_v)\d+(?=_)")
 _DEBUG_ADDRESS = re.compile(r"(?<= at 0x)[0-9a-fA-F]+")
@@ -109,7 +109,7 @@ def _rename(pieces: list[str], symbols: dict[str, str], debug_number: Callable[[
             if in_body:
                 body, end, rest = code.partition("\n}")
                 if ":" in body:
-                    result[index] = _LABEL.sub(lambda m: f"{local(m[1])}:", body) + end + rest
+                    result[index] = BLOCK_LABEL.sub(lambda m: f"{local(m[1])}:", body) + end + rest
                 in_body = not end
             if not in_body and code.rpartition("\n")[2].startswith("define "):
                 in_header = True

@@ -21,15 +21,12 @@ def table(reports: Sequence[KernelReport]) -> str:
             f"{cell:>10.3f}" if isinstance(cell, float) else f"{cell:>10}" for cell in cells
         )
 
-    def longest(report: KernelReport, stage: str) -> float:  # steps of one stage overlap
-        return max((step.seconds for step in report.steps if step.stage == stage), default=0.0)
-
     lines = ["Compile time in seconds", row("total", *STAGES, "registers", "spills") + "  kernel"]
     for report in sorted(reports, key=lambda report: -report.seconds):
-        times = [longest(report, stage) for stage in STAGES]
+        times = [report.seconds_in(stage) for stage in STAGES]
         lines.append(f"{row(report.seconds, *times, *_resources(report))}  {report.name}")
         lines.append(f"{'':72}  {report.outcome()}")
-    totals = [sum((longest(report, stage) for report in reports), 0.0) for stage in STAGES]
+    totals = [sum((report.seconds_in(stage) for report in reports), 0.0) for stage in STAGES]
     hits = sum(report.outcome().startswith("hit") for report in reports)
     summary = f"{len(reports)} kernels: {hits} hits, {len(reports) - hits} misses"
     total = sum((report.seconds for report in reports), 0.0)

@@ -9,12 +9,12 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from ..binaries.model import Kind
+from ..cache.canonical_ir import BLOCK_LABEL
 from ..errors import LinkError, WorkerError
 from .request import BuildRequest, KernelIR
 from .rounding import settled_arithmetic
 
 _FUNCTION = re.compile(r'^define [^@\n]*@"([^"]*)"(.*?)^\}', re.MULTILINE | re.DOTALL)
-_LABEL = re.compile(r"^([^\s:]+):$", re.MULTILINE)
 _JUMP = re.compile(r'\blabel %"([^"]*)"')
 _CALL = re.compile(r'\bcall [^@\n]*@"([^"]*)"')
 # The last field of a range iterator points to the number of steps that are left. A counter of 32
@@ -38,7 +38,7 @@ def call_any(modules: Sequence[str], names: Iterable[str]) -> bool:
     wanted = set(names)
     wanted |= {name for name in bodies if wanted & _reachable(calls, name)}
     for body in filter(_COUNTER_TEST.search, bodies.values()):
-        _, *pieces = _LABEL.split(body)
+        _, *pieces = BLOCK_LABEL.split(body)
         blocks = dict(zip(pieces[::2], pieces[1::2], strict=True))
         jumps = {label: _JUMP.findall(code) for label, code in blocks.items()}
         for label, code in blocks.items():
@@ -62,21 +62,20 @@ def tightened(request: BuildRequest, to_ptx: Callable[[BuildRequest], bytes]) ->
     options, ir = request.options, request.ir
     if not (ir and ir.loops_over_linked_code and options.lto and options.optimize) or options.debug:
         return request
-    tight = dataclasses.replace(request, ir=_always_decrementing(ir))
     if options.fastmath:
-        return tight
+        return _always_decrementing(request, ir)
     if any(item.kind not in (Kind.SOURCE, Kind.LTOIR) for item in request.inputs):
         return request  # PTX can be had only from LTO-IR
     try:
-        before = settled_arithmetic(to_ptx(request))
-        if before is not None and before == settled_arithmetic(to_ptx(tight)):
-            return tight
+        if (before := settled_arithmetic(to_ptx(request))) is None:
+            return request
+        tight = _always_decrementing(request, ir)
+        return tight if settled_arithmetic(to_ptx(tight)) == before else request
     except (LinkError, WorkerError):
-        pass  # the real link explains it best
-    return request
+        return request  # the real link explains it best
 
 
-def _always_decrementing(ir: KernelIR) -> KernelIR:
+def _always_decrementing(request: BuildRequest, ir: KernelIR) -> BuildRequest:
     """An exhausted counter then goes below zero, which Numba's test treats the same."""
     modules = tuple(_COUNTER_TEST.sub(_DECREMENT, module) for module in ir.modules)
-    return dataclasses.replace(ir, modules=modules)
+    return dataclasses.replace(request, ir=dataclasses.replace(ir, modules=modules))

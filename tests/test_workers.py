@@ -140,8 +140,6 @@ def test_ctrl_c_interrupts_and_leaves_the_process_usable(f_cu):
     code = """
 import signal
 signal.signal(signal.SIGINT, signal.default_int_handler)
-# NVRTC starts beside the first front end, and Numba does not survive a Ctrl-C while it loads.
-cuda.compile_ptx(lambda: None, (), cc=(9, 0))
 try:
     endless()
 except KeyboardInterrupt:

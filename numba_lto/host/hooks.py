@@ -70,6 +70,10 @@ HOOKS = [
         Hook(When.FRONT_END, (f"{home}:NumbaWarning.__init__",), "self msg", "warning_notes:make")
         for home in (".core.errors", "numba.core.errors")
     ),
+    *(
+        Hook(When.FRONT_END, (f"{home}:BaseContext.refresh",), "self", "interrupts:refresh")
+        for home in (".core.base", ".typing.context")
+    ),
     Hook(When.ON, (_DISPATCHER + "compile",), "self sig", "dispatch:compile"),
     Hook(When.ON, (_DISPATCHER + "specialize",), "self args", "dispatch:specialize"),
     Hook(When.ON, (_DISPATCHER + "enable_caching",), "self", "dispatch:enable_caching"),

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .. import _startup
+from . import interrupts
 
 
 @contextmanager
@@ -29,5 +30,5 @@ def old_numpy() -> Iterator[None]:
 def import_affected_modules() -> None:
     for name in _startup.BROKEN_BY_NUMPY_2_5:
         if name not in sys.modules:
-            with old_numpy():
+            with interrupts.deferred(), old_numpy():
                 importlib.import_module(name)

@@ -184,3 +184,55 @@ def test_waiting_for_precompile_under_the_global_lock(f_cu, monkeypatch):
         assert reached.wait(60)
         handle.wait(60)
         assert kernel.signatures == [ARGUMENTS]
+
+
+def nested_calls(factor=3):
+    """Fresh dispatchers, as in a new process."""
+
+    def times(x):
+        return x * factor
+
+    inner = cuda.jit(device=True)(times)
+    outer = cuda.jit(lambda x: inner(x) + 1)
+
+    @cuda.jit(cache=True)
+    def kernel(a):
+        a[0] = outer(a[1])
+
+    return kernel, outer, inner
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda callee: callee.signatures,
+        lambda callee: [signature.args for signature in callee.nopython_signatures],
+        lambda callee: list(callee.overloads),
+        lambda callee: list(callee.inspect_llvm()),
+    ],
+)
+def test_device_functions_answer_after_a_hit(ask, runs):
+    nested_calls()[0].compile(ARGUMENTS)
+    runs()
+    kernel, outer, inner = nested_calls()
+    kernel.compile(ARGUMENTS)
+    assert runs() == {}
+    assert ask(inner) == outer.signatures == [(float32,)]
+    assert runs() == {"frontend": 1}
+
+
+def test_a_later_hit_does_not_compile_the_device_functions_of_an_earlier_one(runs):
+    for _ in range(2):
+        runs()
+        kernel, *_ = nested_calls()
+        kernel.compile(ARGUMENTS)
+        kernel.compile((float64[::1],))
+    assert runs() == {}
+
+
+def test_a_device_function_that_no_longer_compiles_has_no_signatures_after_a_hit():
+    for _ in range(2):
+        kernel, _, inner = nested_calls()
+        kernel.compile(ARGUMENTS)
+    inner.py_func.__closure__[0].cell_contents = object()
+    assert inner.signatures == []

@@ -101,7 +101,8 @@ def test_disable_restores_numba_cuda():
     assert not is_hooked() and not config.CUDA_ENABLE_PYNVJITLINK
     for hook in hooks.HOOKS:
         for place in hook.places if hook.when is not hooks.When.ALWAYS else ():
-            found = getattr(*hooks._locate(place))
+            found = getattr(*hooks._locate(place), None)
+            found = getattr(found, "fget", found)
             assert "numba_lto" not in getattr(getattr(found, "__code__", None), "co_filename", "")
     config.CUDA_ENABLE_PYNVJITLINK = True
     cuda.jit(lambda: None)

@@ -9,9 +9,10 @@ from numba.cuda.core import sigutils
 from numba.cuda.core.caching import NullCache
 from numba.cuda.dispatcher import CUDADispatcher
 
+from .. import activity
 from ..cache import layers
 from ..concurrency import SingleFlight, after_fork
-from . import frontend, requests, targets
+from . import frontend, requests, skipped_callees, targets
 from .kernel import Kernel
 
 _flights = SingleFlight()
@@ -32,7 +33,7 @@ def enable_caching(stock: Callable[..., Any], self: Any) -> None:
 
 
 def _being_set_up() -> dict[Any, Any]:
-    """The kernels whose setup callbacks this thread is inside."""
+    """The kernels that this thread is binding, which runs their callbacks, or publishing."""
     return vars(_thread).setdefault("kernels", {})  # type: ignore[no-any-return]
 
 
@@ -74,16 +75,31 @@ def _build_and_publish(dispatcher: Any, argtypes: tuple[Any, ...], sig: Any) -> 
     kernel = _being_set_up()[dispatcher, argtypes] = Kernel(built, argtypes)
     try:
         kernel.bind()
+        skipped_callees.note(built.lowered.skipped_callees, kernel._codelibrary)
+        _publish(dispatcher, kernel, sig, is_hit=built.report.hit)
     finally:
         del _being_set_up()[dispatcher, argtypes]
+    return dispatcher.overloads[argtypes]
 
+
+def _publish(dispatcher: Any, kernel: Kernel, sig: Any, *, is_hit: bool) -> None:
     with _publish_lock:
-        if argtypes not in dispatcher.overloads:  # a thread that could not wait may have been first
-            (dispatcher._cache_hits if built.report.hit else dispatcher._cache_misses)[sig] += 1
+        if kernel.argtypes not in dispatcher.overloads:  # a thread that could not wait may be first
+            (dispatcher._cache_hits if is_hit else dispatcher._cache_misses)[sig] += 1
             if launch := launchconfig.current_launch_config():
                 dispatcher._update_launch_config_sensitivity(kernel, launch)
-            dispatcher.add_overload(kernel, argtypes)
-    return dispatcher.overloads[argtypes]
+            dispatcher.add_overload(kernel, kernel.argtypes)
+
+
+def _get_overloads(self: Any) -> Any:
+    own = vars(self)
+    # Only the program's reads count, and not those of a compile.
+    if own.get(skipped_callees.CALLERS) and may_wait() and not activity.current_report():
+        skipped_callees.catch_up(self)
+    return own["overloads"]
+
+
+overloads = property(_get_overloads, lambda self, value: vars(self).update(overloads=value))
 
 
 def specialize(stock: Callable[..., Any], self: Any, *args: Any) -> Any:

@@ -37,6 +37,8 @@ class Lowered:
     calls_reshape: bool
     calls_nrt: bool
     call_helper: Any
+    skipped_callees: list[Any] = field(default_factory=list)
+    """The device functions that were not compiled, since this came from the cache."""
     # The rest is there only if the front end ran in this process.
     other_links: list[Any] = field(default_factory=list)
     """What lowering code added."""

@@ -26,10 +26,10 @@ class Hook(NamedTuple):
     when: When
     places: tuple[str, ...]
     """As module:attribute, relative to numba.cuda. The first is the original, the rest copies."""
-    parameters: str
-    """How the original's parameter list must start."""
+    parameters: str | None
+    """How the original's parameter list must start. None for an attribute of instances."""
     replacement: str
-    """A class takes the original's place. A function gets the original as its first argument."""
+    """A function gets the original as its first argument. Anything else takes its place."""
 
 
 _DISPATCHER = ".dispatcher:CUDADispatcher."
@@ -76,6 +76,7 @@ HOOKS = [
     ),
     Hook(When.ON, (_DISPATCHER + "compile",), "self sig", "dispatch:compile"),
     Hook(When.ON, (_DISPATCHER + "specialize",), "self args", "dispatch:specialize"),
+    Hook(When.ON, (_DISPATCHER + "overloads",), None, "dispatch:overloads"),
     Hook(When.ON, (_DISPATCHER + "enable_caching",), "self", "dispatch:enable_caching"),
     Hook(When.ON, (_DISPATCHER + "__reduce__",), "self", "transport:reduce_dispatcher"),
     Hook(When.ON, (".compiler:ExternFunction.__reduce_ex__",), "self", "transport:reduce_extern"),
@@ -129,7 +130,12 @@ def misfit() -> str | None:
     patch = re.match(r"0\.30\.(\d+)", __version__)
     if patch is None or int(patch[1]) < 4:
         return f"numba-cuda {__version__} is not supported. {_INSTALL}"
-    expected = {place: hook.parameters for hook in HOOKS for place in hook.places}
+    expected = {
+        place: hook.parameters
+        for hook in HOOKS
+        for place in hook.places
+        if hook.parameters is not None
+    }
     for place, parameters in (expected | _ALSO_NEEDED).items():
         try:
             found = list(inspect.signature(getattr(*_locate(place))).parameters)
@@ -143,11 +149,12 @@ def misfit() -> str | None:
     return None
 
 
-def _replacement(hook: Hook, original: Any) -> Any:
+def _replacement(hook: Hook) -> Any:
     module, _, name = hook.replacement.partition(":")
     ours = getattr(importlib.import_module(f"{__package__}.{module}"), name)
-    if isinstance(ours, type):
+    if not inspect.isfunction(ours):
         return ours
+    original = getattr(*_locate(hook.places[0]))
 
     @functools.wraps(original)
     def hooked(*args: Any, **kwargs: Any) -> Any:
@@ -160,7 +167,7 @@ def install(when: When) -> None:
     with _lock:
         if _users[when] == 0:
             chosen = [hook for hook in HOOKS if hook.when is when]
-            made = [_replacement(hook, getattr(*_locate(hook.places[0]))) for hook in chosen]
+            made = [_replacement(hook) for hook in chosen]
             for hook, replacement in zip(chosen, made, strict=True):
                 for place in hook.places:
                     owner, name = _locate(place)

@@ -212,5 +212,6 @@ def _from_entry(entry: Entry, fingerprint: Fingerprint) -> Lowered:
         sorted(externs, key=lambda extern: (extern.name, extern.number)),
         [(name, text) for name, text in description["shims"]],
         call_helper=call_helper,
+        skipped_callees=fingerprint.dispatchers[1:],
         **{flag: description[flag] for flag in _FLAGS},
     )

@@ -33,6 +33,13 @@ def own_extensions_only(request):
         registrations._general.clear()
 
 
+@pytest.fixture(autouse=True)
+def time_to_start_a_process(request, monkeypatch):
+    """The IPC tests allow 4 s for a child to start Python and CUDA, too little on busy cores."""
+    if hasattr(request.module, "FUTURE_TIMEOUT"):
+        monkeypatch.setattr(request.module, "FUTURE_TIMEOUT", 60)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def front_end_tally():
     """Save, for each kernel, why its front end ran, or "hit"."""

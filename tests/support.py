@@ -10,10 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
+import pytest
 from numba import cuda
 
 import numba_lto
 from numba_lto.cache import layers
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="it needs fork, signals or file modes")
 
 ROOT = Path(__file__).resolve().parents[1]
 SIGNATURE = "void(float32[::1])"

@@ -1,10 +1,8 @@
-import os
-
 import pytest
 import support
-from support import with_preamble
+from support import posix_only, with_preamble
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="it needs signals")
+pytestmark = posix_only
 
 KERNEL = with_preamble("""
     import hashlib, math, signal

@@ -9,7 +9,16 @@ from pathlib import Path
 
 import pytest
 import support
-from support import command, cubin, finish, multiplies_by, python, start_python, with_preamble
+from support import (
+    command,
+    cubin,
+    finish,
+    multiplies_by,
+    posix_only,
+    python,
+    start_python,
+    with_preamble,
+)
 
 import numba_lto
 from numba_lto.cache import entry, layers
@@ -17,7 +26,6 @@ from numba_lto.cache.entry import Entry
 from numba_lto.cache.keys import Key, digest
 from numba_lto.cache.store import Store
 
-posix_only = pytest.mark.skipif(os.name != "posix", reason="it needs signals or modes")
 FETCH = """
 import os, signal, sys, time
 from numba_lto.cache import layers

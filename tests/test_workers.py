@@ -10,13 +10,21 @@ import psutil
 import pytest
 import support
 from numba import cuda
-from support import ENDLESS_SOURCE, cubin, link, multiplies_by, source, wait_until, with_preamble
+from support import (
+    ENDLESS_SOURCE,
+    cubin,
+    link,
+    multiplies_by,
+    posix_only,
+    source,
+    wait_until,
+    with_preamble,
+)
 
 import numba_lto
 from numba_lto.toolchain import libraries
 from numba_lto.workers import limits, pool
 
-posix_only = pytest.mark.skipif(os.name != "posix", reason="it needs fork or signals")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 ENDLESS = with_preamble(f"""
     def endless():

@@ -1,211 +1,224 @@
-"""Compile latency beside stock numba-cuda, on a GPU. Every result is checked against NumPy."""
+"""Compile latency beside the stock hosts. On a GPU, every result is checked against NumPy.
+
+With no GPU, kernels go through `numba_lto.build`, and the baseline is numba_lto with no cache and
+no workers. That is only good for trying this script.
+"""
 
 import argparse
 import json
 import os
-import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
+from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
 
 import chart
-import workloads
-
-
-class Setup(NamedTuple):
-    workload: str
-    mode: str = "serial"
-    warm: bool = False
-    cache: bool = False
-    bundle: bool = False
+from runs import Run, Runner, Setup
 
 
 class Row(NamedTuple):
     title: str
     ours: Setup
-    stock: Setup
-    target: float
+    baseline: Setup | None
+    baseline_side: str = "stock"
     measure: str = "seconds"
+    builds_nothing: bool = False
 
 
-_COLD, _WARM = Setup("reference"), Setup("reference", warm=True)
-_THREADS = Setup("reference", "threads")
+FIRST = Setup()
+SECOND = Setup(after=FIRST)
+EDIT = SECOND._replace(edit="function")
+HEADER = SECOND._replace(edit="header")
+THREADS = Setup("threads")
+CACHED = Setup(after=Setup(cache_option=True), cache_option=True)
+# The last run launched one half of the kernels, and this one launches the other.
+MISGUESSED = Setup(after=Setup("threads", half=0), edit="function", half=1)
 
 
-def _same(title, setup, target, measure="seconds"):
-    return Row(title, setup, setup, target, measure)
+def beside_not_ahead(title, setup):
+    return Row(title, setup, setup._replace(ahead=False), "numba_lto")
 
 
-# Stock compiles one kernel at a time whatever the threads, so its one-thread run serves three rows.
-ROWS = {
-    "cold": _same("reference, cold, one thread", _COLD, 3.5),
-    "threads": Row("reference, cold, 16 threads", _THREADS, _COLD, 9),
-    "precompile": Row("reference, cold, precompile", Setup("reference", "precompile"), _COLD, 9),
-    "warm": _same("second run, default settings", _WARM, 10),
-    "cached": Row("second run, cache=True", _WARM._replace(cache=True), _WARM, 200),
-    "bundle": Row("first run, from a moved bundle", Setup("reference", bundle=True), _WARM, 200),
-    "cub": _same("32 CUB sources, cold, 16 threads", Setup("own_cub", "threads"), 8),
-    "edit": _same("edit a CUB source, run again", Setup("trivial", "edit"), 2),
-    "no-link": _same("no link=, cold, one thread", Setup("no_link"), 1.2),
-    "no-link-cached": _same("no link=, cache=True", Setup("no_link", warm=True, cache=True), 4),
-    "trivial": _same("trivial kernel, whole process", Setup("trivial"), 1, "process"),
-    "launch": _same("launch of a compiled kernel", Setup("trivial", "launch"), 0.98),
+# Stock compiles one kernel at a time whatever the threads, so its first run serves three rows.
+MAIN = {
+    "first": Row("first run", FIRST, FIRST),
+    "edit": Row("after an edit to a shared device function", EDIT, EDIT),
+    "header": Row("after an edit to a shared header", HEADER, HEADER),
+    "second": Row("second run", SECOND, SECOND, builds_nothing=True),
+    "precompile": Row("precompile, empty cache", Setup("precompile"), FIRST),
+    "threads": Row("16 threads, empty cache", THREADS, FIRST),
 }
-
-
-class Runner:
-    def __init__(self, root):
-        self.root = root
-        self.used_caches = {}
-
-    def environment(self, setup, is_ours, caches):
-        return {
-            **{k: v for k, v in os.environ.items() if not k.startswith("NUMBA_")},
-            "NUMBA_CUDA_ENABLE_PYNVJITLINK": "1" if is_ours else "",
-            "NUMBA_LTO_CACHE_DIR": str(caches / "ours"),
-            "NUMBA_CACHE_DIR": str(caches / "numba"),
-            "CUDA_CACHE_PATH": str(caches / "driver"),
-            "CACHE": str(int(setup.cache)),
-        }
-
-    def command(self, setup, is_ours):
-        folder = self.root / setup.workload
-        if not folder.exists():
-            workloads.write(folder, setup.workload)
-        key = setup.workload, setup.cache, is_ours
-        if setup.warm and key not in self.used_caches:
-            self.run(setup._replace(warm=False, mode="threads" if is_ours else "serial"), is_ours)
-        if not setup.warm:
-            self.used_caches[key] = Path(tempfile.mkdtemp(dir=self.root))
-        environment = self.environment(setup, is_ours, self.used_caches[key])
-        if setup.bundle:
-            folder = self.moved_bundle(folder, environment)
-            environment |= {"NUMBA_LTO_BUNDLES": str(folder / "bundle")}
-            del self.used_caches[key]
-        script = Path(__file__).with_name("scenario.py")
-        return [sys.executable, script, folder, setup.mode], environment
-
-    def moved_bundle(self, folder, environment):
-        moved = self.root / "moved"
-        if not moved.exists():
-            from numba import cuda
-
-            arch = "sm_{}{}".format(*cuda.get_current_device().compute_capability)
-            original = shutil.copytree(folder, self.root / "original")
-            build = ["build", "app", "--signature", "void(f4[::1], f4[::1])", "--arch", arch]
-            subprocess.run(
-                [sys.executable, "-m", "numba_lto", *build, "-o", "bundle"],
-                cwd=original,
-                env=environment | {"CUDA_VISIBLE_DEVICES": ""},
-                check=True,
-                stdout=sys.stderr,
-            )
-            original.rename(moved)
-        return moved
-
-    def run(self, setup, is_ours):
-        command, environment = self.command(setup, is_ours)
-        start = time.perf_counter()
-        done = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE)
-        report = json.loads(done.stdout.splitlines()[-1]) | {"process": time.perf_counter() - start}
-        print("ours " if is_ours else "stock", *setup, report, file=sys.stderr, flush=True)
-        must_hit = is_ours and (setup.bundle or (setup.warm and setup.cache))
-        if must_hit and any(report["runs"].values()):
-            raise SystemExit(f"{setup} should have built nothing: {report}")
-        return report
-
-    def peak_memory(self):
-        """Of parent and workers together, counting each shared page once."""
-        import psutil
-
-        command, environment = self.command(_THREADS, True)
-        process = psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL)
-        peak = 0
-        while process.poll() is None:
-            try:
-                family = [process, *process.children()]
-                peak = max(peak, sum(member.memory_full_info().pss for member in family))
-            except psutil.Error:
-                continue
-        if process.returncode:
-            raise SystemExit("the memory run failed")
-        return peak
-
-
-def _shown(seconds):
-    return f"{seconds * 1e6:.1f} µs" if seconds < 1e-3 else f"{seconds:.3g} s"
-
-
-_PROFILE = {
+AHEAD = {
+    "not-ahead": beside_not_ahead("after an edit", EDIT),
+    "wrong-guesses": beside_not_ahead("every guess wrong", MISGUESSED),
+    "two-cores": beside_not_ahead("after an edit, on 2 cores", EDIT._replace(cores=2)),
+    "memory": Row("peak memory after an edit", EDIT._replace(memory=True), None, measure="memory"),
+}
+OTHER = {
+    "reference/bundle": Row("from a moved bundle", Setup(bundle=True), SECOND, builds_nothing=True),
+    "own_cub/threads": MAIN["threads"],
+    "no_link/first": MAIN["first"],
+    "no_link/second": Row("second run, cache=True", CACHED, CACHED, builds_nothing=True),
+    "trivial/source-edit": Row("edit a CUB source, launch again", Setup("edits"), Setup("edits")),
+    "trivial/process": Row("whole process", FIRST, FIRST, measure="process"),
+    "trivial/launch": Row("launch of a compiled kernel", Setup("launch"), Setup("launch")),
+}
+ROWS = {
+    f"{host}/{workload}/{name}": row
+    for host, rows in [("numba-cuda", MAIN | AHEAD), ("mlir", MAIN)]
+    for workload in ("reference", "mixed")
+    for name, row in rows.items()
+} | {f"numba-cuda/{name}": row for name, row in OTHER.items()}
+DEFAULT = [f"*/{workload}/{row}" for workload in ("reference", "mixed") for row in MAIN | AHEAD]
+ALSO_BEFORE = ("first", "second", "precompile")
+PROFILE = {
     "seconds": "time",
     "building": "in builds",
     "frontend": "front end",
     "nvvm": "NVVM",
     "nvrtc": "NVRTC",
     "link": "link",
-    "parent": "CPU, parent",
-    "workers": "CPU, workers",
+    "processor": "CPU, parent",
 }
 
 
-def _profile_line(title, reports):
-    middle = sorted(reports, key=lambda report: report["seconds"])[len(reports) // 2]
-    return f"| {title} | {' | '.join(f'{middle[field]:.3f}' for field in _PROFILE)} |"
+def runs_of(name, has_before):
+    host, workload, kind = name.split("/")
+    row = ROWS[name]
+    runs = {"ours": Run("numba_lto", host, workload, row.ours)}
+    if row.baseline:
+        runs["baseline"] = Run(row.baseline_side, host, workload, row.baseline)
+    if has_before and host == "numba-cuda" and kind in ALSO_BEFORE:
+        runs["before"] = runs["ours"]._replace(side="before")
+    return runs
+
+
+def result_of(name, runs, reports):
+    row = ROWS[name]
+    result = {"name": name, "title": row.title, "measure": row.measure, "errors": []}
+    result["baseline_is"] = "stock" if row.baseline_side == "stock" else "NUMBA_LTO_AHEAD=0"
+    for column, run in runs.items():
+        result["errors"] += [f"{column}: {r['error']}" for r in reports[run] if "error" in r]
+        if good := [report for report in reports[run] if "error" not in report]:
+            middle = statistics.median_low(report[row.measure] for report in good)
+            result[column] = next(report for report in good if report[row.measure] == middle)
+    if row.builds_nothing and any(any(r.get("stats", {}).values()) for r in reports[runs["ours"]]):
+        result["errors"].append("it should have built nothing")
+    if "ours" in result and "baseline" in result:
+        result["ratio"] = result["baseline"][row.measure] / result["ours"][row.measure]
+    return result
+
+
+def shown(report, measure):
+    if report is None:
+        return ""
+    value = report[measure]
+    if measure == "memory":
+        return f"{value / 2**30:.2f} GiB"
+    return f"{value * 1e6:.1f} µs" if value < 1e-3 else f"{value:.3g} s"
+
+
+def table(heads, lines):
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [heads, ["---"] * len(heads), *lines])
+
+
+def label(result):
+    return f"{', '.join(result['name'].split('/')[:2])}: {result['title']}"
+
+
+def tables(results):
+    for baseline in dict.fromkeys(result["baseline_is"] for result in results):
+        heads = ["scenario", baseline, "numba_lto", "ratio", "before", "whole process", "stats()"]
+        lines = [
+            [
+                "; FAILED, ".join([label(r), *r["errors"]]),
+                *(shown(r.get(column), r["measure"]) for column in ("baseline", "ours")),
+                f"{r['ratio']:.3g}" if "ratio" in r else "",
+                shown(r.get("before"), r["measure"]),
+                ", ".join(shown(r[c], "process") for c in ("baseline", "ours") if c in r),
+                " ".join(map(str, r["ours"]["stats"].values())) if "ours" in r else "",
+            ]
+            for r in results
+            if r["baseline_is"] == baseline
+        ]
+        yield table(heads, lines)
+    lines = [
+        [label(r), *(f"{r['ours'][field]:.3f}" for field in PROFILE)]
+        for r in results
+        if "ours" in r and r["name"].split("/")[2] in MAIN
+    ]
+    yield table(["seconds", *PROFILE.values()], lines)
+
+
+def measure_stock(runner, runs, side_by_side):
+    """Each of these takes one core for about a minute, so they run side by side, once."""
+    later = [run for run in runs if run.earlier]
+    first = dict.fromkeys(run.earlier or run for run in runs)
+    with ThreadPoolExecutor(side_by_side) as threads:
+        list(threads.map(runner.measure, first))
+        list(threads.map(runner.measure, later))
+
+
+def is_slow(run):
+    return run.side == "stock" and (run.workload != "trivial" or run.setup.mode == "edits")
+
+
+def has_gpu():
+    check = "import sys; from numba import cuda; sys.exit(not cuda.is_available())"
+    return not subprocess.run([sys.executable, "-c", check]).returncode
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"rows: {' '.join(ROWS)}")
+    add = parser.add_argument
+    add("rows", nargs="*", default=DEFAULT, help="patterns, such as 'mlir/*' or '*/mixed/edit'")
+    add("--repeats", type=int, default=1, help="of each run but stock's slow ones")
+    add("--quick-repeats", type=int, default=3, help="at least, of runs that build next to nothing")
+    add("--side-by-side", type=int, default=max(1, len(os.sched_getaffinity(0)) * 3 // 4))
+    add("--kernels", type=int, help="launch only this many")
+    add("--before", type=Path, help=f"a folder with another numba_lto, for {ALSO_BEFORE}")
+    add("--json", type=Path, help="write the results here, for chart.py")
+    add("--chart", type=Path, help="write an SVG here")
+    arguments = parser.parse_args()
+    for pattern in arguments.rows:
+        if not any(fnmatch(name, pattern) for name in ROWS):
+            parser.error(f"no row matches {pattern}")
+    if arguments.before and not (arguments.before / "numba_lto").is_dir():
+        parser.error(f"{arguments.before} has no numba_lto folder")
+    return arguments
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"any of: {' '.join(ROWS)} memory")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--slow-repeats", type=int, help="for stock's runs of 20 s or more")
-    parser.add_argument("--chart", type=Path, help="write an SVG here")
-    arguments = parser.parse_args()
-    chosen = arguments.rows or [*ROWS, "memory"]
-    if unknown := set(chosen) - {*ROWS, "memory"}:
-        parser.error(f"unknown rows: {' '.join(unknown)}")
-    stock_reports = {}
-    lines = [
-        "| scenario | stock | numba_lto | ratio | target | whole process: stock, numba_lto |",
-        "|---|---|---|---|---|---|",
-    ]
-    profile = [
-        f"\n| seconds | {' | '.join(_PROFILE.values())} |",
-        "|---" * (len(_PROFILE) + 1) + "|",
-    ]
-    bars = []
+    arguments, gpu = parse_arguments(), has_gpu()
+    before = arguments.before and arguments.before.resolve()
+    names = [name for name in ROWS if any(fnmatch(name, pattern) for pattern in arguments.rows)]
+    if not gpu:
+        print("There is no GPU, so nothing is launched or checked.", file=sys.stderr)
+        names = [name for name in names if ROWS[name].ours.mode not in ("precompile", "launch")]
+    plan = {name: runs_of(name, bool(before)) for name in names}
+    results = []
     with tempfile.TemporaryDirectory() as root:
-        runner = Runner(Path(root))
-        for row in (ROWS[name] for name in chosen if name in ROWS):
-            is_slow = row.stock.workload in ("reference", "own_cub") or row.stock.mode == "edit"
-            repeats = arguments.repeats * (3 if row.target <= 1 else 1)  # a tie needs more runs
-            wanted = (is_slow and arguments.slow_repeats) or repeats
-            stock, ours = stock_reports.setdefault(row.stock, []), []
-            for _ in range(repeats):  # in turns, so that drift hits both
-                if len(stock) < wanted:
-                    stock.append(runner.run(row.stock, False))
-                ours.append(runner.run(row.ours, True))
-            (theirs, mine), whole = (
-                [statistics.median(report[field] for report in side) for side in (stock, ours)]
-                for field in (row.measure, "process")
-            )
-            ratio = theirs / mine
-            target = f"{row.target}" + ("" if ratio >= row.target else " (missed)")
-            cells = [row.title, _shown(theirs), _shown(mine), f"{ratio:.3g}", target]
-            lines.append(f"| {' | '.join(cells)} | {', '.join(map(_shown, whole))} |")
-            print(lines[-1], file=sys.stderr, flush=True)
-            if row.ours.mode not in ("edit", "launch"):  # these time only a part of the process
-                profile.append(_profile_line(row.title, ours))
-            bars.append((row.title, ratio, row.target))
-            if arguments.chart:  # now, so that a run that is cut short still leaves one
-                arguments.chart.write_text(chart.draw(bars))
-        lines += profile
-        if "memory" in chosen:
-            lines.append(f"\nPeak memory from 16 threads: {runner.peak_memory() / 2**30:.2f} GiB")
-    print("\n".join(lines))
+        runner = Runner(Path(root), gpu, arguments.kernels, before)
+        slow = dict.fromkeys(run for runs in plan.values() for run in runs.values() if is_slow(run))
+        measure_stock(runner, slow, arguments.side_by_side)
+        for name, runs in plan.items():
+            is_quick = ROWS[name].ours == SECOND or "/trivial/" in name
+            for turn in range(max(arguments.repeats, arguments.quick_repeats * is_quick)):
+                for run in runs.values():  # in turns, so that drift hits all sides
+                    if not is_slow(run) and len(runner.reports.get(run, ())) <= turn:
+                        runner.measure(run)
+            results.append(result_of(name, runs, runner.reports))
+            # Now, so that a run that is cut short still leaves its results.
+            if arguments.json:
+                arguments.json.write_text(json.dumps({"gpu": gpu, "rows": results}, indent=1))
+            if arguments.chart:
+                arguments.chart.write_text(chart.draw(results))
+    print("\n\n".join(tables(results)))
+    sys.exit(any(result["errors"] for result in results))
 
 
 if __name__ == "__main__":

@@ -11,11 +11,13 @@ from pathlib import Path
 import workloads
 
 from numba_lto.cache.entry import Entry
+from numba_lto.cache.folder import Folder
 from numba_lto.cache.keys import digest
-from numba_lto.cache.store import Store
 
 HITS = """
-import time, app, numba_lto
+import time, numba_lto
+numba_lto.enable()
+import app
 from numba import float32
 start = time.perf_counter()
 for kernel, *_ in app.KERNELS:
@@ -31,7 +33,7 @@ def startup():
 
 
 def hits(folder, store):
-    environment = os.environ | {"NUMBA_LTO_CACHE_DIR": store.root, "NUMBA_LTO_CACHE": "all"}
+    environment = os.environ | {"NUMBA_LTO_CACHE_DIR": store.root}
     output = subprocess.check_output([sys.executable, "-c", HITS], cwd=folder, env=environment)
     return tuple(map(float, output.split()))
 
@@ -39,7 +41,7 @@ def hits(folder, store):
 print(f"Starting Python: {statistics.median(startup() for _ in range(21)):.2f} ms")
 with tempfile.TemporaryDirectory() as root:
     folder = workloads.write(Path(root, "app"), "reference", 16)
-    stores = {size: Store(os.path.join(root, str(size)), 2 << 30) for size in (200, 20_000)}
+    stores = {size: Folder(os.path.join(root, str(size)), 2 << 30) for size in (200, 20_000)}
     for size, store in stores.items():
         hits(folder, store)
         for number in range(size - len(store.files())):

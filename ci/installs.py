@@ -1,4 +1,7 @@
-"""Install from a wheel and from a git URL, and check that the variable alone switches it on."""
+"""Install from a wheel and from a git URL, and do what a new user would after each.
+
+The variable alone must switch numba_lto on, and the first example and the tutorial must run.
+"""
 
 import os
 import subprocess
@@ -8,6 +11,9 @@ import venv
 from pathlib import Path
 
 from environments import ROOT, install
+
+sys.path.append(str(ROOT / "tests"))
+import manual
 
 PROGRAM = """
 from numba import cuda
@@ -25,9 +31,20 @@ with tempfile.TemporaryDirectory() as folder:
     # The wheel's extra brings the toolkit for both.
     for source in f"{next(Path(folder).glob('*.whl'))}[cu13]", f"git+{ROOT.as_uri()}":
         install(python, source)
-        environment = os.environ | {"NUMBA_CUDA_ENABLE_PYNVJITLINK": "1", "NUMBA_LTO_CACHE": "off"}
-        output = subprocess.check_output([python, "-c", PROGRAM], cwd=folder, env=environment)
-        print(source, "->", output.decode().strip())
-        if output.split() != [b"numba_lto.host.linker", b"ELF"]:
+        install(python, "cuda-toolkit[nvcc]")
+        home = Path(tempfile.mkdtemp(dir=folder))
+        tools = [python.parent, *Path(folder).rglob("nvidia/cu13/bin"), os.environ["PATH"]]
+        environment = os.environ | {
+            "PATH": os.pathsep.join(map(str, tools)),
+            "PYTHONUNBUFFERED": "1",
+            "NUMBA_LTO_CACHE_DIR": str(home / "cache"),
+        }
+        switched_on = environment | {"NUMBA_CUDA_ENABLE_PYNVJITLINK": "1"}
+        output = subprocess.check_output([python, "-c", PROGRAM], cwd=home, env=switched_on)
+        if output.split() != [b"numba_lto.host.numba_cuda.link.linker", b"ELF"]:
             sys.exit("numba_lto was not switched on")
+        example = ROOT / "examples" / "link_kinds" / "main.py"
+        subprocess.run([python, example], cwd=home, env=environment, check=True)
+        tutorial = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+        print(f"{source}: {manual.follow(tutorial, home, environment, has_gpu=False)} commands ran")
         subprocess.run([python, "-m", "pip", "uninstall", "-q", "-y", "numba-lto"], check=True)

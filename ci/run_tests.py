@@ -24,7 +24,8 @@ def prepare(cuda):
     wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()
     if not stamp.exists() or stamp.read_text() != wanted:
         venv.create(folder, clear=True, with_pip=True)
-        install = [python, "-m", "pip", "install", "-q", "-e", f"{ROOT}[cu{cuda},test,lint]"]
+        extras = f"cu{cuda},test,lint" + ",mlir" * (cuda == "13")
+        install = [python, "-m", "pip", "install", "-qq", "-e", f"{ROOT}[{extras}]"]
         subprocess.run(install, check=True)
         stamp.write_text(wanted)
     return python

@@ -1,5 +1,6 @@
-"""The pytest plugin that numba-cuda's suite needs when it is run from its wheel."""
+"""The pytest plugin for the hosts' own suites."""
 
+import importlib
 import json
 import os
 from pathlib import Path
@@ -18,19 +19,16 @@ def initialize_from_pytest_config(request):
 
 
 @pytest.fixture(scope="class", autouse=True)
-def own_extensions_only(request):
-    """A test that extends Numba's built-ins would turn the source tier off for all the others."""
-    from numba.cuda.core.rewrites import rewrite_registry
-
-    rewrites = rewrite_registry.rewrites["after-inference"]
+def own_rewrites_only(request):
+    """A rewrite applies to every kernel, and the tests' own count their calls."""
+    home = "numba_cuda_mlir.numba_cuda" if os.environ.get("HOST") == "mlir" else "numba.cuda"
+    rewrites = importlib.import_module(f"{home}.core.rewrites").rewrite_registry.rewrites[
+        "after-inference"
+    ]
     at_first, own = list(rewrites), request.module.__name__
-    rewrites[:] = [c for c in rewrites if ".tests." not in c.__module__ or c.__module__ == own]
+    rewrites[:] = [c for c in rewrites if "tests." not in c.__module__ or c.__module__ == own]
     yield
     rewrites[:] = at_first
-    if not IS_STOCK:
-        from numba_lto.host import registrations
-
-        registrations._general.clear()
 
 
 @pytest.fixture(autouse=True)
@@ -42,11 +40,15 @@ def time_to_start_a_process(request, monkeypatch):
 
 @pytest.fixture(scope="session", autouse=True)
 def front_end_tally():
-    """Save, for each kernel, why its front end ran, or "hit"."""
+    """Save, for each kernel, the cause for which its front end ran and the detail, or HIT."""
     reasons = []
     if not IS_STOCK:
         from numba_lto import activity
 
-        activity.listeners.append(lambda report: reasons.append(report.steps[0].miss or "hit"))
+        def note(report):
+            miss = report.steps[0].miss
+            reasons.append([miss.cause.name, miss.detail] if miss else ["HIT", ""])
+
+        activity.listeners.append(note)
     yield
     Path(os.environ["FRONT_END_TALLY"], str(os.getpid())).write_text(json.dumps(reasons))

@@ -1,8 +1,11 @@
-"""Run numba-cuda's own tests on stock and on numba_lto, and list the differences. Needs a GPU.
+"""Run a host's own tests on stock and on numba_lto, and list the differences. Needs a GPU.
 
 It also needs pytest-xdist, pytest-benchmark, filecheck, cffi and ml_dtypes. It fails if a test that
 passes on stock does not pass on numba_lto, unless upstream_differences.toml gives the reason, or if
 few kernels used the source tier. `warm` and `verify` need `empty` before them.
+
+numba-cuda's tests are in its wheel. For numba-cuda-mlir, give `--mlir` the `tests` folder of a
+checkout.
 """
 
 import argparse
@@ -10,6 +13,7 @@ import collections
 import fnmatch
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -28,7 +32,7 @@ sys.path.insert(0, str(HERE.parent))
 from test_binary_generation.generate import SOURCES, Binaries  # noqa: E402
 
 # "empty" also fills the source tier, so that "warm" launches what was stored there.
-MODES = {"stock": None, "empty": "all", "warm": "all", "verify": "verify"}
+MODES = {"stock": None, "empty": "on", "warm": "on", "verify": "verify"}
 _BINARIES = {
     **{
         f".{extension}": f"f.{extension}"
@@ -49,7 +53,7 @@ def make_binaries(folder):
             shutil.copy(path, folder / f"{stem}{suffix}")
 
 
-def run(mode, scratch, report, pytest_arguments):
+def run(mode, scratch, report, pytest_arguments, mlir_tests):
     """Return why the front end ran, for each kernel that the tests' own processes built."""
     tally = Path(tempfile.mkdtemp(dir=scratch))
     environment = os.environ | {
@@ -61,9 +65,12 @@ def run(mode, scratch, report, pytest_arguments):
         "NUMBA_CUDA_TEST_BIN_DIR": str(scratch),
         "PYTHONPATH": os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")])),
     }
+    tests = ["--pyargs", "numba.cuda.tests", "-o", "consider_namespace_packages=true"]
+    if mlir_tests:
+        tests, environment["HOST"] = [mlir_tests, "--rootdir", mlir_tests.parent], "mlir"
     command = [
-        *(sys.executable, "-m", "pytest", "--pyargs", "numba.cuda.tests", "-p", "upstream_plugin"),
-        *("-o", "consider_namespace_packages=true", "-n", "auto", "--dist", "loadscope"),
+        *(sys.executable, "-m", "pytest", *tests, "-p", "upstream_plugin"),
+        *("-n", "auto", "--dist", "loadscope"),
         *("--benchmark-disable", "-p", "no:cacheprovider", "-q", f"--junitxml={report}"),
         *pytest_arguments,
     ]
@@ -76,9 +83,14 @@ def run(mode, scratch, report, pytest_arguments):
 
 def used_source_tier(mode, reasons):
     """Without this check, a mode that fell back for every kernel would pass unnoticed."""
-    unproven = sum(reason.startswith("cannot be proven") for reason in reasons)
-    found = sum(reason in ("hit", "verified") for reason in reasons)
+    unproven = sum(cause == "UNPROVABLE" for cause, _ in reasons)
+    found = sum(cause in ("HIT", "VERIFIED") for cause, _ in reasons)
     print(f"  source tier: {len(reasons)} kernels, {found} found, {unproven} cannot be proven")
+    causes = (
+        re.sub(r"^.* is (?=an? |not )| \(.*", "", text) for c, text in reasons if c == "UNPROVABLE"
+    )
+    for cause, count in collections.Counter(causes).most_common(8):
+        print(f"    {count}: {cause}")
     covered = len(reasons) - unproven if mode == "empty" else found
     if covered <= 0.8 * len(reasons):
         print("  TOO FEW KERNELS USED THE SOURCE TIER")
@@ -128,15 +140,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
     parser.add_argument("--reports", type=Path, help="keep the JUnit files here, or reuse stock's")
+    parser.add_argument("--mlir", type=lambda text: Path(text).resolve(), metavar="TESTS")
     arguments, pytest_arguments = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as root:
         scratch = Path(root)
         reports = (arguments.reports or scratch).resolve()
         reports.mkdir(parents=True, exist_ok=True)
-        make_binaries(scratch)
+        if not arguments.mlir:
+            make_binaries(scratch)
         is_meaningful = True
         for mode in arguments.modes:
-            reasons = run(mode, scratch, reports / f"{mode}.xml", pytest_arguments)
+            reasons = run(mode, scratch, reports / f"{mode}.xml", pytest_arguments, arguments.mlir)
             is_meaningful &= mode == "stock" or used_source_tier(mode, reasons)
         modes = dict.fromkeys(["stock", *arguments.modes])
         agree = compare({mode: outcomes(reports / f"{mode}.xml") for mode in modes})

@@ -1,16 +1,21 @@
-"""Parallel, cached and checked linking of CUDA C++ into numba-cuda kernels.
+"""Parallel, cached and checked linking of CUDA C++ into numba-cuda and numba-cuda-mlir kernels.
+
+Set ``NUMBA_CUDA_ENABLE_PYNVJITLINK=1`` or call `enable`, and your kernels go through numba_lto.
+`Header` calls C++ with no wrapper, `Source` gives a .cu file its own options, and `build` compiles
+a kernel with no GPU.
 
 The names in ``__all__`` and ``numba_lto.pynvjitlink`` are public. Every other module is private.
-``numba_lto.pth`` imports this package at each start of Python, so its names load on first use.
 """
 
+# numba_lto.pth imports this package at each start of Python, so its names load on first use.
 from . import _startup
-
-__version__ = "0.1.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ._version import __version__ as __version__
     from .activity import stats
+    from .ahead.offline import build
+    from .ahead.precompiling import precompile
     from .cache.bundles import add_bundle
     from .errors import (
         CacheError,
@@ -25,16 +30,17 @@ if TYPE_CHECKING:
         VersionMismatchError,
         WorkerError,
     )
-    from .host.linker import Linker
-    from .host.offline import build
-    from .host.precompiling import precompile
+    from .host.header import Header
+    from .host.numba_cuda.public import Linker
     from .host.source import Source
     from .host.switch import disable, enable, is_enabled
+    from .proof.vouching import register_key
 
 __all__ = [
     "CacheError",
     "CompileError",
     "Error",
+    "Header",
     "InputError",
     "LinkError",
     "Linker",
@@ -51,24 +57,28 @@ __all__ = [
     "enable",
     "is_enabled",
     "precompile",
+    "register_key",
     "stats",
 ]
 
 _HOMES = {
-    "Linker": "host.linker",
+    "__version__": "_version",
+    "Header": "host.header",
+    "Linker": "host.numba_cuda.public",
     "Source": "host.source",
     "add_bundle": "cache.bundles",
-    "build": "host.offline",
+    "build": "ahead.offline",
     "disable": "host.switch",
     "enable": "host.switch",
     "is_enabled": "host.switch",
-    "precompile": "host.precompiling",
+    "precompile": "ahead.precompiling",
+    "register_key": "proof.vouching",
     "stats": "activity",
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in __all__:
+    if name not in __dir__():
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from importlib import import_module
 

@@ -1,6 +1,7 @@
 """What was built, why, and how long it took: the counts, the log and the profiler's feed."""
 
 import contextvars
+import enum
 import functools
 import logging
 import threading
@@ -9,11 +10,40 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from . import settings
-from .concurrency import after_fork
+from . import forks, settings
 
 STAGES = ("frontend", "nvvm", "nvrtc", "link")
 logger = logging.getLogger("numba_lto")
+
+
+class Cause(enum.Enum):
+    """Why a result was not in the cache. The value is how that is said, around a detail."""
+
+    NEW = "not built before"
+    CHANGED = "{}"
+    UPGRADED = "numba_lto was upgraded"
+    LOST = "its entry is missing or damaged"
+    CACHE_OFF = "the cache is off"
+    NOT_WANTED = "NUMBA_LTO_CACHE is content, and it has no cache=True"
+    UNPROVABLE = "cannot be proven: {}"
+    VERIFIED = "verified"
+
+
+@dataclass(frozen=True)
+class Miss:
+    cause: Cause
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return self.cause.value.format(self.detail)
+
+
+class Origin(enum.Enum):
+    """Where a result was found."""
+
+    BUNDLE = "a bundle"
+    LOCAL = "the local cache"
+    REMOTE = "the remote cache"
 
 
 @dataclass
@@ -22,8 +52,9 @@ class Step:
     subject: str
     start: float
     seconds: float = 0.0
-    miss: str | None = None
+    miss: Miss | None = None
     """Why the result was not in the cache; None for a hit."""
+    origin: Origin = Origin.LOCAL
     thread: int = field(default_factory=threading.get_ident)
 
 
@@ -31,20 +62,34 @@ class Step:
 class KernelReport:
     name: str
     start: float
-    job: object = None
-    """The dispatcher and its argument types."""
+    spec: object = None
+    """The kernel, as its host described it."""
     seconds: float = 0.0
     steps: list[Step] = field(default_factory=list)
     link_log: str = ""
+    on_miss: Callable[[], object] | None = None
+    """Called before a tool runs for a result that will be stored."""
     thread: int = field(default_factory=threading.get_ident)
 
     @property
     def hit(self) -> bool:
         return all(step.miss is None for step in self.steps)
 
+    @property
+    def ran_tools(self) -> bool:
+        return any(step.miss is not None and step.stage != "frontend" for step in self.steps)
+
     def seconds_in(self, stage: str) -> float:
         """The longest step's, since the steps of one stage overlap."""
         return max((step.seconds for step in self.steps if step.stage == stage), default=0.0)
+
+    def origins(self) -> str:
+        """Where each hit came from."""
+        hits = [(step.origin, step.stage) for step in self.steps if step.miss is None]
+        stages: dict[Origin, list[str]] = {}
+        for origin, stage in dict.fromkeys(hits):
+            stages.setdefault(origin, []).append(stage)
+        return "; ".join(f"{', '.join(s)} from {origin.value}" for origin, s in stages.items())
 
     def outcome(self) -> str:
         if self.hit:
@@ -56,31 +101,64 @@ class KernelReport:
             else f"{step.stage}: {step.miss}"
             for step in missed
         )
-        if all(step.stage == "frontend" for step in missed):
-            return f"hit (content tier; {reasons})"
-        return f"miss ({reasons})"
+        return f"miss ({reasons})" if self.ran_tools else f"hit (content tier; {reasons})"
 
 
+@dataclass
+class Guess:
+    """A kernel that was given to a builder."""
+
+    name: str
+    builder: int = 0
+    report: KernelReport | None = None
+    """None if it was not built."""
+    is_used: bool = False
+
+
+guesses: list[Guess] = []
+"""Those that a builder has begun. They are kept only for `listeners`."""
 listeners: list[Callable[[KernelReport], None]] = []
 _report: contextvars.ContextVar[KernelReport | None] = contextvars.ContextVar("r", default=None)
-_counts = dict.fromkeys(STAGES, 0)
-_counts_lock = threading.Lock()
+
+
+class _Counts:
+    def __init__(self) -> None:
+        self.lock = forks.lock()
+        self._reset()
+        forks.reset_in_child(self._reset)
+
+    def _reset(self) -> None:
+        self.runs = dict.fromkeys(STAGES, 0)
+
+
+_counts = _Counts()
 
 
 def stats() -> dict[str, int]:
-    """Count the runs really made in this process: ``frontend``, ``nvvm``, ``nvrtc``, ``link``."""
-    return dict(_counts)
+    """Count how often each compiler has run for this process. All zeros mean nothing was compiled.
+
+    Returns:
+        A dict with ``frontend``, ``nvvm``, ``nvrtc`` (which includes nvcc) and ``link``. The
+        last three include the kernels that were built ahead, and ``frontend`` does not.
+
+    Example::
+
+        kernel[blocks, threads](x)
+        print(numba_lto.stats())  # {'frontend': 0, 'nvvm': 0, 'nvrtc': 0, 'link': 0} after a hit
+    """
+    return dict(_counts.runs)
 
 
-def count(stage: str) -> None:
-    with _counts_lock:
-        _counts[stage] += 1
+def count(stage: str, runs: int = 1) -> None:
+    with _counts.lock:
+        _counts.runs[stage] += runs
 
 
-@after_fork
-def _count_afresh() -> None:
-    global _counts, _counts_lock
-    _counts, _counts_lock = dict.fromkeys(STAGES, 0), threading.Lock()
+def note_guess(guess: Guess, builder: int) -> None:
+    guess.builder = builder
+    logger.debug("builder %d takes %s", builder, guess.name)
+    if listeners:
+        guesses.append(guess)
 
 
 def current_report() -> KernelReport | None:
@@ -93,8 +171,8 @@ def leave_report() -> None:
 
 
 @contextmanager
-def kernel(name: str, job: object) -> Iterator[KernelReport]:
-    report = KernelReport(name, time.perf_counter(), job)
+def kernel(spec: object) -> Iterator[KernelReport]:
+    report = KernelReport(str(spec), time.perf_counter(), spec)
     token = _report.set(report)
     try:
         yield report
@@ -103,7 +181,9 @@ def kernel(name: str, job: object) -> Iterator[KernelReport]:
     report.seconds = time.perf_counter() - report.start
     report.steps.sort(key=lambda step: STAGES.index(step.stage))
     _configure_log(settings.current().log)
-    logger.info("%s: %s", name, report.outcome())
+    is_remote = any(step.origin is Origin.REMOTE for step in report.steps)
+    origins = f"; {report.origins()}" if is_remote else ""
+    logger.info("%s: %s%s", report.name, report.outcome(), origins)
     for listener in listeners:
         listener(report)
 
@@ -126,3 +206,4 @@ def _configure_log(level: str | None) -> None:
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("numba_lto: %(message)s"))
         logger.addHandler(handler)
+        logger.propagate = False  # a host may give the root logger a handler later

@@ -2,29 +2,15 @@
 
 import collections
 import contextvars
-import os
 import threading
-import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from . import descriptors, forks
+
 T = TypeVar("T")
-
-
-def after_fork(reset: Callable[[], None]) -> Callable[[], None]:
-    """Run `reset` in a forked child, which inherits locks but not the threads that hold them."""
-    # Held strongly, it would keep all of Numba alive through an extra collection at exit.
-    alive = weakref.ref(reset)
-
-    def run() -> None:
-        if found := alive():
-            found()
-
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=run)
-    return reset
 
 
 def wait(event: threading.Event) -> None:
@@ -49,7 +35,10 @@ class SingleFlight:
 
     def __init__(self) -> None:
         self._flights: dict[Hashable, Future[Any]] = {}
-        self._reset = after_fork(self._flights.clear)
+        forks.reset_in_child(self._forget)
+
+    def _forget(self) -> None:
+        self._flights.clear()
 
     def run(self, key: Hashable, work: Callable[[], T]) -> T:
         mine: Future[T] = Future()
@@ -109,6 +98,7 @@ def in_background(work: Callable[[], T]) -> "Future[T]":
         except BaseException as error:
             future.set_exception(error)
 
+    descriptors.reserve_standard_streams()
     try:
         threading.Thread(target=run, name="numba_lto", daemon=True).start()
     except RuntimeError:  # out of threads, or the interpreter is shutting down
@@ -145,24 +135,36 @@ def about_to_wait() -> None:
         start()
 
 
-def side_by_side(tasks: Sequence[Callable[[], T]]) -> list[T]:
+def side_by_side(tasks: Sequence[Callable[[], T]], helpers: Callable[[], int]) -> list[T]:
     """Return the results in order, or raise the error of the first task that has one.
 
     Tasks run in turn until one is `about_to_wait`, since a thread costs more than a cache hit.
+    Then up to `helpers()` more threads take the rest, in order.
     """
-    pending = collections.deque(tasks)
-    futures: list[Future[T]] = []
+    futures: list[Future[T]] = [Future() for _ in tasks]
+    pending = collections.deque(zip(tasks, futures, strict=True))
+
+    def take_turns(caught: type[BaseException]) -> None:
+        while True:
+            try:
+                task, future = pending.popleft()
+            except IndexError:
+                return
+            try:
+                future.set_result(task())
+            except caught as error:
+                pending.clear()
+                future.set_exception(error)
 
     def start_the_rest() -> None:
-        while pending:
-            futures.append(in_background(pending.popleft()))
+        for _ in range(min(helpers(), len(pending))):
+            in_background(lambda: take_turns(BaseException))
 
-    results = []
     token = _start_the_rest.set(start_the_rest)
     try:
         with with_helpers():
-            while pending:
-                results.append(pending.popleft()())
-            return results + [result_of(future) for future in futures]
+            take_turns(Exception)  # Ctrl-C must not wait for the earlier tasks
+            return [result_of(future) for future in futures]
     finally:
+        pending.clear()
         _start_the_rest.reset(token)

@@ -31,7 +31,7 @@ class ToolchainError(Error):
 
 
 class CompileError(Error):
-    """NVRTC or NVVM rejected the code."""
+    """NVRTC, nvcc or NVVM rejected the code."""
 
 
 class LinkError(Error):

@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .errors import SettingError
@@ -16,6 +16,7 @@ SWITCH = "NUMBA_CUDA_ENABLE_PYNVJITLINK"
 @dataclass(frozen=True)
 class Settings:
     workers: int | None = None
+    ahead: bool = True
     timeout: float = 600.0
     backend: str | None = None
     cache: str = "on"
@@ -23,6 +24,9 @@ class Settings:
     cache_size: int = 2 << 30
     bundles: tuple[str, ...] = ()
     strict_bundles: bool = False
+    remote: str | None = field(default=None, repr=False)
+    remote_key: str | None = field(default=None, repr=False)
+    remote_read_only: bool = False
     check_prototypes: bool = True
     log: str | None = None
 
@@ -71,7 +75,10 @@ def _one_of(*choices: str) -> Callable[[str], str]:
 
 
 def _folder(text: str) -> str:
-    return os.path.abspath(os.path.expanduser(text))
+    path = os.path.expanduser(text)
+    if re.match(r"~(/|$)", path):
+        raise ValueError("this user has no home folder, so write the path without ~")
+    return os.path.abspath(path)
 
 
 def _folders(text: str) -> tuple[str, ...]:
@@ -80,30 +87,42 @@ def _folders(text: str) -> tuple[str, ...]:
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "workers": _count,
+    "ahead": parse_flag,
     "timeout": _seconds,
     "backend": _one_of("nvjitlink", "driver"),
-    "cache": _one_of("off", "on", "all", "verify"),
+    "cache": _one_of("off", "content", "on", "all", "verify"),
     "cache_dir": _folder,
     "cache_size": parse_size,
     "bundles": _folders,
     "strict_bundles": parse_flag,
+    "remote": str,
+    "remote_key": str,
+    "remote_read_only": parse_flag,
     "check_prototypes": parse_flag,
     "log": _one_of("debug", "info", "warning", "error"),
 }
-VARIABLES = tuple(f"NUMBA_LTO_{field.upper()}" for field in _PARSERS)
+VARIABLES = tuple(f"NUMBA_LTO_{name.upper()}" for name in _PARSERS)
+_ENCODED = tuple(map(os.environ.encodekey, VARIABLES))
 
 
 def current() -> Settings:
-    return _parse(tuple(map(os.environ.get, VARIABLES)))
+    # A build asks twenty times, and `os.environ.get` raises and catches for each unset variable.
+    return _parse(tuple(map(vars(os.environ)["_data"].get, _ENCODED)))
 
 
 @functools.lru_cache(maxsize=1)
-def _parse(texts: tuple[str | None, ...]) -> Settings:
-    values = {}
-    for (field, parser), variable, text in zip(_PARSERS.items(), VARIABLES, texts, strict=True):
-        if text and text.strip():
+def _parse(encoded: tuple[str | bytes | None, ...]) -> Settings:
+    values, texts = {}, [os.fsdecode(text or "") for text in encoded]
+    for (name, parser), variable, text in zip(_PARSERS.items(), VARIABLES, texts, strict=True):
+        if text.strip():
             try:
-                values[field] = parser(text.strip())
+                values[name] = parser(text.strip())
             except ValueError as fix:
                 raise SettingError(f"{variable}={text!r} is not valid: {fix}.") from None
+    if "remote" in values and "remote_key" not in values:
+        raise SettingError(
+            "NUMBA_LTO_REMOTE needs NUMBA_LTO_REMOTE_KEY, because its entries are code that will "
+            "run. Set it to your team's secret (`openssl rand -hex 32` makes one), or unset "
+            "NUMBA_LTO_REMOTE."
+        )
     return Settings(**values)

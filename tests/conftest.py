@@ -10,17 +10,26 @@ from support import F_SOURCE
 
 import numba_lto
 from numba_lto import settings
-from numba_lto.host import prefetch
+from numba_lto.host import decorated
 from numba_lto.toolchain import libraries
 from test_binary_generation import nvcc
 from test_binary_generation.generate import Binaries
 
+numba_lto.enable()  # with NumPy 2.5, some of numba-cuda's modules cannot be imported otherwise
 HAS_GPU = cuda.is_available()
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--varied-inputs", type=int, default=4, help="how many seeded binary inputs to build"
+    )
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("there is no GPU")
+    if item.get_closest_marker("nvcc") and nvcc.find() is None:
+        pytest.skip("there is no nvcc as old as nvJitLink")
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +40,7 @@ def fresh_state(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_LTO_WORKERS", "2")
     monkeypatch.chdir(tmp_path)
     numba_lto.enable()
-    prefetch._expected.clear()  # or a test would count the sources of those before it
+    decorated.expected.clear()  # or a test would count the sources of those before it
 
 
 @pytest.fixture(scope="session")

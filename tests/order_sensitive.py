@@ -9,7 +9,9 @@ from numba import cuda, float32, types
 from support import F_SOURCE, source
 
 import numba_lto
-from numba_lto.host import offline, requests, targets
+from numba_lto.binaries.model import Arch
+from numba_lto.host import building
+from numba_lto.host.numba_cuda.adapter import HOST
 
 numba_lto.enable()
 f = cuda.declare_device(
@@ -103,13 +105,8 @@ def main(seed):
     lines = []
     for number, (function, signature, options) in numbered:
         kernel = cuda.jit(**options)(function)
-        built = requests.build_kernel(
-            kernel,
-            offline.argument_types(kernel, signature),
-            targets.requested("sm_90"),
-            may_wait=True,
-            look_ahead=False,
-        )
+        argtypes = HOST.argument_types(kernel, signature)
+        built = building.build_kernel(HOST, kernel, argtypes, Arch(90, "a"), is_launch=False)
         keyed = [*built.request.ir.modules, *(item.digest for item in built.request.inputs)]
         digests = (
             hashlib.sha256(d).hexdigest() for d in (repr(keyed).encode(), built.built.linked.output)

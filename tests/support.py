@@ -1,5 +1,7 @@
 import contextlib
+import multiprocessing
 import os
+import signal
 import struct
 import subprocess
 import sys
@@ -23,6 +25,8 @@ SIGNATURE = "void(float32[::1])"
 F_SOURCE = 'extern "C" __device__ int f(float* r, float x) { *r = x * 111.f; return 0; }\n'
 KERNEL_SOURCE = """extern "C" __device__ int f(float*, float);
 extern "C" __global__ void k(float* a) { f(a, a[1]); }"""
+# nvcc then reads only the CUDA header that these tests need, and is five times as quick.
+QUICK_NVCC = ["-D__CUDA_RUNTIME_H__", "--pre-include=vector_types.h"]
 # Unrolled templates that keep NVRTC busy for much longer than any test waits.
 ENDLESS_SOURCE = """
 template <int N, long long M> struct T { static const int v = T<N - 1, 2 * M>::v ^ T<N - 1, 2 * M + 1>::v; };
@@ -182,3 +186,26 @@ def busy_workers(process=None):
 def forget():
     """Drop what this process remembers of the cache, as a restart would."""
     layers._open.cache_clear()
+    layers._connect.cache_clear()
+
+
+def fork(check):
+    """Returns a function that waits for the child, and asserts that `check` passed there."""
+
+    def run():
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(120)
+        check()
+
+    child = multiprocessing.get_context("fork").Process(target=run)
+    child.start()
+
+    def passed():
+        child.join()
+        assert child.exitcode == 0
+
+    return passed
+
+
+def builds():
+    assert multiplies_by(cubin(cuda.CUSource(source(7))), 7)

@@ -1,47 +1,87 @@
 import ast
+import collections
+import graphlib
+import re
+from pathlib import Path
 
 import pytest
-from support import ROOT
 
-PACKAGE = ROOT / "numba_lto"
+PACKAGE = Path(__file__).resolve().parents[1] / "numba_lto"
+# Each row may import only from itself and the rows above it.
 ROWS = [
-    {"_startup", "errors", "settings", "concurrency", "activity"},
-    {"binaries"},
-    {"toolchain"},
-    {"tools"},
-    {"workers"},
-    {"cache"},
-    {"pipeline"},
-    {"host"},
-    {"pynvjitlink", "cli", "__init__", "__main__"},
+    "_startup _version errors settings forks descriptors concurrency delegation activity",
+    *("binaries", "toolchain", "tools", "workers", "cache", "cxx", "pipeline", "proof", "host"),
+    *("host.numba_cuda", "host.mlir", "ahead", "doctor", "pynvjitlink cli __init__ __main__"),
 ]
-MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
+HOST_PACKAGES = {
+    "host.numba_cuda": {"numba", "numba_cuda", "llvmlite"},
+    "host.mlir": {"numba_cuda_mlir"},
+}
+FILES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts): path
+    for path in sorted(PACKAGE.rglob("*.py"))
+}
 
 
-def imports(module):
-    for node in ast.walk(ast.parse((PACKAGE / module).read_text())):
+def imported_names(module):
+    """All that it imports, inside functions and for type checking too."""
+    for node in ast.walk(ast.parse(FILES[module].read_bytes())):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            base = ["numba_lto", *module.parts][: -node.level] if node.level else []
+            base = ["numba_lto", *module.split(".")][: -node.level] if node.level else []
             named = node.module.split(".") if node.module else []
             yield from ([*base, *named, alias.name] for alias in node.names)
 
 
-def row(name):
-    return next((index for index, names in enumerate(ROWS) if name in names), 0)
+def own_module(name):
+    for end in range(len(name), -1, -1):
+        for found in ".".join(name[:end]), ".".join([*name[:end], "__init__"]):
+            if found in FILES:
+                return found
 
 
-def test_only_host_imports_numba():
-    def uses_numba(module):
-        return any(name[0] in ("numba", "numba_cuda", "llvmlite") for name in imports(module))
+IMPORTS = {module: list(imported_names(module)) for module in FILES}
+GRAPH = {
+    module: {own_module(name[1:]) for name in names if name[0] == "numba_lto"}
+    for module, names in IMPORTS.items()
+}
 
-    assert {module.parts[0] for module in MODULES if uses_numba(module)} == {"host"}
+
+def layer(module):
+    layers = [name for row in ROWS for name in row.split() if f"{module}.".startswith(f"{name}.")]
+    assert layers, f"{module} is in no row of the layout"
+    return max(layers, key=len)
 
 
-@pytest.mark.parametrize("layer", sorted(set().union(*ROWS) - {"_startup"}))
-def test_each_layer_imports_only_from_those_before_it(layer):
-    modules = [module for module in MODULES if module.parts[0].removesuffix(".py") == layer]
-    used = {name[1] for module in modules for name in imports(module) if name[0] == "numba_lto"}
-    assert modules
-    assert [name for name in used if row(name) > row(layer)] == []
+def row(module):
+    return next(index for index, names in enumerate(ROWS) if layer(module) in names.split())
+
+
+def test_each_layer_imports_only_from_those_above_it():
+    assert [(a, b) for a, used in GRAPH.items() for b in used if row(b) > row(a)] == []
+
+
+@pytest.mark.parametrize("host", HOST_PACKAGES)
+def test_only_a_hosts_folder_imports_its_packages(host):
+    users = [m for m in FILES if any(name[0] in HOST_PACKAGES[host] for name in IMPORTS[m])]
+    assert [module for module in users if layer(module) != host] == []
+
+
+def test_no_host_imports_from_another():
+    pairs = {(layer(a), layer(b)) for a, used in GRAPH.items() for b in used}
+    assert [(a, b) for a, b in pairs if a != b and {a, b} <= HOST_PACKAGES.keys()] == []
+
+
+def test_there_is_no_import_circle():
+    order = list(graphlib.TopologicalSorter(GRAPH).static_order())  # a circle raises CycleError
+    assert order.index("errors") < order.index("host.building") < order.index("__init__")
+
+
+def test_no_folder_is_crowded():
+    counts = collections.Counter(path.parent for path in FILES.values())
+    assert [folder for folder, count in counts.items() if count > 18] == []
+
+
+def test_few_things_are_untyped():
+    assert sum(len(re.findall(rb"\bAny\b", path.read_bytes())) for path in FILES.values()) <= 80

@@ -1,5 +1,6 @@
-"""Static libraries in the ar format, ordinary and thin."""
+"""Static libraries in the ar format: GNU's, ordinary and thin, and BSD's."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -8,12 +9,19 @@ from .model import cut_short
 MAGIC = b"!<arch>\n"
 THIN_MAGIC = b"!<thin>\n"
 _HEADER_SIZE = 60
+_BSD_NAME = b"#1/"
 
 
 class Member(NamedTuple):
     name: str
     data: bytes
     """Empty in a thin archive, whose `name` is a path."""
+    size: int
+    offset: int
+    """Where its header starts."""
+    inner_offset: int | None = None
+    """Set if the path is that of another archive, which has the member at this offset."""
+    is_bsd: bool = False
 
 
 def members(data: bytes) -> Iterator[Member]:
@@ -25,24 +33,35 @@ def members(data: bytes) -> Iterator[Member]:
         header = data[offset : offset + _HEADER_SIZE]
         if header[58:] != b"`\n" or not header[48:58].strip().isdigit():
             raise cut_short("an archive member's header is incomplete")
-        name = header[:16].rstrip()
-        is_table = name.startswith(b"/") and not name[1:].isdigit()
-        size = 0 if thin and not is_table else int(header[48:58])
+        name, size = header[:16].rstrip(), int(header[48:58])
+        is_table = name.startswith(b"/") and not name[1:2].isdigit()
+        stored = 0 if thin and not is_table else size
         start = offset + _HEADER_SIZE
-        if start + size > len(data):
+        if start + stored > len(data):
             raise cut_short("an archive member ends past the end of the file")
-        body = data[start : start + size]
+        body = data[start : start + stored]
         if name == b"//":
             long_names = body
         elif name == b"/" and offset == len(MAGIC):
             last_indexed = _last_indexed_member(body)
+        elif name.startswith(_BSD_NAME) and name[3:].isdigit():
+            name, body = body[: int(name[3:])].rstrip(b"\0"), body[int(name[3:]) :]
+            if not name.startswith(b"__.SYMDEF"):
+                yield Member(_decoded(name), body, len(body), offset, is_bsd=True)
         elif not is_table:
-            if name.startswith(b"/"):
-                name = long_names[int(name[1:]) :][:4096].replace(b"\0", b"\n").split(b"\n")[0]
-            yield Member(name.removesuffix(b"/").decode(errors="surrogateescape"), body)
-        offset = start + size + size % 2
+            place, _, inner = name[1:].partition(b":")
+            if name.startswith(b"/") and place.isdigit():
+                long_name = long_names[int(place) : int(place) + 4096]
+                name = long_name.replace(b"\0", b"\n").split(b"\n")[0]
+            inner_offset = int(inner) if thin and place.isdigit() and inner.isdigit() else None
+            yield Member(_decoded(name), body, size, offset, inner_offset)
+        offset = start + stored + stored % 2
     if last_indexed >= len(data):
         raise cut_short("the archive's index lists a member that is not there")
+
+
+def _decoded(name: bytes) -> str:
+    return name.removesuffix(b"/").decode(errors="surrogateescape")
 
 
 def _last_indexed_member(index: bytes) -> int:
@@ -50,9 +69,16 @@ def _last_indexed_member(index: bytes) -> int:
     return int.from_bytes(index[4 * count : 4 * count + 4], "big") if count else 0
 
 
-def write(contents: Iterable[bytes]) -> bytes:
-    parts = [MAGIC]
-    for number, body in enumerate(contents):
-        header = f"{f'{number}.o/':16}{0:<12}{0:<6}{0:<6}{644:<8}{len(body):<10}`\n"
-        parts += [header.encode(), body, b"\n" * (len(body) % 2)]
-    return b"".join(parts)
+def write(contents: Iterable[bytes], names: Iterable[str] = ()) -> bytes:
+    """Make an ordinary archive. Members without a name are numbered."""
+    table, parts = bytearray(), []
+    numbered = (f"{number}.o" for number in itertools.count())
+    for body, name in zip(contents, itertools.chain(names, numbered), strict=False):
+        parts += _entry(f"/{len(table)}", body)
+        table += name.encode(errors="surrogateescape") + b"/\n"
+    return b"".join([MAGIC, *_entry("//", bytes(table) + b"\n" * (len(table) % 2)), *parts])
+
+
+def _entry(name: str, body: bytes) -> list[bytes]:
+    header = f"{name:16}{0:<12}{0:<6}{0:<6}{644:<8}{len(body):<10}`\n"
+    return [header.encode(), body, b"\n" * (len(body) % 2)]

@@ -5,6 +5,7 @@ import struct
 from typing import NamedTuple
 
 from .model import Arch, Code, Kind, Symbol, Version, cut_short
+from .shapes import VOID, Class, Prototype, Shape
 
 MAGIC = b"\x7fELF"
 _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
@@ -16,6 +17,10 @@ _NULL, _SYMTAB, _STRTAB, _NOBITS = 0, 2, 3, 8
 _FIRST_VENDOR_TYPE = 0x60000000
 _FUNCTION_OR_VARIABLE = (1, 2, 13)
 _LONGEST_NAME = 8192
+_PROTOTYPE_ENTRY = struct.Struct("<II")
+# The result, then each parameter: void, 32 bits, 64 bits, or a struct of so many bytes.
+_PROTOTYPE = re.compile(r"#(?:[vil]|b[1-9]\d{0,8})+")
+_SCALARS = {"v": VOID, "i": Shape(Class.SCALAR, 4), "l": Shape(Class.SCALAR, 8)}
 
 
 class Section(NamedTuple):
@@ -105,3 +110,28 @@ def defined_symbols(data: bytes) -> list[Symbol]:
         for name, info, _, section in _SYMBOL.iter_unpack(table.data[:whole])
         if section and info & 0xF in _FUNCTION_OR_VARIABLE and info >> 4 in (1, 2)
     ]
+
+
+def prototypes(data: bytes) -> tuple[dict[str, Prototype], dict[str, Prototype]]:
+    """The functions that a cubin defines, and those that it only calls."""
+    found = sections(data)
+    defined: dict[str, Prototype] = {}
+    called: dict[str, Prototype] = {}
+    table = next((section for section in found if section.type == _SYMTAB), None)
+    entries = next((section.data for section in found if section.name == ".nv.prototype"), None)
+    if table is None or entries is None or table.link >= len(found):
+        return defined, called
+    names = bytes(found[table.link].data)
+    whole = len(entries) - len(entries) % _PROTOTYPE_ENTRY.size
+    for index, offset in _PROTOTYPE_ENTRY.iter_unpack(entries[:whole]):
+        codes = _string(names, offset)
+        if _PROTOTYPE.fullmatch(codes) and (index + 1) * _SYMBOL.size <= len(table.data):
+            name, info, _, section = _SYMBOL.unpack_from(table.data, index * _SYMBOL.size)
+            result, *parameters = (
+                _SCALARS.get(code) or Shape(Class.STRUCT, int(code[1:]))
+                for code in re.findall(r"[a-z]\d*", codes)
+            )
+            if info >> 4 in (1, 2):
+                side = defined if section else called
+                side[_string(names, name)] = Prototype(result, tuple(parameters))
+    return defined, called

@@ -1,84 +1,130 @@
 """Fatbins: one translation unit as several images, most of them compressed."""
 
 import functools
+import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from . import releases
-from .model import SIZE_LIMIT, Arch, Code, Kind, Unit, Version, cut_short, too_large
+from .model import ENTRY_LIMIT, Arch, Code, Kind, Unit, Version, cut_short, too_large
 
 MAGIC = b"\x50\xed\x55\xba"
 _HEADER = struct.Struct("<4xHHQ")
-_ENTRY = struct.Struct("<H2xIQI4xHHI8xQ8xQ")
+_ENTRY = struct.Struct("<H2xIQIIHHI8xQ8xQ")
+_ENTRY_VERSION = b"\1\1"
 _KINDS = {1: Kind.PTX, 2: Kind.CUBIN, 8: Kind.LTOIR}
+_PACK = 0x100
 _LZ4, _ZSTANDARD, _OPAQUE = 0x2000, 0x8000, 0x10000
 _ARCH_SPECIFIC, _FAMILY_SPECIFIC = 0x100000, 0x200000
+_PADDING = re.compile(rb"\0*+")
+
+
+class _Entry(NamedTuple):
+    kind: int
+    start: int
+    """Of the payload: after the header, or for an image in a pack, in the unpacked pack."""
+    stored: int
+    packed: int
+    extra_at: int
+    minor: int
+    major: int
+    arch: int
+    flags: int
+    unpacked: int
 
 
 def read(data: memoryview, *, relocatable: bool = True) -> tuple[list[Unit], bool]:
     """Return a unit for each fatbin in a row, and whether everything was understood."""
     units: list[Unit] = []
     understood = True
-    unpacked = offset = 0
+    offset = 0
     while data[offset : offset + 4] == MAGIC:
         if offset + _HEADER.size > len(data):
             raise cut_short("a fatbin header is incomplete")
         version, header_size, size = _HEADER.unpack_from(data, offset)
         if version > 1:
             return units, False
-        start = offset + header_size
-        if header_size < _HEADER.size or start + size > len(data):
+        start, end = offset + header_size, offset + header_size + size
+        if header_size < _HEADER.size or end > len(data):
             raise cut_short("a fatbin is shorter than its header says")
-        if size == 0 and len(data) > start and not bytes(data[start:]).strip(b"\0"):
+        padding = _PADDING.match(data, end)
+        assert padding
+        if size == 0 and end < len(data) == padding.end():
             raise cut_short("a fatbin ends in zeros")
-        codes = []
-        for code, unpacked_size in _entries(data[start : start + size], relocatable):
-            unpacked += unpacked_size
-            if code is None:
-                understood = False
-            else:
-                codes.append(code)
-        if unpacked > SIZE_LIMIT:
-            raise too_large()
-        units.append(Unit(tuple(codes)))
-        offset = start + size + -(start + size) % 8
-    return units, understood and not bytes(data[offset:]).strip(b"\0")
+        codes = list(_codes(data[start:end], relocatable))
+        understood &= None not in codes
+        units.append(Unit(tuple(filter(None, codes)), data=data[offset:end]))
+        offset = padding.end()
+    return units, understood and offset == len(data)
 
 
-def _entries(data: memoryview, relocatable: bool) -> Iterator[tuple[Code | None, int]]:
+def _codes(data: memoryview, relocatable: bool) -> Iterator[Code | None]:
+    """None stands for an entry of an unknown kind."""
     offset = 0
     while offset < len(data):
         if offset + _ENTRY.size > len(data):
             raise cut_short("a fatbin entry header is incomplete")
-        number, header_size, stored, packed, minor, major, arch, flags, unpacked = (
-            _ENTRY.unpack_from(data, offset)
-        )
-        start = offset + header_size
-        offset = start + stored
-        if header_size < _ENTRY.size or offset > len(data):
+        entry = _Entry._make(_ENTRY.unpack_from(data, offset))
+        header, payload = data[offset:][: entry.start], data[offset + entry.start :][: entry.stored]
+        offset += entry.start + entry.stored
+        if entry.start < _ENTRY.size or offset > len(data):
             raise cut_short("a fatbin entry has an impossible size")
-        if stored == 0 or data[start : start + 16] == bytes(min(stored, 16)):
+        if entry.kind in (*_KINDS, _PACK) and not any(payload[:16]):
             raise cut_short("a fatbin entry holds only zeros")
-        kind = _KINDS.get(number)
-        if kind is None:
-            yield None, stored
+        unpack = functools.partial(_unpack, payload, entry.flags, entry.packed, entry.unpacked)
+        if entry.kind != _PACK:
+            yield _code(entry, entry.unpacked if entry.packed else 0, relocatable, unpack)
             continue
-        version = Version(major, minor)
-        toolkit = None
-        if kind is Kind.PTX:
-            toolkit = releases.oldest_by_ptx_isa(version)
-        elif kind is Kind.LTOIR:
-            toolkit = releases.oldest_by_container(version)
-        suffix = "a" if flags & _ARCH_SPECIFIC else "f" if flags & _FAMILY_SPECIFIC else ""
-        code = Code(
-            kind,
-            Arch(arch, suffix),
-            toolkit,
-            ptx_isa=version if kind is Kind.PTX else None,
-            relocatable=relocatable,
-            image=functools.partial(_unpack, data[start:offset], flags, packed, unpacked),
-        )
-        yield code, max(stored, unpacked if packed else 0)
+        parts = _parts(header[entry.extra_at :])
+        if not parts:
+            yield None
+        for part in parts:
+            yield _code(part, part.stored, relocatable, functools.partial(_cut, unpack, part))
+
+
+def _parts(table: memoryview) -> list[_Entry]:
+    """The headers of the images in a pack, which ``nvcc --concat`` compresses as one."""
+    parts = []
+    offset = 8
+    while offset + _ENTRY.size <= len(table):
+        # A header does not give its own length, and may be followed by text.
+        if table[offset + 2 : offset + 4] == _ENTRY_VERSION:
+            parts.append(_Entry._make(_ENTRY.unpack_from(table, offset)))
+            offset += _ENTRY.size
+        else:
+            offset += 8
+    return parts if len(parts) == int.from_bytes(table[:4], "little") else []
+
+
+def _cut(unpack: Callable[[], bytes | None], part: _Entry) -> bytes | None:
+    pack = unpack()
+    return pack[part.start : part.start + part.stored] if pack else None
+
+
+def _code(
+    entry: _Entry, size: int, relocatable: bool, image: Callable[[], bytes | None]
+) -> Code | None:
+    kind = _KINDS.get(entry.kind)
+    if kind is None:
+        return None
+    version = Version(entry.major, entry.minor)
+    toolkit = None
+    if kind is Kind.PTX:
+        toolkit = releases.oldest_by_ptx_isa(version)
+    elif kind is Kind.LTOIR:
+        toolkit = releases.oldest_by_container(version)
+    suffix = "a" if entry.flags & _ARCH_SPECIFIC else "f" if entry.flags & _FAMILY_SPECIFIC else ""
+    return Code(
+        kind,
+        Arch(entry.arch, suffix),
+        toolkit,
+        ptx_isa=version if kind is Kind.PTX else None,
+        relocatable=relocatable,
+        in_fatbin=True,
+        size=size,
+        image=image,
+    )
 
 
 def _unpack(payload: memoryview, flags: int, packed: int, unpacked: int) -> bytes | None:
@@ -86,6 +132,8 @@ def _unpack(payload: memoryview, flags: int, packed: int, unpacked: int) -> byte
         return bytes(payload)
     if flags & _OPAQUE or not flags & (_LZ4 | _ZSTANDARD):
         return None
+    if unpacked > ENTRY_LIMIT:
+        raise too_large(f"has an entry that unpacks to more than {ENTRY_LIMIT >> 20} MiB")
     image = (_from_lz4 if flags & _LZ4 else _from_zstandard)(payload[:packed], unpacked)
     if image is None or len(image) != unpacked:
         raise cut_short("a compressed fatbin entry does not unpack")
@@ -95,7 +143,7 @@ def _unpack(payload: memoryview, flags: int, packed: int, unpacked: int) -> byte
 def _from_lz4(block: memoryview, size: int) -> bytes | None:
     import lz4.block
 
-    if not 0 < size <= min(255 * len(block), SIZE_LIMIT - 1):  # the best that LZ4 can do
+    if not 0 < size <= 255 * len(block):  # the best that LZ4 can do
         return None
     try:
         return bytes(lz4.block.decompress(block, uncompressed_size=size))
@@ -106,12 +154,9 @@ def _from_lz4(block: memoryview, size: int) -> bytes | None:
 def _from_zstandard(frame: memoryview, size: int) -> bytes | None:
     import zstandard
 
-    image = bytearray()
     try:
-        # In pieces, so that a false size allocates nothing.
-        with zstandard.ZstdDecompressor().stream_reader(bytes(frame)) as reader:
-            while len(image) <= size and (piece := reader.read(1 << 20)):
-                image += piece
+        # Not decompress(), which allocates whatever the frame's own header says.
+        with zstandard.ZstdDecompressor().stream_reader(frame) as reader:
+            return reader.read(size + 1)
     except zstandard.ZstdError:
         return None
-    return bytes(image)

@@ -7,10 +7,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 SIZE_LIMIT = 2 << 30
+ENTRY_LIMIT = 512 << 20
+"""For one compressed fatbin entry, which is unpacked and searched in the program itself."""
+NESTING_LIMIT = 8
 
 
 class Malformed(Exception):
     """The bytes prove that the input cannot be linked. The text follows the input's name."""
+
+    def __init__(self, problem: str, advice: str = "Build it or copy it again.") -> None:
+        super().__init__(problem)
+        self.advice = advice
 
 
 class Kind(enum.Enum):
@@ -50,6 +57,14 @@ class Arch(NamedTuple):
         """numba-cuda compiles for the architecture-specific target wherever there is one."""
         return Arch(self.number, self.suffix or ("a" if self.number >= 90 else ""))
 
+    def runs_on(self, gpu: "Arch") -> bool:
+        """Whether a cubin for this architecture loads there."""
+        if self.number == gpu.number:
+            return True
+        is_later = self.number // 10 == gpu.number // 10 and self.number < gpu.number
+        # Tegra's GPUs take only their own cubins.
+        return is_later and self.suffix != "a" and not {self.number, gpu.number} & {72, 87, 101}
+
     @property
     def capability(self) -> tuple[int, int]:
         return divmod(self.number, 10)
@@ -79,6 +94,9 @@ class Code:
     """Whether `toolkit` is the very release."""
     ptx_isa: Version | None = None
     relocatable: bool = True
+    in_fatbin: bool = False
+    size: int = 0
+    """What a fatbin entry unpacks to."""
     image: Callable[[], bytes | None] = field(default=lambda: None, compare=False, repr=False)
     """Returns the bytes, unpacking them if need be."""
 
@@ -89,6 +107,8 @@ class Unit:
 
     codes: tuple[Code, ...]
     member: str | None = None
+    data: bytes | memoryview = field(default=b"", compare=False, repr=False)
+    """The unit as an input of its own."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +118,8 @@ class Contents:
     members: tuple[str, ...] = ()
     understood: bool = True
     """False if there may be device code beyond `units`."""
+    is_linked_whole: bool = True
+    """False if the linker, given the input as it is, skips some units without a word."""
 
     @property
     def codes(self) -> list[Code]:
@@ -108,5 +130,12 @@ def cut_short(what: str) -> Malformed:
     return Malformed(f"is cut short or damaged: {what}")
 
 
-def too_large() -> Malformed:
-    return Malformed("is larger than 2 GiB, or unpacks to more than that")
+def too_large(what: str = "is larger than 2 GiB, or unpacks to more than that") -> Malformed:
+    return Malformed(what, "Split it, or build it for fewer architectures.")
+
+
+def too_deep() -> Malformed:
+    return Malformed(
+        f"has archives nested more than {NESTING_LIMIT} deep",
+        "Put the objects themselves in one archive.",
+    )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from . import releases
 from .model import Arch, Code, Kind, Symbol, Version
+from .shapes import VOID, Class, Prototype, Shape
 
 _START = re.compile(rb"(?:\s++|//[^\n]*+|/\*.*?\*/)*+\.version\s+(\d{1,3})\.(\d{1,3})", re.DOTALL)
 _COMMENT = re.compile(rb'"[^"\n]*+"|//[^\n]*+|/\*.*?(?:\*/|\Z)', re.DOTALL)
@@ -15,19 +16,17 @@ _FUNCTION = re.compile(
 _VARIABLE = re.compile(
     r"\.(visible|weak)\s++\.(?:global|const)\s++(?:(?:\.[\w.()]++|\d++)\s++){0,8}+([\w$]++)"
 )
+_EXTERNAL = re.compile(
+    r"\.extern\s++\.func\b\s*+(?:\(([^()]*+)\)\s*+)?([\w$]++)\s*+(?:\(([^()]*+)\))?"
+)
+_ALIGNMENT = re.compile(r"\.align\s++(\d{1,9})")
 _PARAMETER = re.compile(r"\.[busf](\d{1,3})\s[^\[]{0,4096}+(?:\[(\d{0,9})\])?")
-
-
-class Parameter(NamedTuple):
-    size: int
-    aggregate: bool
 
 
 class Function(NamedTuple):
     name: str
     weak: bool
-    result: Parameter | None
-    parameters: tuple[Parameter, ...]
+    prototype: Prototype
 
 
 def is_ptx(data: bytes) -> bool:
@@ -60,13 +59,43 @@ def defined_symbols(data: bytes) -> list[Symbol]:
 def defined_functions(data: bytes) -> list[Function]:
     text = without_comments(data)
     return [
-        Function(name, linkage == "weak", next(iter(_parameters(result)), None), _parameters(rest))
+        Function(name, linkage == "weak", _prototype(result, rest))
         for linkage, result, name, rest in _FUNCTION.findall(text)
     ]
 
 
-def _parameters(text: str) -> tuple[Parameter, ...]:
-    matches = (_PARAMETER.search(part) for part in text.split(","))
-    return tuple(
-        Parameter(int(m[1]) // 8 * int(m[2] or 1), aggregate=m[2] is not None) for m in matches if m
+def external_functions(data: bytes) -> dict[str, Prototype]:
+    declared = _EXTERNAL.findall(without_comments(data))
+    return {name: _prototype(result, rest) for result, name, rest in declared}
+
+
+def ignores_result(data: bytes, name: str) -> bool:
+    """Whether each call of a function loads its result into a register that is never read."""
+    call = re.compile(
+        rf"\bcall(?:\.uni)?\s*+\(\w++\),\s*+{re.escape(name)}\s*+[,;][^;]*+;\s*+"
+        r"(?:ld\.param\.\w++\s++(%\w++))?"
     )
+    loads = [
+        (register, body)
+        for body in re.split(r"\.(?:func|entry)\b", without_comments(data))
+        for register in call.findall(body)
+    ]
+    return bool(loads) and all(
+        not register or len(re.findall(rf"{register}\b", body)) == 1 for register, body in loads
+    )
+
+
+def _prototype(result: str, parameters: str) -> Prototype:
+    return Prototype(
+        _shape(result) or VOID, tuple(filter(None, map(_shape, parameters.split(","))))
+    )
+
+
+def _shape(parameter: str) -> Shape | None:
+    if (match := _PARAMETER.search(parameter)) is None:
+        return None
+    size = int(match[1]) // 8
+    if match[2] is None:
+        return Shape(Class.SCALAR, size)
+    stated = _ALIGNMENT.search(parameter)
+    return Shape(Class.STRUCT, size * int(match[2] or 1), int(stated[1]) if stated else size)

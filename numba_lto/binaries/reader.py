@@ -3,7 +3,17 @@
 import dataclasses
 
 from . import archive, elf, fatbin, ltoir, ptx
-from .model import Code, Contents, Kind, Symbol, Unit
+from .model import (
+    NESTING_LIMIT,
+    SIZE_LIMIT,
+    Code,
+    Contents,
+    Kind,
+    Symbol,
+    Unit,
+    too_deep,
+    too_large,
+)
 
 _FATBIN_SECTIONS = {"__nv_relfatbin": True, ".nv_fatbin": False}
 
@@ -22,18 +32,23 @@ def kind_of(data: bytes) -> Kind | None:
 
 def read(data: bytes) -> Contents:
     """Read the headers, unpacking nothing. Raises `Malformed`."""
-    return _read_archive(data) if kind_of(data) is Kind.ARCHIVE else _read_member(data)
+    contents = _read(data, 0)
+    if sum(code.size for code in contents.codes) > SIZE_LIMIT:
+        raise too_large()
+    return contents
 
 
-def _read_member(data: bytes) -> Contents:
+def _read(data: bytes, depth: int) -> Contents:
     kind = kind_of(data)
+    if kind is Kind.ARCHIVE:
+        return _read_archive(data, depth + 1)
     if kind is Kind.FATBIN:
         units, understood = fatbin.read(memoryview(data))
-        return Contents(kind, tuple(units), understood=understood)
+        return Contents(kind, tuple(units), (), understood, is_linked_whole=len(units) < 2)
     if kind is Kind.OBJECT and elf.is_readable(data):
         return _read_object(data)
     if code := _read_image(data):
-        return Contents(kind, (Unit((code,)),))
+        return Contents(kind, (Unit((code,), data=data),))
     return Contents(kind, understood=False)
 
 
@@ -48,25 +63,31 @@ def _read_image(data: bytes) -> Code | None:
 
 def _read_object(data: bytes) -> Contents:
     units: list[Unit] = []
-    understood = True
+    understood = whole = True
     for name, section in {section.name: section for section in elf.sections(data)}.items():
         if name in _FATBIN_SECTIONS:
-            found, whole = fatbin.read(section.data, relocatable=_FATBIN_SECTIONS[name])
+            found, all_known = fatbin.read(section.data, relocatable=_FATBIN_SECTIONS[name])
             units += found
-            understood &= whole
-    return Contents(Kind.OBJECT, tuple(units), understood=understood)
+            understood &= all_known
+            whole &= len(found) < 2 or not _FATBIN_SECTIONS[name]
+    return Contents(Kind.OBJECT, tuple(units), (), understood, whole)
 
 
-def _read_archive(data: bytes) -> Contents:
+def _read_archive(data: bytes, depth: int) -> Contents:
+    if depth > NESTING_LIMIT:
+        raise too_deep()
     units: list[Unit] = []
     names = []
-    understood = True
+    understood = whole = True
     for member in archive.members(data):
-        contents = _read_member(member.data)
+        contents = _read(member.data, depth)
         names.append(member.name)
-        units += [Unit(unit.codes, member.name) for unit in contents.units]
+        units += [
+            Unit(unit.codes, unit.member or member.name, unit.data) for unit in contents.units
+        ]
         understood &= contents.understood
-    return Contents(Kind.ARCHIVE, tuple(units), tuple(names), understood)
+        whole &= contents.is_linked_whole and contents.kind is Kind.OBJECT and not member.is_bsd
+    return Contents(Kind.ARCHIVE, tuple(units), tuple(names), understood, whole)
 
 
 def examine(code: Code) -> Code:
@@ -80,6 +101,7 @@ def examine(code: Code) -> Code:
         arch=code.arch,
         toolkit=inner.toolkit or code.toolkit,
         relocatable=code.relocatable and inner.relocatable,
+        in_fatbin=code.in_fatbin,
     )
 
 

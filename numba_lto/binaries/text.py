@@ -2,35 +2,27 @@
 
 import codecs
 
-
-def is_marked_or_wide(data: bytes) -> bool:
-    return data.startswith(codecs.BOM_UTF8) or _wide_encoding(data) is not None
+LFS_POINTER = b"version https://git-lfs."
 
 
-def _wide_encoding(data: bytes) -> str | None:
+def wide_encoding(data: bytes) -> str | None:
     if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         return "utf-32"
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
     # Without a mark, the ASCII that code starts with shows as every other byte being zero.
-    even, odd = data[0:8:2], data[1:8:2]
-    if len(odd) == 4 and all(even) and not any(odd):
+    zeros = [byte == 0 for byte in data[:4]]
+    if zeros == [False, True] * 2:
         return "utf-16-le"
-    if len(odd) == 4 and all(odd) and not any(even):
-        return "utf-16-be"
-    return None
+    return "utf-16-be" if zeros == [True, False] * 2 else None
 
 
 def to_utf8(data: bytes) -> bytes:
-    """Return UTF-8 with no byte order mark and with Unix line ends."""
-    if encoding := _wide_encoding(data):
-        text = data.decode(encoding, errors="replace")
-    else:
-        data = data.removeprefix(codecs.BOM_UTF8)
-        try:
-            text = data.decode()
-        except UnicodeDecodeError:
-            text = data.decode("latin-1")
-    if "\n" not in text:
-        text = text.replace("\r", "\n")
-    return text.replace("\r\n", "\n").encode()
+    """Convert UTF-16 and UTF-32, and give Unix line ends and no byte order mark.
+
+    Other bytes stay as they are, valid UTF-8 or not, as they do for nvcc.
+    """
+    if encoding := wide_encoding(data):
+        data = data.decode(encoding, errors="replace").encode()
+    data = data.removeprefix(codecs.BOM_UTF8)
+    return data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")

@@ -1,59 +1,109 @@
-"""Bundles: stores that were built ahead of time, and are only read."""
+"""Bundles: stores that were built ahead of time and are only read, and their lists of kernels."""
 
 import json
 import os
 import warnings
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from .. import __version__, settings
+from .. import settings
+from .._version import __version__
 from ..errors import CacheError
 from .entry import FORMAT
-from .store import Store
 
 MARKER = "numba_lto_bundle.json"
+PORTABLE_FORMAT = "portable 1"
+_MARKER_LIMIT = 64 << 20
+
+is_building = False
+"""A module that is imported to be built may add the bundle that is about to be made."""
 _added: list[str] = []
 
 
+class Row(NamedTuple):
+    """One build of a kernel that a bundle holds."""
+
+    name: str
+    which: str
+    """Tells apart the kernels of one name."""
+    signature: str
+    arch: str
+    host: str
+    versions: dict[str, str]
+    is_portable: bool
+    is_proven: bool
+    entries: list[str]
+
+    @property
+    def place(self) -> tuple[object, ...]:
+        """A new build replaces the one in the same place."""
+        return *self[:5], tuple(self.versions.items()), self.is_portable
+
+
 def add_bundle(path: str | os.PathLike[str]) -> None:
-    """Look for kernels in the bundle that ``numba-lto build -o path`` wrote."""
+    """Look for kernels in a bundle before compiling them.
+
+    Args:
+        path: The folder that ``numba-lto build -o`` wrote.
+
+    Example::
+
+        numba_lto.add_bundle(pathlib.Path(__file__).with_name("kernels.bundle"))
+    """
     folder = os.path.abspath(path)
-    _check(folder)
-    if folder not in _added:
-        _added.append(folder)
+    if not is_building:
+        rows_of(folder)
+        if folder not in _added:
+            _added.append(folder)
 
 
 def folders() -> tuple[str, ...]:
     return (*settings.current().bundles, *_added)
 
 
-def open_all(paths: tuple[str, ...], *, strict: bool) -> list[Store]:
-    stores = []
+def usable(paths: tuple[str, ...], *, strict: bool) -> dict[str, list[Row]]:
+    found = {}
     for folder in paths:
         try:
-            _check(folder)
-            stores.append(Store(folder, read_only=True))
+            found[folder] = rows_of(folder)
         except CacheError as error:
             if strict:
                 raise
             warnings.warn(f"NUMBA_LTO_BUNDLES: {error}", RuntimeWarning, stacklevel=2)
-    return stores
+    return found
 
 
-def mark(folder: str) -> None:
-    with open(os.path.join(folder, MARKER), "w", encoding="utf-8") as file:
-        json.dump({"format": FORMAT, "numba_lto": __version__}, file)
+def mark(folder: str, rows: Iterable[Row]) -> None:
+    listed = sorted(rows, key=lambda row: row.place)
+    version = PORTABLE_FORMAT if any(row.is_portable for row in listed) else FORMAT
+    marker = {"format": version, "numba_lto": __version__, "kernels": [*map(Row._asdict, listed)]}
+    path = os.path.join(folder, MARKER)
+    with open(f"{path}.tmp", "w", encoding="utf-8") as file:
+        json.dump(marker, file)
+    os.replace(f"{path}.tmp", path)
 
 
-def _check(folder: str) -> None:
+def rows_of(folder: str) -> list[Row]:
+    """Raises `CacheError` if it is no bundle that can be read. Those of 0.1 list no kernels."""
+    path = os.path.join(folder, MARKER)
     try:
-        with open(os.path.join(folder, MARKER), "rb") as file:
-            found = json.load(file)["format"]
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise ValueError("it is not a plain file")
+        if os.path.getsize(path) > _MARKER_LIMIT:
+            raise ValueError(f"it is larger than {_MARKER_LIMIT >> 20} MiB")
+        with open(path, "rb") as file:
+            marker = json.load(file)
+        if (found := marker["format"]) not in (FORMAT, PORTABLE_FORMAT):
+            raise CacheError(
+                f"The bundle {folder} has format {found}, and this numba_lto reads formats "
+                f"{FORMAT} and {PORTABLE_FORMAT}. Upgrade numba_lto, or build the bundle again."
+            )
+        rows = [Row(**row) for row in marker.get("kernels", ())]
+        if any(list(map(type, row)) != [*[str] * 5, dict, bool, bool, list] for row in rows):
+            raise ValueError("its list of kernels is damaged")
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise CacheError(
             f"{folder} is not a bundle: its {MARKER} cannot be read ({error}). "
             "Give the folder that `numba-lto build -o` wrote."
         ) from None
-    if found != FORMAT:
-        raise CacheError(
-            f"The bundle {folder} has format {found}, and this numba_lto reads format {FORMAT}. "
-            "Upgrade numba_lto, or build the bundle again."
-        )
+    return rows

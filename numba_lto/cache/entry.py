@@ -6,9 +6,11 @@ import struct
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..activity import Miss, Origin
+
 FORMAT = 1
-_HEAD = b"NLTO" + struct.pack("<I", FORMAT)
-_CHECKSUM_END = len(_HEAD) + 32
+HEAD = b"NLTO" + struct.pack("<I", FORMAT)
+_CHECKSUM_END = len(HEAD) + 32
 
 
 @dataclass
@@ -18,8 +20,11 @@ class Entry:
     notes: dict[str, Any] = field(default_factory=dict)
     """Logs and other JSON that may vary between runs."""
     storable: bool = True
-    unreported_miss: str | None = None
+    unreported_miss: Miss | None = None
     """Why it was built, until a kernel reports that."""
+    origin: Origin = field(default=Origin.LOCAL, compare=False)
+    name: str = field(default="", compare=False)
+    """Under which a folder holds it."""
 
 
 def _checksum(name: str, body: bytes) -> bytes:
@@ -30,12 +35,12 @@ def _checksum(name: str, body: bytes) -> bytes:
 def encode(name: str, entry: Entry) -> bytes:
     fields = (json.dumps(entry.notes).encode(), *entry.blobs)
     body = b"".join(struct.pack("<Q", len(data)) + data for data in fields)
-    return _HEAD + _checksum(name, body) + body
+    return HEAD + _checksum(name, body) + body
 
 
 def decode(name: str, data: bytes) -> Entry | None:
     body = data[_CHECKSUM_END:]
-    if not body or data[:_CHECKSUM_END] != _HEAD + _checksum(name, body):
+    if not body or data[:_CHECKSUM_END] != HEAD + _checksum(name, body):
         return None
     fields = []
     offset = 0
@@ -43,4 +48,4 @@ def decode(name: str, data: bytes) -> Entry | None:
         end = offset + 8 + int.from_bytes(body[offset : offset + 8], "little")
         fields.append(body[offset + 8 : end])
         offset = end
-    return Entry(tuple(fields[1:]), json.loads(fields[0]))
+    return Entry(tuple(fields[1:]), json.loads(fields[0]), name=name)

@@ -1,18 +1,23 @@
-"""A key is a list of named parts, so that a miss can say which part changed."""
+"""A key is a list of named parts, so that a miss can say which part changed.
+
+numba_lto's own identity is a part of every key, since its code decides what the others mean.
+"""
 
 import functools
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-# Raise this when a change to numba_lto makes equal keys mean different results.
-RECIPE = 2
+from ..activity import Cause, Miss
+from . import identity
+
+_OWN_PART = "numba_lto"
 
 
 def digest(*fields: bytes | str) -> str:
     hasher = hashlib.sha256()
-    for field in fields:
-        data = field.encode(errors="surrogatepass") if isinstance(field, str) else field
+    for each in fields:
+        data = each.encode(errors="surrogatepass") if isinstance(each, str) else each
         hasher.update(len(data).to_bytes(8, "little"))
         hasher.update(data)
     return hasher.hexdigest()
@@ -24,11 +29,13 @@ class Key:
     subject: str
     """The kernel or source, for messages. It is not part of the digest."""
     parts: Mapping[str, str]
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """What messages call some of the parts."""
 
     @functools.cached_property
     def digest(self) -> str:
         fields = [text for part in self.parts.items() for text in part]
-        return digest(str(RECIPE), self.stage, *fields)
+        return digest(identity.own(), self.stage, *fields)
 
     @property
     def history_digest(self) -> str:
@@ -36,19 +43,25 @@ class Key:
         return digest("history", self.stage, self.subject)
 
     def outline(self) -> dict[str, str]:
-        return {name: digest(value)[:12] for name, value in self.parts.items()}
+        parts = {**self.parts, _OWN_PART: identity.own()}
+        return {name: digest(value)[:12] for name, value in parts.items()}
 
-    def explain(self, earlier: Sequence[Mapping[str, str]]) -> str:
+    def explain(self, earlier: Sequence[Mapping[str, str]]) -> Miss:
         """Say how this key differs from the nearest earlier outline."""
         if not earlier:
-            return "not built before"
+            return Miss(Cause.NEW)
         now = self.outline()
+        comparable = [old for old in earlier if old.get(_OWN_PART) == now[_OWN_PART]]
+        if not comparable:
+            return Miss(Cause.UPGRADED)
 
         def changes(old: Mapping[str, str]) -> list[str]:
             changed = [name for name in now if name in old and now[name] != old[name]]
             return changed or [name for name in {**now, **old} if (name in now) != (name in old)]
 
-        nearest = min(map(changes, earlier), key=len)
+        nearest = min(map(changes, comparable), key=len)
         if not nearest:
-            return "its entry is missing or damaged"
-        return ", ".join(nearest[:3]) + (" and more" if nearest[3:] else "") + " changed"
+            return Miss(Cause.LOST)
+        shown = (self.labels.get(name, name) for name in nearest[:3])
+        names = ", ".join(shown) + (" and more" if nearest[3:] else "")
+        return Miss(Cause.CHANGED, f"{names} changed")

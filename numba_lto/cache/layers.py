@@ -1,33 +1,42 @@
-"""The cache as the stages see it: memory, then bundles, then the user's store."""
+"""The cache as the stages see it: memory, bundles, the user's folder, and then the remote."""
 
 import contextlib
+import contextvars
 import functools
-import threading
 import time
+import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from .. import activity, settings
-from ..concurrency import SingleFlight, about_to_wait, after_fork
-from ..errors import CacheError
+from .. import activity, forks, settings
+from ..activity import Cause, Miss, Origin
+from ..concurrency import SingleFlight, about_to_wait
+from ..errors import CacheError, SettingError
 from . import bundles
+from .bundles import Row
 from .entry import Entry
+from .folder import Folder, default_folder
 from .keys import Key, digest
-from .store import Store, default_folder
+from .store import Store, free_name
+
+if TYPE_CHECKING:
+    from .remote import Remote
 
 _VARIANTS = 8
 _HISTORY = 8
 _MEMORY_LIMIT = 128 << 20
 _flights = SingleFlight()
-_memory_lock = threading.Lock()
+_memory_lock = forks.lock()
+_used: contextvars.ContextVar[set[str] | None] = contextvars.ContextVar("used", default=None)
 
 
 @dataclass(frozen=True)
 class Conditions:
     """For a result that depends on more than its key, which then has several variants."""
 
-    objection: Callable[[Entry], str | None]
+    mismatch: Callable[[Entry], str | None]
     """Says why a variant does not hold, if it does not."""
     place: str
     """Only builds with the same place share an error."""
@@ -54,11 +63,14 @@ class _Memory:
 
 @dataclass(frozen=True)
 class Cache:
-    store: Store | None
+    store: Folder | None
     bundles: Sequence[Store] = ()
     verify: bool = False
     strict_for: str | None = None
     """The kernel that must come from a bundle."""
+    remote: "Remote | None" = None
+    rows: Mapping[str, Sequence[Row]] = field(default_factory=dict)
+    """What the bundles list, by the kernel's name."""
     memory: _Memory = field(default_factory=_Memory)
 
     @property
@@ -66,14 +78,16 @@ class Cache:
         return [*self.bundles, *filter(None, [self.store])]
 
     def only_bundles(self, strict_for: str | None = None) -> "Cache":
-        return Cache(None, self.bundles, strict_for=strict_for)
+        return Cache(None, self.bundles, strict_for=strict_for, rows=self.rows)
 
     def is_bundled(self, key: Key) -> bool:
         """Whether a bundle was built with some version of this key's subject."""
-        return any(bundle.get(key.history_digest) for bundle in self.bundles)
+        rows = self.rows.get(key.subject, ())
+        is_listed = any(row.is_proven or key.stage != "frontend" for row in rows)
+        return is_listed or bool(_history(self.bundles, key))
 
     def knows(self, key: Key) -> bool:
-        return any(store.get(key.history_digest) for store in self._stores)
+        return bool(_history(self._stores, key))
 
     def fetch(
         self,
@@ -81,26 +95,20 @@ class Cache:
         build: Callable[[], Entry],
         conditions: Conditions | None = None,
         *,
-        aliases: Sequence[Key] = (),
         may_wait: bool = True,
     ) -> Entry:
-        """Return the entry for `key`, built by only one thread of one process if it is missing.
-
-        A bundle's entry for one of the `aliases` will also do.
-        """
+        """Return the entry for `key`, built by only one thread of one process if missing."""
         with activity.step(key.stage, key.subject) as step:
-            entry = self._fetch(key, build, conditions, aliases, may_wait)
+            entry = self._fetch(key, build, conditions, may_wait)
+            if self.remote and entry.storable and entry.origin is not Origin.BUNDLE:
+                self.remote.share(_names(key, conditions), entry)
+            step.origin = entry.origin
             if activity.current_report():
                 step.miss, entry.unreported_miss = entry.unreported_miss, None
         return entry
 
     def _fetch(
-        self,
-        key: Key,
-        build: Callable[[], Entry],
-        conditions: Conditions | None,
-        aliases: Sequence[Key],
-        may_wait: bool,
+        self, key: Key, build: Callable[[], Entry], conditions: Conditions | None, may_wait: bool
     ) -> Entry:
         mine: list[Entry] = []
 
@@ -109,18 +117,13 @@ class Cache:
             if self.store and may_wait:
                 lock = self.store.building(key.digest, settings.current().timeout)
             with lock:
-                mine.append(
-                    self._find(key, conditions) or self._build(key, build, conditions, aliases)
-                )
+                mine.append(self.find(key, conditions) or self._build(key, build, conditions))
 
         # Threads that waited look again rather than take the leader's entry, which must be
         # proven for them too.
         while not mine:
-            if found := self._find(key, conditions):
+            if found := self.find(key, conditions):
                 return found
-            for alias in aliases:
-                if found := _search(self.bundles, alias, None):
-                    return found
             about_to_wait()
             if may_wait:
                 _flights.run((id(self), key.digest, conditions and conditions.place), lead)
@@ -128,98 +131,108 @@ class Cache:
                 lead()
         return mine[0]
 
-    def _find(self, key: Key, conditions: Conditions | None) -> Entry | None:
+    def find(self, key: Key, conditions: Conditions | None) -> Entry | None:
         if conditions:
             remembered = self.memory.get(key.digest + conditions.place)
-            if remembered and conditions.objection(remembered) is None:
-                return remembered
-        found = None if self.verify else _search(self._stores, key, conditions)
+            if remembered and conditions.mismatch(remembered) is None:
+                return _noted(remembered)
+        found = None if self.verify else self._stored(key, conditions)
         if found and conditions:
             self.memory.put(key.digest + conditions.place, found)
+        return found and _noted(found)
+
+    def _stored(self, key: Key, conditions: Conditions | None) -> Entry | None:
+        found = _search(self._stores, key, conditions)
+        if not found and self.remote and (found := _search([self.remote], key, conditions)):
+            self._save(key, conditions, found)
         return found
 
-    def _build(
-        self,
-        key: Key,
-        build: Callable[[], Entry],
-        conditions: Conditions | None,
-        aliases: Sequence[Key],
-    ) -> Entry:
-        stored = _search(self._stores, key, conditions) if self.verify else None
-        reason = "verified" if stored else self._why_missing(key, conditions, aliases)
+    def _save(self, key: Key, conditions: Conditions | None, entry: Entry) -> None:
+        if self.store:
+            names = _names(key, conditions)
+            self.store.put(free_name(names, dict(self.store.read(names))), entry)
+            outline = key.outline()
+            others = [old for old in _history([self.store], key) if old != outline]
+            self.store.put(key.history_digest, Entry((), {"keys": [outline, *others][:_HISTORY]}))
+
+    def _build(self, key: Key, build: Callable[[], Entry], conditions: Conditions | None) -> Entry:
+        stored = self._stored(key, conditions) if self.verify else None
+        reason = Miss(Cause.VERIFIED) if stored else self._why_missing(key, conditions)
         if self.strict_for:
             raise CacheError(
                 f"{self.strict_for} no longer matches its bundle ({key.stage} {key.subject}: "
                 f"{reason}). Build the bundle again, or unset NUMBA_LTO_STRICT_BUNDLES to "
                 "compile the kernel here."
             )
+        if (report := activity.current_report()) and report.on_miss and key.stage != "frontend":
+            report.on_miss()
         entry = build()
         entry.unreported_miss = entry.unreported_miss or reason
         if stored and entry.storable and stored.blobs != entry.blobs:
             raise CacheError(
                 f"NUMBA_LTO_CACHE=verify: the cached {key.stage} result for {key.subject} differs "
-                f"from a fresh build (key {key.digest}). Run `numba-lto cache clear`, and report "
-                "this as a bug in numba_lto."
+                f"from a fresh build (key {key.digest}). If you use numba_lto.register_key, put "
+                "all that the extension reads into its key. Otherwise run `numba-lto cache clear`, "
+                "and report this as a bug in numba_lto."
             )
         if entry.storable and conditions:
             entry.notes["built"] = time.time()
             self.memory.put(key.digest + conditions.place, entry)
-        if entry.storable and self.store and not stored:
-            self.store.put(_free_name(self.store, key) if conditions else key.digest, entry)
-            outline = key.outline()
-            others = [old for old in _history([self.store], key) if old != outline]
-            history = Entry((), {"keys": [outline, *others][:_HISTORY]})
-            self.store.put(key.history_digest, history)
-        return entry
+        if entry.storable and not stored:
+            self._save(key, conditions, entry)
+        return _noted(entry)
 
-    def _why_missing(self, key: Key, conditions: Conditions | None, aliases: Sequence[Key]) -> str:
+    def _why_missing(self, key: Key, conditions: Conditions | None) -> Miss:
         if conditions:
-            variants = [entry for store in self._stores for entry in _variants(store, key)]
+            variants = list(_entries(self._stores, _names(key, conditions)))
             variants += filter(None, [self.memory.get(key.digest + conditions.place)])
             if variants:
                 newest = max(variants, key=lambda entry: entry.notes["built"])
-                return conditions.objection(newest) or "its headers were being changed"
+                change = conditions.mismatch(newest) or "its headers were being changed"
+                return Miss(Cause.CHANGED, change)
         if not self._stores:
-            return "the cache is off"
-        for alias in aliases:
-            if history := _history(self.bundles, alias):
-                return alias.explain(history)
+            return Miss(Cause.CACHE_OFF)
         return key.explain(_history(self._stores, key))
 
 
-def _variant_name(key: Key, slot: int) -> str:
-    return digest(key.digest, str(slot))
+@contextlib.contextmanager
+def noting_entries() -> Iterator[set[str]]:
+    """Yield the names of the entries that this thread and its helpers use meanwhile."""
+    names: set[str] = set()
+    token = _used.set(names)
+    try:
+        yield names
+    finally:
+        _used.reset(token)
 
 
-def _variants(store: Store, key: Key) -> list[Entry]:
-    return list(filter(None, (store.get(_variant_name(key, slot)) for slot in range(_VARIANTS))))
+def _noted(entry: Entry) -> Entry:
+    if entry.name and (names := _used.get()) is not None:
+        names.add(entry.name)
+    return entry
 
 
-def _free_name(store: Store, key: Key) -> str:
-    def built(name: str) -> float:
-        entry = store.get(name)
-        return float(entry.notes["built"]) if entry else 0.0
+def _names(key: Key, conditions: Conditions | None) -> Sequence[str]:
+    """Where a store may hold the key's entry, or each of its variants."""
+    return [digest(key.digest, str(n)) for n in range(_VARIANTS)] if conditions else [key.digest]
 
-    return min((_variant_name(key, slot) for slot in range(_VARIANTS)), key=built)
+
+def _entries(stores: Sequence[Store], names: Sequence[str]) -> Iterator[Entry]:
+    return (entry for store in stores for _, entry in store.read(names))
 
 
 def _search(stores: Sequence[Store], key: Key, conditions: Conditions | None) -> Entry | None:
-    for store in stores:
-        for slot in range(_VARIANTS if conditions else 1):
-            entry = store.get(_variant_name(key, slot) if conditions else key.digest)
-            if entry and (conditions is None or conditions.objection(entry) is None):
-                return entry
-    return None
+    found = _entries(stores, _names(key, conditions))
+    return next((e for e in found if not conditions or conditions.mismatch(e) is None), None)
 
 
 def _history(stores: Sequence[Store], key: Key) -> list[dict[str, str]]:
-    found = filter(None, (store.get(key.history_digest) for store in stores))
-    return [outline for entry in found for outline in entry.notes["keys"]]
+    return [old for entry in _entries(stores, [key.history_digest]) for old in entry.notes["keys"]]
 
 
-def user_store() -> Store:
+def user_store() -> Folder:
     chosen = settings.current()
-    return Store(chosen.cache_dir or default_folder(), chosen.cache_size)
+    return Folder(chosen.cache_dir or default_folder(), chosen.cache_size)
 
 
 def current() -> Cache:
@@ -229,14 +242,36 @@ def current() -> Cache:
 
 @functools.lru_cache(maxsize=1)
 def _open(chosen: settings.Settings, folders: tuple[str, ...]) -> Cache:
-    return Cache(
-        None if chosen.cache == "off" else user_store(),
-        bundles.open_all(folders, strict=chosen.strict_bundles),
-        verify=chosen.cache == "verify",
-    )
+    try:
+        store = None if chosen.cache == "off" else user_store()
+    except SettingError as error:
+        store = None
+        warnings.warn(str(error), RuntimeWarning, stacklevel=2)
+    usable = bundles.usable(folders, strict=chosen.strict_bundles)
+    rows: dict[str, list[Row]] = {}
+    for row in (row for listed in usable.values() for row in listed):
+        rows.setdefault(row.name, []).append(row)
+    opened = [Folder(folder, read_only=True) for folder in usable]
+    cache = Cache(store, opened, chosen.cache == "verify", remote=remote(), rows=rows)
+    if cache.remote:
+        cache.remote.nearby = cache._stores
+    return cache
 
 
-@after_fork
-def _unlock() -> None:
-    global _memory_lock
-    _memory_lock = threading.Lock()
+def bundled_kernels() -> Iterator[Row]:
+    for rows in current().rows.values() if bundles.folders() else ():
+        yield from rows
+
+
+def remote() -> "Remote | None":
+    chosen = settings.current()
+    if chosen.cache == "off" or not (chosen.remote and chosen.remote_key):
+        return None
+    return _connect(chosen.remote, chosen.remote_key, chosen.cache_size, chosen.remote_read_only)
+
+
+@functools.cache  # a change to another setting must not renew its patience
+def _connect(url: str, key: str, size_limit: int, read_only: bool) -> "Remote":
+    from .remote import Remote
+
+    return Remote(url, key, size_limit, read_only=read_only)

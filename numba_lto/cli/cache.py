@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from .. import settings
 from ..cache import layers
 from ..cache.entry import FORMAT
-from ..cache.store import StoredFile
+from ..cache.folder import StoredFile
 
 
 def _mebibytes(size: int) -> str:

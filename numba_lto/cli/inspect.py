@@ -1,9 +1,17 @@
+"""``numba-lto inspect``."""
+
 import argparse
+import itertools
+import os
 
 from ..binaries import reader
+from ..binaries.buffers import malformed
 from ..binaries.model import Arch, Code, Kind, Malformed
+from ..cache import bundles
+from ..cache.folder import Folder
 from ..errors import Error, InputError, SettingError
-from ..pipeline import checks, inputs, link_tool
+from ..pipeline import inputs
+from ..pipeline.link import checks, runner
 from ..pipeline.request import Input
 from ..toolchain import libraries
 
@@ -16,6 +24,9 @@ def main(arguments: argparse.Namespace) -> int:
         raise SettingError(f"--arch {arguments.arch} is not an architecture such as sm_90.")
     status = 0
     for path in arguments.files:
+        if os.path.lexists(os.path.join(path, bundles.MARKER)):
+            _describe_bundle(path, arch and arch.specific)
+            continue
         try:
             item = _read(path)
             _describe(item)
@@ -25,6 +36,25 @@ def main(arguments: argparse.Namespace) -> int:
             print(f"  will not link: {error}")
             status = 1
     return status
+
+
+def _describe_bundle(path: str, gpu: Arch | None) -> None:
+    from ..ahead import bundle_contents
+
+    rows = bundles.rows_of(path)
+    print(path)
+    if not rows:
+        print("  will not serve: it is from numba_lto 0.1, which lists no kernels. Build it again.")
+    for (name, which), builds in itertools.groupby(rows, lambda row: (row.name, row.which)):
+        print(f"  {name}" + (f" ({which})" if which != name else ""))
+        for row in builds:
+            here = gpu or bundle_contents.current_gpu(row)
+            obstacle = bundle_contents.obstacle(Folder(path, read_only=True), row, here)
+            versions = (f"{n} {bundle_contents.short(v)}" for n, v in row.versions.items())
+            where = f"here, on {here}" if here else "here, on a GPU that its code runs on"
+            print(f"    ({row.signature}) for {row.arch}" + ", portable" * row.is_portable)
+            print(f"      built with {', '.join(versions)}")
+            print(f"      will not serve: {obstacle}" if obstacle else f"      serves {where}")
 
 
 def _read(path: str) -> Input:
@@ -54,7 +84,7 @@ def _describe(item: Input) -> None:
                 print(f"  code{member}: {_summary(code)}")
             print(f"  symbols{member}: {_symbols(codes)}")
     except Malformed as problem:
-        raise inputs.malformed(item.label, problem) from None
+        raise malformed(item.label, problem) from None
     if contents.understood and not contents.codes:
         print("  no device code")
 
@@ -91,7 +121,7 @@ def _verdict(item: Input, arch: Arch) -> str:
         raise InputError(f"{item.label} has no device code. Compile it with `nvcc -dc`.")
     if backend.library:
         options = [f"-arch={arch}", *(["-lto"] if checked.has_ltoir else [])]
-        result = link_tool.run(backend, [item], options, item.name, only_try=True)
+        result = runner.run(backend, [checked.input], options, item.name, only_try=True)
         if result.failed:
             raise InputError(f"{backend} refused it ({result.status}).", result.error_log)
     return f"links with {backend}" + (f". {checked.warning}" if checked.warning else "")

@@ -2,16 +2,21 @@
 
 import argparse
 import importlib
+import io
+import os
 import sys
 from collections.abc import Sequence
 
-from .. import __version__, settings
+from .. import settings
+from .._version import __version__
 from ..errors import Error
 
 
 def _size(text: str) -> int:
     try:
         return settings.parse_size(text)
+    except OverflowError:
+        raise argparse.ArgumentTypeError(f"{text!r} is too large") from None
     except ValueError as fix:
         raise argparse.ArgumentTypeError(f"{text!r}: {fix}") from None
 
@@ -32,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     doctor.add_argument("--json", action="store_true")
 
-    inspect = commands.add_parser("inspect", help="show what linker inputs hold")
+    inspect = commands.add_parser("inspect", help="show what linker inputs or bundles hold")
     inspect.add_argument("files", nargs="+", metavar="FILE")
     inspect.add_argument("--arch", help="also say whether each would link for this, such as sm_90")
 
@@ -48,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument(
         "-j", "--jobs", type=_positive, metavar="N", help="default: the usable cores"
     )
+    build.add_argument("--portable", action="store_true", help="store cubins for any toolkit")
     build.add_argument("-o", "--output", required=True, metavar="DIR")
 
     run = commands.add_parser("run", help="run a program with numba_lto on")
@@ -59,15 +65,52 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
-    command = importlib.import_module(f"{__package__}.{arguments.command}")
+def _parse(words: Sequence[str]) -> argparse.Namespace:
+    """What follows the script of ``run`` is kept from argparse, which would drop a ``--``."""
+    end = len(words)
+    if words and words[0] == "run":
+        end = 1
+        while end < len(words) and words[end].startswith("-") and words[end - 1] != "--":
+            takes_file = words[end] != "--" and any(
+                option.startswith(words[end]) for option in ("--record", "--trace")
+            )
+            end += 2 if takes_file else 1
+        end += 1
+    arguments = _parser().parse_args(words[:end])
     if arguments.command == "run":
-        return int(command.main(arguments))  # the program's own errors keep their tracebacks
+        arguments.arguments += words[end:]
+    return arguments
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else argv
+    if words and words[0] == "run":
+        from . import run
+
+        return run.main(_parse(words))  # the streams and the errors are the program's
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return int(command.main(arguments))
+        return _report_errors(words)
+    except BrokenPipeError:
+        for stream in filter(None, (sys.stdout, sys.stderr)):  # Python flushes them at exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+
+
+def _report_errors(words: Sequence[str]) -> int:
+    try:
+        try:
+            arguments = _parse(words)
+            command = importlib.import_module(f"{__package__}.{arguments.command}")
+            return int(command.main(arguments))
+        finally:
+            if sys.stdout:
+                sys.stdout.flush()
+    except BrokenPipeError:
+        raise
     except (Error, OSError) as error:
         print(f"numba-lto: {error}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
-        return 130

@@ -4,9 +4,8 @@ import json
 import os
 import re
 from collections.abc import Sequence
-from typing import Any
 
-from ..activity import STAGES, KernelReport
+from ..activity import STAGES, Guess, KernelReport, Step, guesses
 
 
 def _resources(report: KernelReport) -> tuple[str, int]:
@@ -26,35 +25,69 @@ def table(reports: Sequence[KernelReport]) -> str:
         times = [report.seconds_in(stage) for stage in STAGES]
         lines.append(f"{row(report.seconds, *times, *_resources(report))}  {report.name}")
         lines.append(f"{'':72}  {report.outcome()}")
+        lines += [f"{'':72}  {report.origins()}"] if report.origins() else []
     totals = [sum((report.seconds_in(stage) for report in reports), 0.0) for stage in STAGES]
-    hits = sum(report.outcome().startswith("hit") for report in reports)
+    hits = sum(not report.ran_tools for report in reports)
     summary = f"{len(reports)} kernels: {hits} hits, {len(reports) - hits} misses"
     total = sum((report.seconds for report in reports), 0.0)
-    return "\n".join([*lines, f"{row(total, *totals, '', '')}  {summary}"])
+    lines.append(f"{row(total, *totals, '', '')}  {summary}")
+    if guesses:
+        used = sum(guess.is_used for guess in guesses)
+        lines.append(f"Built ahead: {len(guesses)} guesses, {used} used")
+    for guess in guesses:
+        report = guess.report or KernelReport(guess.name, 0.0)
+        times = [report.seconds_in(stage) for stage in STAGES]
+        lines.append(f"{row(report.seconds, *times, *_resources(report))}  {guess.name}")
+        lines.append(f"{'':72}  builder {guess.builder}: {_fate(guess)}")
+    return "\n".join(lines)
 
 
-def write_trace(path: str, reports: Sequence[KernelReport]) -> None:
+def _fate(guess: Guess) -> str:
+    outcome = guess.report.outcome() if guess.report else "not built"
+    return f"{outcome}; {'used' if guess.is_used else 'not used'}"
+
+
+def is_trace(path: str) -> bool:
+    with open(path, "rb") as file:
+        head = file.read(4096)
+    text = head.decode(json.detect_encoding(head), "ignore")
+    return bool(re.match(r'\s*\{\s*("displayTimeUnit":\s*"ms",\s*)?"traceEvents"\s*:', text))
+
+
+def trace(reports: Sequence[KernelReport]) -> str:
     origin = min((report.start for report in reports), default=0.0)
     threads: dict[int, int] = {}
 
-    def event(name: str, category: str, span: Any, details: dict[str, object]) -> dict[str, object]:
+    def event(
+        name: str, category: str, span: KernelReport | Step, details: dict[str, object], pid: int
+    ) -> dict[str, object]:
         return {
             "name": name,
             "cat": category,
             "ph": "X",
             "ts": (span.start - origin) * 1e6,
             "dur": span.seconds * 1e6,
-            "pid": os.getpid(),
+            "pid": pid,
             "tid": threads.setdefault(span.thread, len(threads) + 1),
             "args": details,
         }
 
     events = []
-    for report in reports:
-        events.append(event(report.name, "kernel", report, {"outcome": report.outcome()}))
+    own = [(report, "kernel", report.outcome(), os.getpid()) for report in reports]
+    ahead = [(g.report, "guess", _fate(g), g.builder) for g in guesses if g.report]
+    for report, category, outcome, pid in own + ahead:
+        events.append(event(report.name, category, report, {"outcome": outcome}, pid))
         events += [
-            event(f"{step.stage} {step.subject}", step.stage, step, {"miss": step.miss})
+            event(
+                f"{step.stage} {step.subject}",
+                step.stage,
+                step,
+                {
+                    "miss": step.miss and str(step.miss),
+                    "from": None if step.miss else step.origin.value,
+                },
+                pid,
+            )
             for step in report.steps
         ]
-    with open(path, "w", encoding="utf-8") as file:
-        json.dump({"traceEvents": events, "displayTimeUnit": "ms"}, file)
+    return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"})

@@ -1,1 +1,1 @@
-"""The only package that touches Numba."""
+"""What all hosts share. A host is a Python GPU compiler that numba_lto hooks into."""

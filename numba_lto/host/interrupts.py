@@ -1,4 +1,4 @@
-"""Keep Ctrl-C out of Numba's loading of its registries.
+"""Keep Ctrl-C and forks out of Numba's loading of its registries.
 
 Numba offers each registration once. An exception in the middle loses the rest, so that later
 kernels fail or get other code, which would then be cached.
@@ -11,19 +11,21 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+
+from .. import forks
 
 # Programs raise from these two handlers and then go on.
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGALRM") if hasattr(signal, name)]
 _ROOM_FOR_SIGACTION = 256
+_unbroken = forks.lock()
 
 
 class _Deferral:
-    def __init__(self, number: int, handler: Callable[..., Any]) -> None:
+    def __init__(self, number: int, handler: Callable[..., object]) -> None:
         self.number, self.handler = number, handler
-        self.arrived: tuple[Any, ...] | None = None
+        self.arrived: tuple[object, ...] | None = None
 
-    def __call__(self, *arguments: Any) -> None:
+    def __call__(self, *arguments: object) -> None:
         self.arrived = arguments
 
     def end(self) -> None:
@@ -44,15 +46,18 @@ def deferred() -> Iterator[None]:
                 with contextlib.suppress(ValueError):
                     _set_python_handler(number, deferral)
                     stack.callback(deferral.end)
+        # Waiting for it could deadlock with an import, and a fork waits for its holder anyway.
+        if _unbroken.acquire(blocking=False):
+            stack.callback(_unbroken.release)
         yield
 
 
-def refresh(stock: Callable[..., None], self: Any) -> None:
+def refresh(stock: Callable[..., None], self: object) -> None:
     with deferred():
         stock(self)
 
 
-def _set_python_handler(number: int, handler: Callable[..., Any]) -> None:
+def _set_python_handler(number: int, handler: Callable[..., object]) -> None:
     """Leave the system's handler alone: a C library may have put its own before Python's."""
     if sys.platform == "win32":
         signal.signal(number, handler)

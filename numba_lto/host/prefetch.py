@@ -1,4 +1,4 @@
-"""Start workers and NVRTC while the front end is still running.
+"""Prefetching: workers and NVRTC start while the front end is still running.
 
 Results only ever reach a kernel through the cache, so a wrong guess costs time and nothing else.
 Errors are dropped: the build that needs the source meets them again.
@@ -6,86 +6,93 @@ Errors are dropped: the build that needs the source meets them again.
 
 import contextlib
 import functools
-import io
-import os
-import threading
-import weakref
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
 
-from .. import activity
+from .. import activity, delegation, forks
 from ..binaries.model import Kind
 from ..cache.keys import Key
 from ..cache.layers import Cache
-from ..concurrency import after_fork, in_background
-from ..pipeline import link_tool, sources
+from ..concurrency import in_background, side_by_side
+from ..pipeline import nvrtc_stage
+from ..pipeline.link import runner
 from ..pipeline.request import BuildRequest
 from ..workers import pool
-from . import links
+from . import decorated, hosts
+from .link_items import is_settled_source
+from .protocol import Host, KernelSpec, Result, SomeHost, Spec
 
-_expected: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()
-_guesses: set[object] = set()
-_lock = threading.Lock()
-
-
-def expect(dispatcher: Any) -> None:
-    """Note a kernel that was decorated and may be launched."""
-    with _lock:
-        _expected[dispatcher] = None
+_MOST_LOOKED_AT = 64
 
 
-def start(items: Iterable[Any], request: BuildRequest, cache: Cache) -> None:
+def start(host: Host[Spec, Result], spec: Spec, cache: Cache, *, look_ahead: bool) -> None:
     """Compile the kernel's own sources, and ready a worker if the kernel is new."""
-    if pool.size() == 0:
+    if pool.size() == 0 or delegation.program:
         return
-    for item in filter(_is_settled_source, items):
-        in_background(functools.partial(_compile, item, request, cache))
-    if not pool.has_idle_worker() and not cache.knows(Key("link", request.name, {})):
-        in_background(link_tool.warm_up)
+    if tasks := list(_tasks(host, spec, cache).values()):
+        in_background(functools.partial(side_by_side, tasks, lambda: pool.size() - 1))
+    if not pool.has_idle_worker() and not cache.knows(Key("nvvm", spec.request.name, {})):
+        in_background(runner.warm_up)
+    if look_ahead:
+        _guesses.start_after(spec, cache)
 
 
-def look_ahead(
-    current: Any, cache: Cache, describe: Callable[[Any], tuple[list[Any], BuildRequest]]
-) -> None:
-    """Compile the sources of the kernels that were decorated next, leaving room for real work."""
-    seen = set()
-    with _lock:
-        _expected.pop(current, None)
-        while _expected and len(_guesses) < pool.size() - 2:
-            dispatcher = next(iter(_expected), None)
-            _expected.pop(dispatcher, None)
-            with contextlib.suppress(Exception):
-                items, request = describe(dispatcher)
-                for item in filter(_is_settled_source, items):
-                    if (item, request.options) not in seen:
-                        seen.add((item, request.options))
-                        _guesses.add(token := object())
-                        in_background(functools.partial(_guess, token, item, request, cache))
+def _tasks(host: Host[Spec, Result], spec: Spec, cache: Cache) -> dict[object, Callable[[], None]]:
+    """By what each compiles."""
+    with contextlib.suppress(Exception):
+        items, request = host.foresee(spec)
+        return {
+            (item, request.options, request.target.arch): functools.partial(
+                _compile, host, item, request, cache
+            )
+            for item in filter(is_settled_source, items)
+        }
+    return {}
 
 
-def _is_settled_source(item: Any) -> bool:
-    if isinstance(item, str | os.PathLike):
-        return os.fsdecode(item).lower().endswith(".cu")
-    # A stream may still grow while the kernel is lowered.
-    return getattr(item, "kind", None) == "cu" and not isinstance(item._data, io.IOBase)
-
-
-def _compile(item: Any, request: BuildRequest, cache: Cache) -> None:
-    source = links.read(item)
+def _compile(host: Host[Spec, Result], item: object, request: BuildRequest, cache: Cache) -> None:
+    source = host.read(item)
     if source.kind is Kind.SOURCE:
-        sources.compile_source(source, request, cache)
+        nvrtc_stage.compile_source(source, request, cache)
 
 
-def _guess(token: object, item: Any, request: BuildRequest, cache: Cache) -> None:
-    activity.leave_report()
-    try:
-        _compile(item, request, cache)
-    finally:
-        _guesses.discard(token)
+class _Guesses:
+    """The compiles of sources whose kernels were decorated next, and may be launched soon."""
+
+    def __init__(self) -> None:
+        self._lock = forks.lock()
+        self._forget()
+        forks.reset_in_child(self._forget)
+
+    def _forget(self) -> None:
+        self.running: set[object] = set()
+
+    def start_after(self, current: KernelSpec, cache: Cache) -> None:
+        with self._lock:
+            decorated.expected.pop(current.dispatcher, None)
+            # Two workers are left for real work.
+            for _ in range(_MOST_LOOKED_AT):
+                if len(self.running) >= pool.size() - 2 or not (
+                    kernel := decorated.next_expected()
+                ):
+                    break
+                with contextlib.suppress(Exception):
+                    host = hosts.of(kernel)
+                    self.start(host, host.describe(kernel, (), current.request.target.arch), cache)
+
+    def start(self, host: SomeHost, spec: KernelSpec, cache: Cache) -> None:
+        with self._lock:
+            for key, task in _tasks(host, spec, cache).items():
+                if key not in self.running and len(self.running) < pool.size():
+                    self.running.add(key)
+                    in_background(functools.partial(self._run, key, task))
+
+    def _run(self, key: object, task: Callable[[], None]) -> None:
+        activity.leave_report()
+        try:
+            task()
+        finally:
+            self.running.discard(key)
 
 
-@after_fork
-def _start_afresh() -> None:
-    global _lock
-    _lock = threading.Lock()
-    _guesses.clear()
+_guesses = _Guesses()
+start_for_later = _guesses.start

@@ -1,19 +1,21 @@
-"""``numba_lto.Source``: CUDA C++ with compiler options of its own."""
+"""``numba_lto.Source``: CUDA C++ with compiler options of its own. Pickles name this module."""
 
+import io
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
-from numba.cuda.cudadrv.linkable_code import CUSource
-
+from ..binaries.buffers import as_bytes
 from ..binaries.model import Kind
+from ..cxx import source_options
+from ..cxx.source_options import NO_OPTIONS, SourceOptions
 from ..errors import Error, _InputTypeError
-from ..pipeline import inputs, source_options
-from ..pipeline.request import NO_OPTIONS, Input, SourceOptions
-from . import switch
+from ..pipeline import inputs
+from ..pipeline.request import Input
+from . import hosts, switch
+from .link_items import Linkable
 
 _Path = str | os.PathLike[str]
-_Callback = Callable[[Any], object] | None
+_Callback = Callable[..., object] | None
 
 
 class SourceText(str):
@@ -21,14 +23,37 @@ class SourceText(str):
 
     input: Input
 
+    @classmethod
+    def of(cls, source: Input) -> "SourceText":
+        text = cls(source.data.decode(errors="replace"))
+        text.input = source
+        return text
 
-class Source(CUSource):
-    """A .cu file, which is read whenever a kernel that links it is compiled.
 
-    `defines` maps names to values, or to None for a bare ``-DNAME``. `fastmath` follows the
-    kernel unless it is given. `options` are passed to NVRTC.
+class Source(Linkable):
+    """A CUDA C++ file with compiler options of its own, for ``link=``.
+
+    The file is read whenever a kernel that links it is compiled.
+
+    Args:
+        path: The .cu file.
+        include_dirs: Folders to search for headers.
+        defines: Maps each macro to its value, or to None for a bare ``-DNAME``.
+        std: The C++ standard, such as ``"c++20"`` or ``20``.
+        fastmath: Whether to use fast maths. None follows the kernel.
+        options: Other options of the compiler.
+        compiler: ``"nvrtc"``, or ``"nvcc"`` for code that needs a host compiler, such as Thrust.
+        setup_callback: Is called with the module after it is loaded, as for ``cuda.CUSource``.
+        teardown_callback: Is called before the module is unloaded.
+        nrt: Whether the code calls Numba's runtime, as for ``cuda.CUSource``.
+
+    Example::
+
+        library = numba_lto.Source("src/block.cu", include_dirs=["include"], defines={"SIZE": 128})
+        block_sum = cuda.declare_device("block_sum", "float32(float32)", link=library)
     """
 
+    kind = "cu"
     path: str | None
     _options: SourceOptions
 
@@ -41,6 +66,7 @@ class Source(CUSource):
         fastmath: bool | None = None,
         options: Iterable[str] = (),
         *,
+        compiler: str = "nvrtc",
         setup_callback: _Callback = None,
         teardown_callback: _Callback = None,
         nrt: bool = False,
@@ -49,9 +75,9 @@ class Source(CUSource):
             raise _InputTypeError("Source takes a path. For text, use Source.from_string.")
         self.path = inputs.absolute(os.fspath(path))
         self._options = source_options.parse(
-            self.path, include_dirs, defines, std, fastmath, options
+            self.path, include_dirs, defines, std, fastmath, options, compiler=compiler
         )
-        super().__init__(None, os.path.basename(self.path), setup_callback, teardown_callback, nrt)
+        self._set_up(None, os.path.basename(self.path), setup_callback, teardown_callback, nrt)
 
     @classmethod
     def from_string(
@@ -65,36 +91,60 @@ class Source(CUSource):
         fastmath: bool | None = None,
         options: Iterable[str] = (),
         *,
+        compiler: str = "nvrtc",
         setup_callback: _Callback = None,
         teardown_callback: _Callback = None,
         nrt: bool = False,
     ) -> "Source":
-        """Source text in memory. `headers` maps the names in its ``#include`` lines to text."""
+        """A source whose text is in memory.
+
+        Args:
+            text: The CUDA C++.
+            name: What errors and line tables call it.
+            headers: Maps the names in its ``#include`` lines to their text.
+
+        The other arguments are those of `Source`.
+
+        Example::
+
+            source = numba_lto.Source.from_string(text, "op.cu", headers={"op.h": header_text})
+        """
         self = cls.__new__(cls)
         self.path = None
         self._options = source_options.parse(
-            name, include_dirs, defines, std, fastmath, options, headers
+            name, include_dirs, defines, std, fastmath, options, headers, compiler=compiler
         )
-        CUSource.__init__(self, text, name, setup_callback, teardown_callback, nrt)
+        self._set_up(text, name, setup_callback, teardown_callback, nrt)
         return self
+
+    def _set_up(
+        self, text: object, name: str, setup: _Callback, teardown: _Callback, nrt: bool
+    ) -> None:
+        for what, callback in ("setup_callback", setup), ("teardown_callback", teardown):
+            if callback and not callable(callback):
+                raise TypeError(f"{what} must be callable")
+        self._data, self._name, self.nrt = text, name, nrt
+        self.setup_callback, self.teardown_callback = setup, teardown
 
     def _read(self) -> Input:
         if self.path:
             return inputs.from_file(self.path, Kind.SOURCE, self._options)
-        data = inputs.as_bytes(super().data, self.name)
+        text = self._data
+        text = text.getvalue() if isinstance(text, io.StringIO | io.BytesIO) else text
+        data = as_bytes(text, self.name)
         return inputs.from_bytes(data, Kind.SOURCE, self.name, None, self._options)
 
     @property
-    def data(self) -> str:
-        if self._options != NO_OPTIONS and not switch.is_enabled():
-            raise Error(
-                f"The options of {self!r} would be ignored, because numba_lto is off. "
-                "Set NUMBA_CUDA_ENABLE_PYNVJITLINK=1, or call numba_lto.enable()."
-            )
-        found = self._read()
-        text = SourceText(found.data.decode(errors="replace"))
-        text.input = found
-        return text
+    def name(self) -> str:  # type: ignore[override]
+        return self._name or "<unnamed-cu>"
+
+    @property
+    def data(self) -> str:  # type: ignore[override]
+        for host in hosts.activations() if self._options != NO_OPTIONS else ():
+            if not host.is_enabled() and host.source_class():
+                cause = host.obstacle() or switch.why_off()
+                raise Error(f"The options of {self!r} would be ignored, because {cause}")
+        return SourceText.of(self._read())
 
     def __repr__(self) -> str:
         return f"Source({self.path or self.name!r})"

@@ -42,11 +42,11 @@ def _age_all_objects() -> None:
         gc.unfreeze()
 
 
-def flag_values(stock: Callable[..., Any], self: Any) -> dict[str, Any]:
+def flag_values(stock: Callable[..., object], self: Any) -> dict[str, object]:
     """Typing compares flags 500 times a kernel, and numba-cuda reads a property for each flag."""
     return {**_default_flags(self.__class__), **self._values}
 
 
 @functools.cache
-def _default_flags(kind: Any) -> dict[str, Any]:
+def _default_flags(kind: Any) -> dict[str, object]:
     return {name: option.default for name, option in kind.options.items()}

@@ -1,5 +1,7 @@
 #pragma once
+#if __cplusplus >= 201703L
 #include <cuda/std/cfloat>
+#endif
 // Older releases of libcu++ leave these out under NVRTC.
 #ifndef FLT_MAX
 #undef FLT_RADIX

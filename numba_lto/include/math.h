@@ -1,18 +1,19 @@
 #pragma once
-// NVRTC has the functions built in.
-#include <cuda/std/cmath>
-#include <cuda/std/limits>
+// NVRTC has the functions built in. libcu++'s <cmath> would take seconds and add to the cubin.
+#include <float.h>
+#include <limits.h>
+#include <stdint.h>
 #ifndef INFINITY
-#define INFINITY (::cuda::std::numeric_limits<float>::infinity())
+#define INFINITY __INFINITY__
 #endif
 #ifndef NAN
-#define NAN (::cuda::std::numeric_limits<float>::quiet_NaN())
+#define NAN __NAN__
 #endif
 #ifndef HUGE_VALF
-#define HUGE_VALF INFINITY
+#define HUGE_VALF __INFINITY__
 #endif
 #ifndef HUGE_VAL
-#define HUGE_VAL (::cuda::std::numeric_limits<double>::infinity())
+#define HUGE_VAL ((double) __INFINITY__)
 #endif
 #ifndef M_PI
 #define M_E 2.7182818284590452354

@@ -3,20 +3,21 @@
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .. import activity
 from ..binaries.model import Kind
 from ..cache.layers import Cache
 from ..concurrency import side_by_side
-from ..errors import LinkError, WorkerError
+from ..errors import CompileError, LinkError, WorkerError
 from ..toolchain import libraries
-from . import range_loops
-from .kernel_code import KernelCode, compile_kernel
-from .linking import Link, Linked, ReturnsPointer
+from ..workers import pool
+from .link.diagnosis import is_debug_fault
+from .link.stage import Link, Linked
+from .nvrtc_stage import CompiledSource, compile_source
+from .nvvm_stage import KernelCode, compile_kernel
 from .request import BuildRequest, Input
-from .sources import CompiledSource, compile_source
 
 
 class Built(NamedTuple):
@@ -24,16 +25,16 @@ class Built(NamedTuple):
     kernel_log: str
     log: str
     """What all the tools said."""
+    sources: Sequence[CompiledSource] = ()
 
 
 def build(request: BuildRequest, cache: Cache, *, to_ptx: bool = False) -> Built:
     if request.options.lto and not libraries.can_optimize_at_link_time():
         raise libraries.needs_nvjitlink(f"lto=True on {request.name}")
-    request = range_loops.tightened(request, functools.partial(_trial_ptx, cache))
     try:
         return _build(request, cache, to_ptx)
     except (LinkError, WorkerError) as error:
-        if to_ptx or not (request.options.debug and request.options.lto and _is_debug_fault(error)):
+        if to_ptx or not (request.options.debug and request.options.lto and is_debug_fault(error)):
             raise
     plain = dataclasses.replace(request, options=dataclasses.replace(request.options, lto=False))
     built = _build(plain, cache, to_ptx)
@@ -45,36 +46,34 @@ def build(request: BuildRequest, cache: Cache, *, to_ptx: bool = False) -> Built
     return built
 
 
-def _trial_ptx(cache: Cache, request: BuildRequest) -> bytes:
-    return _build(dataclasses.replace(request, is_trial=True), cache, to_ptx=True).linked.output
+def _kernel_code(request: BuildRequest, cache: Cache) -> KernelCode:
+    finished = [request.ir.code] if request.ir and request.ir.code else []
+    try:
+        if request.ir and request.ir.modules:
+            return compile_kernel(request, cache, lto=request.options.lto)
+    except CompileError as error:
+        if not finished:
+            raise
+        warn_of_lost_lines(request.name, error)
+    return KernelCode(finished, "")
 
 
-def _is_debug_fault(error: LinkError | WorkerError) -> bool:
-    faults = ("Producer: 'LLVM", "debug compile units", "overlapping non-identical data")
-    return any(fault in error.log for fault in faults)
+def warn_of_lost_lines(name: str, error: Exception) -> None:
+    warnings.warn(
+        f"{name} is linked without line information for its Python code. To have that, pass "
+        f"lto=False.\n\n{error}",
+        stacklevel=2,
+    )
 
 
 def _build(request: BuildRequest, cache: Cache, to_ptx: bool) -> Built:
-    try:
-        return _compile_and_link(request, cache, to_ptx, ())
-    except ReturnsPointer as retry:
-        names = retry.names
-    return _compile_and_link(request, cache, to_ptx, names)
-
-
-def _compile_and_link(
-    request: BuildRequest, cache: Cache, to_ptx: bool, keep_results: Collection[str]
-) -> Built:
-    def kernel_code() -> KernelCode:
-        if request.ir is None:
-            return KernelCode([], "")
-        return compile_kernel(request, cache, lto=request.options.lto, keep_results=keep_results)
-
     given = list(dict.fromkeys(request.inputs))
+    if request.cooperative and request.device_runtime:
+        given.append(request.device_runtime())
     sources = [item for item in given if item.kind is Kind.SOURCE]
-    tasks: list[Callable[[], Any]] = [kernel_code]
+    tasks: list[Callable[[], Any]] = [functools.partial(_kernel_code, request, cache)]
     tasks += [functools.partial(compile_source, source, request, cache) for source in sources]
-    kernel, *results = side_by_side(tasks)
+    kernel, *results = side_by_side(tasks, lambda: max(1, pool.size()))
     compiled: dict[Input, CompiledSource] = dict(zip(sources, results, strict=True))
 
     distinct: dict[str, Input] = {}
@@ -85,8 +84,8 @@ def _compile_and_link(
         else:
             distinct.setdefault(item.digest, item)
     inputs = [*kernel.images, *distinct.values()]
-    linked = Link(request, inputs, results, cache, to_ptx, bool(keep_results)).run()
+    linked = Link(request, inputs, results, cache, to_ptx).run()
     logs = [kernel.log, *(source.log for source in results), linked.error_log, linked.log]
     if report := activity.current_report():
         report.link_log = linked.log
-    return Built(linked, kernel.log, "\n".join(log.strip() for log in logs if log.strip()))
+    return Built(linked, kernel.log, "\n".join(filter(None, map(str.strip, logs))), results)

@@ -3,12 +3,15 @@
 import os
 import re
 import stat
-from typing import Any
+from collections.abc import Iterator
 
 from ..binaries import archive, reader, text
-from ..binaries.model import SIZE_LIMIT, Kind, Malformed, too_large
-from ..errors import InputError, _InputTypeError, _MissingFileError
-from .request import NO_OPTIONS, Input, SourceOptions
+from ..binaries.buffers import malformed
+from ..binaries.model import NESTING_LIMIT, SIZE_LIMIT, Kind, Malformed, too_deep, too_large
+from ..cache import keys
+from ..cxx.source_options import NO_OPTIONS, SourceOptions
+from ..errors import InputError, _MissingFileError
+from .request import Input
 
 EXTENSIONS = {
     ".cu": Kind.SOURCE,
@@ -21,7 +24,10 @@ EXTENSIONS = {
     ".a": Kind.ARCHIVE,
     ".lib": Kind.ARCHIVE,
 }
-_LFS_POINTER = b"version https://git-lfs."
+_TEMPORARY = re.compile(r"tmp[a-z0-9_]{8}\.cu")  # as `tempfile` names them
+_HEAD_SIZE, _LARGE = 1 << 20, 16 << 20
+# The linker may take these, which we cannot read: LLVM bitcode, and COFF objects.
+_UNREAD_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b", b"\x64\x86", b"\x64\xaa", b"\0\0\xff\xff")
 
 
 def kind_by_extension(path: str) -> Kind:
@@ -40,26 +46,17 @@ def absolute(path: str) -> str:
     return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
 
-def as_bytes(data: Any, name: str) -> bytes:
-    if isinstance(data, str):
-        return data.encode(errors="surrogateescape")
-    try:
-        view = memoryview(getattr(data, "code", data))  # `code` is cuda.core's ObjectCode's
-    except TypeError:
-        message = f"{name} must hold text or bytes, and it holds {type(data).__name__}."
-        raise _InputTypeError(message) from None
-    if view.nbytes > SIZE_LIMIT:
-        raise malformed(name, too_large())
-    return data if type(data) is bytes else view.tobytes()
+def _refuse_other_content(path: str, kind: Kind, head: bytes) -> None:
+    if reader.kind_of(head) or head.startswith(_UNREAD_MAGICS):
+        return
+    head = text.to_utf8(head)
+    is_source = kind is Kind.SOURCE and b"\0" not in head
+    if not is_source and reader.kind_of(head) is None:
+        raise malformed(path, Malformed(f"does not look like {kind.value}"))
 
 
-def malformed(label: str, problem: Malformed) -> InputError:
-    if "2 GiB" in str(problem):
-        return InputError(f"{label} {problem}. Split it, or build it for fewer architectures.")
-    return InputError(f"{label} {problem}. Build it or copy it again.")
-
-
-def read_file(path: str) -> bytes:
+def read_file(path: str, kind: Kind | None = None) -> bytes:
+    """Return its bytes. A large file that is plainly not of the `kind` is refused unread."""
     try:
         # Without O_NONBLOCK, opening a named pipe would wait for a writer.
         flags = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
@@ -71,6 +68,9 @@ def read_file(path: str) -> bytes:
             if status.st_size > SIZE_LIMIT:
                 raise malformed(path, too_large())
             with open(descriptor, "rb", buffering=0, closefd=False) as file:
+                if kind and status.st_size > _LARGE:
+                    _refuse_other_content(path, kind, file.read(_HEAD_SIZE))
+                    file.seek(0)
                 return file.readall()
         finally:
             os.close(descriptor)
@@ -91,11 +91,15 @@ def from_file(
     builtin: bool = False,
 ) -> Input:
     kind = kind or kind_by_extension(path)
-    data = read_file(path)
+    data = read_file(path, kind)
     path = absolute(path)
     if not data:
         raise InputError(f"{path} is empty. Build it or copy it again.")
-    return from_bytes(data, kind, os.path.basename(path), path, options, builtin=builtin)
+    name = os.path.basename(path)
+    if kind is Kind.SOURCE and _TEMPORARY.fullmatch(name):
+        # The compiler puts the name into symbols, and this one is new in every run.
+        name = f"tmp_{keys.digest(data)[:8]}.cu"
+    return from_bytes(data, kind, name, path, options, builtin=builtin)
 
 
 def from_bytes(
@@ -108,7 +112,7 @@ def from_bytes(
     builtin: bool = False,
 ) -> Input:
     label = path or name
-    if data.startswith(_LFS_POINTER):
+    if data.startswith(text.LFS_POINTER):
         raise InputError(f"{label} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
     if not data and kind is not Kind.SOURCE:
         raise InputError(f"{label} is empty. Build it or copy it again.")
@@ -132,14 +136,43 @@ def from_bytes(
 def _with_members(thin: bytes, label: str, path: str | None) -> bytes:
     if path is None:
         raise InputError(f"{label} is a thin archive, which only names its members. Pass its path.")
-    bodies: list[bytes] = []
+    names, bodies, size = [], [], 0
     try:
-        for member in archive.members(thin):
-            bodies.append(read_file(os.path.join(os.path.dirname(path), member.name)))
-            if sum(map(len, bodies)) > SIZE_LIMIT:
+        for name, body in _read_members(thin, path, 1):
+            size += len(name) + len(body) + 64
+            if size > SIZE_LIMIT:
                 raise too_large()
+            names.append(name)
+            bodies.append(body)
     except Malformed as problem:
         raise malformed(label, problem) from None
     except InputError as error:
-        raise InputError(f"{label} is a thin archive, and its member {error}") from None
-    return archive.write(bodies)
+        raise InputError(
+            f"{label} is a thin archive, and its member {str(error).removesuffix('.')}. "
+            "Build the archive again."
+        ) from None
+    return archive.write(bodies, names)
+
+
+def _read_members(thin: bytes, path: str, depth: int) -> Iterator[tuple[str, bytes]]:
+    if depth > NESTING_LIMIT:
+        raise too_deep()
+    members = list(archive.members(thin))
+    if sum(member.size for member in members) > SIZE_LIMIT:
+        raise too_large()
+    inner_path, inner = "", {}
+    for member in members:
+        place = os.path.join(os.path.dirname(path), member.name)
+        if member.inner_offset is None:
+            body = read_file(place)
+            if body.startswith(archive.THIN_MAGIC):
+                yield from _read_members(body, place, depth + 1)
+            else:
+                yield member.name, body
+            continue
+        if place != inner_path:
+            inner_path, inner = place, {m.offset: m for m in archive.members(read_file(place))}
+        found = inner.get(member.inner_offset)
+        if found is None:
+            raise InputError(f"{place} has changed since it was added")
+        yield found.name, found.data

@@ -1,24 +1,14 @@
 """What goes into a build, and what comes out."""
 
 import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..binaries.model import Arch, Kind
+from ..binaries.shapes import Prototype, Shape
 from ..cache import keys
-
-
-@dataclass(frozen=True)
-class SourceOptions:
-    include_dirs: tuple[str, ...] = ()
-    flags: tuple[str, ...] = ()
-    pre_includes: tuple[str, ...] = ()
-    headers: tuple[tuple[str, bytes], ...] = ()
-    fastmath: bool | None = None
-    """None follows the kernel."""
-
-
-NO_OPTIONS = SourceOptions()
+from ..cxx.source_options import NO_OPTIONS, SourceOptions
 
 
 @dataclass(frozen=True)
@@ -31,9 +21,11 @@ class Input:
     builtin: bool = False
     """Supplied by Numba or the toolkit, and not by the user."""
     source: "Input | None" = None
-    """What NVRTC made this from."""
+    """What the C++ compiler made this from."""
     made_by: str | None = None
     """The library of this process that made it."""
+    parts: tuple[bytes, ...] = field(default=(), compare=False, repr=False)
+    """What the linker gets in place of `data`, if it would skip or refuse some of that."""
 
     @property
     def label(self) -> str:
@@ -45,14 +37,21 @@ class Input:
 
 
 class Declaration(NamedTuple):
-    """An external function as the kernel calls it, in LLVM's types."""
+    """An external function as the kernel calls it."""
 
     name: str
     abi: str
+    """With "numba" the result goes through the first parameter, and with "c" it is returned."""
     signature: str
-    result: str
-    parameters: tuple[str, ...]
-    returns_nothing: bool
+    """As the user would write it, for messages."""
+    prototype: Prototype
+    """A tuple is passed as its scalars. The place for a result is aligned for any struct."""
+
+    @classmethod
+    def from_json(cls, data: Sequence[Any]) -> "Declaration":
+        name, abi, signature, (result, parameters) = data
+        shapes = tuple(map(Shape.from_json, parameters))
+        return cls(name, abi, signature, Prototype(Shape.from_json(result), shapes))
 
 
 @dataclass(frozen=True)
@@ -60,13 +59,18 @@ class KernelIR:
     modules: tuple[str, ...] = field(repr=False)
     entry_name: str
     declarations: tuple[Declaration, ...] = ()
-    loops_over_linked_code: bool = False
+    code: Input | None = None
+    """From a host that runs NVVM itself. Any `modules` are then the same code with its lines."""
 
 
 class Target(NamedTuple):
     arch: Arch
-    ir_arch: Arch
-    """What NVVM compiles for, which is older if the toolkit does not know the GPU."""
+    find_ir_arch: Callable[[Arch], Arch] | None = None
+
+    @property
+    def ir_arch(self) -> Arch:
+        """What NVVM compiles for, which is older if the toolkit does not know the GPU."""
+        return self.find_ir_arch(self.arch) if self.find_ir_arch else self.arch
 
 
 @dataclass(frozen=True)
@@ -82,13 +86,21 @@ class Options:
 
 @dataclass(frozen=True)
 class Environment:
-    """The files that numba-cuda would use."""
+    """The files that the host would use."""
 
-    libdevice: str | None
-    toolkit_include_dirs: tuple[str, ...]
-    extra_include_dirs: tuple[str, ...]
+    find_toolkit: Callable[[], tuple[str | None, tuple[str, ...]]] = lambda: (None, ())
+    """It is called only when a tool needs them: a portable bundle serves with no toolkit."""
+    extra_include_dirs: tuple[str, ...] = ()
     declared_names: tuple[str, ...] = ()
     """Functions whose prototypes later kernels are likely to ask about."""
+
+    @property
+    def libdevice(self) -> str | None:
+        return self.find_toolkit()[0]
+
+    @property
+    def toolkit_include_dirs(self) -> tuple[str, ...]:
+        return self.find_toolkit()[1]
 
 
 @dataclass(frozen=True)
@@ -99,8 +111,10 @@ class BuildRequest:
     environment: Environment
     inputs: tuple[Input, ...] = ()
     ir: KernelIR | None = None
-    is_trial: bool = False
-    """The real link follows, and gives the warnings."""
+    device_runtime: Callable[[], Input] | None = None
+    """Reads libcudadevrt.a, if the link turns out to need it."""
+    cooperative: bool = False
+    """Such a kernel always needs it."""
 
 
 @dataclass(frozen=True)

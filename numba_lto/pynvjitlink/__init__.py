@@ -1,6 +1,7 @@
 """The interface of the archived pynvjitlink package, on numba_lto's pipeline."""
 
-from .. import __version__
+from .._version import __version__
 from .api import NvJitLinker, NvJitLinkError, nvjitlink_version
 
-__all__ = ["NvJitLinkError", "NvJitLinker", "__version__", "nvjitlink_version"]
+__git_commit__ = ""  # as in a pynvjitlink that was not built from a commit
+__all__ = ["NvJitLinkError", "NvJitLinker", "__git_commit__", "__version__", "nvjitlink_version"]

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from ..binaries.model import Arch, Kind
 from ..cache import layers
 from ..errors import Error, InputError, LinkError, VersionMismatchError
-from ..pipeline import checks, inputs, link_tool
-from ..pipeline.linking import Link
+from ..pipeline import inputs
+from ..pipeline.link import checks, runner
+from ..pipeline.link.stage import Link
 from ..pipeline.request import BuildRequest, Environment, Input, Options, Target
 from ..toolchain import libraries
 from ..tools.nvjitlink import INPUT_TYPES
@@ -70,7 +70,7 @@ def nvjitlink_version() -> tuple[int, int]:
 def create(*options: str) -> int:
     if not all(isinstance(option, str) for option in options):
         raise TypeError("Expecting only strings for jitlink args")
-    result = link_tool.run(_backend(), [], options, "nothing", only_try=True)
+    result = runner.run(_backend(), [], options, "nothing", only_try=True)
     named = [Arch.parse(option[6:]) for option in options if option.startswith("-arch=")]
     if result.failed or not named or named[-1] is None:
         status = (options and result.status) or "ERROR_MISSING_ARCH"
@@ -85,7 +85,7 @@ def destroy(handle: int) -> None:
     del _states[handle]
 
 
-def add_data(handle: int, input_type: int, data: Any, name: str | None) -> None:
+def add_data(handle: int, input_type: int, data: bytes, name: str | None) -> None:
     state = _state(handle)
     name = name or "unnamed"
     contents = bytes(memoryview(data))
@@ -111,7 +111,7 @@ def _add(state: _State, item: Input) -> None:
     checked = checks.check(item, state.arch, _backend())
     # Callers expect to learn of a bad input here, and only the linker can judge these.
     if item.kind is Kind.PTX or checked.has_ltoir or not checked.contents.understood:
-        result = link_tool.run(_backend(), [item], state.options, item.name, only_try=True)
+        result = runner.run(_backend(), [checked.input], state.options, item.name, only_try=True)
         if result.failed:
             error = InputError(f"nvJitLink refused {item.label}.", result.error_log)
             error._tool_status = result.status
@@ -121,11 +121,10 @@ def _add(state: _State, item: Input) -> None:
 
 def complete(handle: int) -> None:
     state = _state(handle)
-    target = Target(state.arch, state.arch)
-    request = BuildRequest("the module", target, Options(), Environment(None, (), ()))
+    request = BuildRequest("the module", Target(state.arch), Options(), Environment())
     with _reported(state, "Complete"):
         link = Link(request, state.inputs, (), layers.current(), exact_options=state.options)
-        state.output, state.info_log, state.error_log = link.run()
+        state.output, state.info_log, state.error_log, _ = link.run()
 
 
 def get_error_log(handle: int) -> str:

@@ -5,7 +5,6 @@ import os
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from ..errors import Error
 from . import _nvjitlinklib
@@ -17,7 +16,7 @@ InputType = enum.Enum("InputType", "NONE CUBIN PTX LTOIR FATBIN OBJECT LIBRARY",
 
 
 class NvJitLinkError(Error):
-    """Any failure of an NvJitLinker."""
+    """A failure of an NvJitLinker."""
 
     def __reduce__(self) -> tuple[object, ...]:
         return NvJitLinkError, (self.message, self.log)
@@ -45,35 +44,35 @@ class NvJitLinker:
                 self.error_log = _nvjitlinklib.get_error_log(self.handle)
             raise NvJitLinkError(error.message, error.log) from error
 
-    def _add(self, add: Callable[..., None], *arguments: Any) -> None:
+    def _add(self, add: Callable[..., None], *arguments: object) -> None:
         if self._complete:
             raise NvJitLinkError("Cannot add data to already-completeted link")  # as spelled there
         with self._translated():
             add(self.handle, *arguments)
 
-    def add_data(self, input_type: InputType, data: Any, name: str | None) -> None:
+    def add_data(self, input_type: InputType, data: object, name: str | None) -> None:
         self._add(_nvjitlinklib.add_data, input_type.value, data, name)
 
     def add_file(self, path: str | os.PathLike[str], input_type: InputType | None = None) -> None:
         """Add a file of any kind that nvJitLink takes."""
         self._add(_nvjitlinklib.add_file, os.fspath(path), input_type and input_type.value)
 
-    def add_cubin(self, cubin: Any, name: str | None = None) -> None:
+    def add_cubin(self, cubin: object, name: str | None = None) -> None:
         self.add_data(InputType.CUBIN, cubin, name or "unnamed-cubin")
 
-    def add_ptx(self, ptx: Any, name: str | None = None) -> None:
+    def add_ptx(self, ptx: object, name: str | None = None) -> None:
         self.add_data(InputType.PTX, ptx, name or "unnamed-ptx")
 
-    def add_ltoir(self, ltoir: Any, name: str | None = None) -> None:
+    def add_ltoir(self, ltoir: object, name: str | None = None) -> None:
         self.add_data(InputType.LTOIR, ltoir, name or "unnamed-ltoir")
 
-    def add_object(self, object_: Any, name: str | None = None) -> None:
+    def add_object(self, object_: object, name: str | None = None) -> None:
         self.add_data(InputType.OBJECT, object_, name or "unnamed-object")
 
-    def add_fatbin(self, fatbin: Any, name: str | None = None) -> None:
+    def add_fatbin(self, fatbin: object, name: str | None = None) -> None:
         self.add_data(InputType.FATBIN, fatbin, name or "unnamed-fatbin")
 
-    def add_library(self, library: Any, name: str | None = None) -> None:
+    def add_library(self, library: object, name: str | None = None) -> None:
         self.add_data(InputType.LIBRARY, library, name or "unnamed-library")
 
     def get_linked_cubin(self) -> bytes:

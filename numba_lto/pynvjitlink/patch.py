@@ -1,18 +1,22 @@
 """pynvjitlink's way of hooking into Numba."""
 
-from ..host.patched_linker import (
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ..host.numba_cuda.public import (
     LTOIR,
     Archive,
     Cubin,
     CUSource,
     Fatbin,
     LinkableCode,
+    Linker,
     Object,
-    PatchedLinker,
     PTXSource,
-    new_patched_linker,
     patch_numba_linker,
 )
+from ..toolchain import libraries
+from .api import NvJitLinker
 
 __all__ = [
     "LTOIR",
@@ -27,3 +31,37 @@ __all__ = [
     "new_patched_linker",
     "patch_numba_linker",
 ]
+
+
+class PatchedLinker(Linker):
+    """A Linker that needs `cc`, lists its `options`, and completes to bytes."""
+
+    def __init__(
+        self,
+        max_registers: int | None = None,
+        lineinfo: bool = False,
+        cc: Sequence[int] | None = None,
+        lto: bool = False,
+        additional_flags: Iterable[str] | None = None,
+    ) -> None:
+        if cc is None:
+            raise RuntimeError("PatchedLinker requires CC to be specified")
+        if not isinstance(cc, list | tuple):
+            raise TypeError("`cc` must be a list or tuple of length 2")
+        flags = list(additional_flags or ())
+        super().__init__(max_registers, lineinfo, cc, lto, flags)
+        implied = {
+            f"-maxrregcount={max_registers}": max_registers,
+            "-lineinfo": lineinfo,
+            "-lto": lto,
+        }
+        self.options = [f"-arch={self.arch}", *filter(implied.get, implied), *flags]
+        if libraries.can_optimize_at_link_time():  # pynvjitlink refuses bad options at once
+            NvJitLinker(*(option for option in self.options if option != "-ptx"))
+
+    def complete(self) -> bytes:
+        return self._link(to_ptx=False)
+
+
+def new_patched_linker(max_registers: int = 0, *args: Any, **kwargs: Any) -> PatchedLinker:
+    return PatchedLinker(max_registers, *args, **kwargs)

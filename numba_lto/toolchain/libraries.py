@@ -5,9 +5,11 @@ import functools
 import hashlib
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ParamSpec, TypeVar
 
-from .. import settings
+from .. import forks, settings
 from ..binaries.model import Version
 from ..errors import ToolchainError
 from . import remedies
@@ -15,6 +17,21 @@ from . import remedies
 TITLES = {"nvJitLink": "nvJitLink", "nvrtc": "NVRTC", "nvvm": "libNVVM"}
 INSTALL_TOOLKIT = f"{remedies.install_toolkit(13)} (or [cu12] with a CUDA 12 driver)"
 _SAMPLE = 1 << 16
+_loading = forks.lock()
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _loads_a_library(function: Callable[P, T]) -> Callable[P, T]:
+    """The first call into a library takes locks of its own, which a fork must not split."""
+
+    @functools.wraps(function)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+        with _loading:
+            return function(*args, **kwargs)
+
+    return guarded
 
 
 @dataclass(frozen=True)
@@ -40,6 +57,7 @@ def identify(path: str) -> str:
 
 
 @functools.cache
+@_loads_a_library
 def find(name: str) -> Library:
     from cuda import pathfinder
 
@@ -52,6 +70,7 @@ def find(name: str) -> Library:
 
 
 @functools.cache
+@_loads_a_library
 def load(library: Library) -> ctypes.CDLL:
     """Load exactly this file. cuda-bindings then uses it, as it prefers what is already loaded."""
     try:
@@ -75,6 +94,7 @@ def load(library: Library) -> ctypes.CDLL:
 
 
 @functools.cache
+@_loads_a_library
 def nvjitlink_version() -> Version | None:
     """Return None if nvJitLink is missing, or older than 12.3 and so has no version call."""
     try:
@@ -86,6 +106,7 @@ def nvjitlink_version() -> Version | None:
         return None
 
 
+@_loads_a_library
 def nvrtc_version() -> Version:
     find("nvrtc")
     from cuda.bindings import nvrtc
@@ -94,6 +115,7 @@ def nvrtc_version() -> Version:
 
 
 @functools.cache
+@_loads_a_library
 def supported_architectures() -> list[int]:
     find("nvrtc")
     from cuda.bindings import nvrtc
@@ -101,6 +123,7 @@ def supported_architectures() -> list[int]:
     return sorted(nvrtc.nvrtcGetSupportedArchs()[1])
 
 
+@_loads_a_library
 def driver_version() -> Version | None:
     from cuda.bindings import driver
 

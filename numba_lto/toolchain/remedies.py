@@ -52,6 +52,11 @@ def install_command(component: str, major: int, beside: str | None, version: str
     wheel, conda = _PACKAGES[component]
     if beside and origin(beside) == "conda":
         return f'conda install -c conda-forge "{conda}{version}"'
+    if major == 12 and component == "cudadevrt":  # no wheel before 12.9 has it
+        return (
+            'pip install "nvidia-cuda-runtime-cu12>=12.9" "nvidia-nvjitlink-cu12>=12.9" (or point '
+            "CUDA_HOME at a CUDA 12 toolkit that is no newer than nvJitLink)"
+        )
     if major == 12:
         wheel = "nvidia-cuda-nvcc-cu12" if component in ("nvvm", "crt") else f"{wheel}-cu12"
     return f'pip install "{wheel}{version}"'

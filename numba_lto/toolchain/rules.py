@@ -11,21 +11,33 @@ def fits(code: Code, target: Arch) -> bool:
     if code.arch is None:
         return True
     built, wanted = (_RENAMED.get(n, n) for n in (code.arch.number, target.number))
-    if code.kind is Kind.CUBIN:
-        return built // 10 == wanted // 10 and built <= wanted
-    if code.kind is Kind.PTX and code.arch.suffix == "a":
+    # Only a fatbin's entry binds LTO-IR to the target that its suffix names.
+    suffix = "" if code.kind is Kind.LTOIR and not code.in_fatbin else code.arch.suffix
+    if suffix == "a":
         return built == wanted
+    if suffix == "f" or code.kind is Kind.CUBIN:
+        return built // 10 == wanted // 10 and built <= wanted
     return built <= wanted or code.arch.number <= target.number
+
+
+def needs_suffix(code: Code, target: Arch) -> bool:
+    """Whether it is for a more specific target than the link's, which only some releases take."""
+    return (
+        code.arch is not None
+        and code.arch.suffix not in ("", target.suffix)
+        and (target.suffix != "a")
+    )
 
 
 def chosen_code(unit: Unit, target: Arch) -> Code | None:
     """The image that the linker takes from a unit, unpacked. Raises `Malformed`."""
+
+    def rank(code: Code) -> tuple[bool, int, int]:
+        newest_first = -code.arch.number if code.arch else 0
+        return needs_suffix(code, target), _PREFERENCE.index(code.kind), newest_first
+
     usable = [code for code in unit.codes if fits(code, target)]
-    if not usable:
-        return None
-    return reader.examine(
-        min(usable, key=lambda c: (_PREFERENCE.index(c.kind), -(c.arch.number if c.arch else 0)))
-    )
+    return reader.examine(min(usable, key=rank)) if usable else None
 
 
 def needed_version(code: Code, unit: Unit) -> Version | None:

@@ -1,55 +1,76 @@
-"""NUMBA_LTO_WORKERS=0: run the tools here, one at a time, where a debugger can follow them."""
+"""The tools in this process, one at a time: for a debugger, or where no worker can start."""
 
+import contextlib
 import os
 import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TypeVar
 
-from ..concurrency import after_fork
+from .. import forks
 from . import capture
 
+T = TypeVar("T")
 _TOOL_LINE = re.compile(rb"(@\w@)?(error|warning|info|fatal|ptxas|Linked container)\b")
-_lock = threading.Lock()
-_lock_owner: ThreadPoolExecutor | None = None
 
 
-def run(work: Callable[[], Any]) -> tuple[Any, str]:
-    """Lines that other threads write to stderr meanwhile are passed on afterwards."""
-    with _lock, capture.scratch_file() as file:
-        saved = os.dup(2)
-        os.dup2(file.fileno(), 2)
-        try:
-            result = _run_on_safe_thread(work)
-        finally:
-            os.dup2(saved, 2)
-            os.close(saved)
-            lines = capture.drain(file).splitlines(keepends=True)
-            os.write(2, b"".join(line for line in lines if not _TOOL_LINE.match(line)))
-    return result, capture.as_text(b"".join(line for line in lines if _TOOL_LINE.match(line)))
+class LocalTools:
+    def __init__(self) -> None:
+        self.usable = True
+        """False in a child that was forked while a tool held one of its own locks."""
+        self._turn = threading.Lock()
+        self._running = forks.lock(forks.SHORT_WAIT, self._give_up)
+        self._lock_owner: ThreadPoolExecutor | None = None
+        self._real_stderr: tuple[int, bool] | None = None
+        forks.reset_in_child(self._reset)
 
+    def run(self, work: Callable[[], T]) -> tuple[T, str]:
+        """Return the result, and what the tool wrote to stderr."""
+        # A fresh thread avoids nvJitLink's crash from stale thread-local state. But after it
+        # refuses an input it can keep a lock, and from then on only that thread can link.
+        with self._turn:
+            thread = self._lock_owner or ThreadPoolExecutor(1, "numba_lto")
+            try:
+                future = thread.submit(self._run_captured, work, thread)
+            except RuntimeError:  # the interpreter is shutting down
+                return self._run_captured(work, None)
+            try:
+                return future.result()
+            finally:
+                if thread is not self._lock_owner:
+                    thread.shutdown()
 
-def _run_on_safe_thread(work: Callable[[], Any]) -> Any:
-    # A fresh thread avoids nvJitLink's crash from stale thread-local state. But after it refuses
-    # an input it can keep a lock, and from then on only the thread that owns it can link.
-    global _lock_owner
-    thread = _lock_owner or ThreadPoolExecutor(1, "numba_lto")
-    try:
-        future = thread.submit(work)
-    except RuntimeError:  # the interpreter is shutting down
-        return work()
-    try:
-        result = future.result()
-        if getattr(result, "culprit", None) is not None:
-            _lock_owner = thread
-        return result
-    finally:
-        if thread is not _lock_owner:
-            thread.shutdown()
+    def _run_captured(
+        self, work: Callable[[], T], thread: ThreadPoolExecutor | None
+    ) -> tuple[T, str]:
+        with self._running, capture.scratch_file() as file:
+            self._real_stderr = os.dup(2), os.get_inheritable(2)
+            os.dup2(file.fileno(), 2)
+            try:
+                result = work()
+            finally:
+                self._restore_stderr()
+                lines = capture.drain(file).splitlines(keepends=True)
+                if others := b"".join(line for line in lines if not _TOOL_LINE.match(line)):
+                    with contextlib.suppress(OSError):
+                        os.write(2, others)  # the program's other threads wrote these
+            if getattr(result, "culprit", None) is not None:
+                self._lock_owner = thread
+        return result, capture.as_text(b"".join(filter(_TOOL_LINE.match, lines)))
 
+    def _restore_stderr(self) -> None:
+        if self._real_stderr:
+            descriptor, inheritable = self._real_stderr
+            os.dup2(descriptor, 2, inheritable)
+            self._real_stderr = None
+            os.close(descriptor)
 
-@after_fork
-def _start_afresh() -> None:
-    global _lock, _lock_owner
-    _lock, _lock_owner = threading.Lock(), None
+    def _give_up(self) -> None:
+        self._restore_stderr()
+        self.usable = False
+
+    def _reset(self) -> None:
+        if self._lock_owner:
+            self.usable = False
+        self._turn = threading.Lock()

@@ -3,11 +3,17 @@
 import functools
 import math
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from .. import descriptors
+
 MOST_WORKERS = 16
 _MEMORY_PER_WORKER = 512 << 20
+_MEMORY_PER_BUILDER = 192 << 20  # the pages of the program that it writes to
+_DESCRIPTORS_PER_WORKER = 4  # two pipes, its stderr, and the file that its job is read from
+_DESCRIPTORS_KEPT_FREE = 12
 
 
 @functools.cache
@@ -15,6 +21,28 @@ def default_worker_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits = container_limits(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))
     return max(1, min(MOST_WORKERS, cores or 1, *limits))
+
+
+def builders_allowed_by_memory(
+    workers: int, root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+) -> int:
+    """How many fit beside the program and this many workers."""
+    available = re.search(r"MemAvailable: *(\d+)", _text(Path("/proc/meminfo")))
+    rooms = [int(available[1]) << 10 if available else 0]
+    for folder in _groups(root, membership):
+        used = re.search(r"(?m)^(?:anon|total_rss) (\d+)", _text(folder / "memory.stat"))
+        rooms += [limit - (int(used[1]) if used else 0) for limit in _memory_limits(folder)]
+    return max((min(rooms) - workers * _MEMORY_PER_WORKER) // _MEMORY_PER_BUILDER, 0)
+
+
+def _memory_limits(folder: Path) -> list[int]:
+    return _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes")
+
+
+def allowed_by_descriptors(running: int) -> int:
+    """How many workers there can be, with files left for the program and the build to open."""
+    spare = descriptors.spare() - _DESCRIPTORS_KEPT_FREE
+    return running + max(spare // _DESCRIPTORS_PER_WORKER, 0)
 
 
 def container_limits(root: Path, membership: Path) -> Iterator[int]:
@@ -25,7 +53,7 @@ def container_limits(root: Path, membership: Path) -> Iterator[int]:
         )
         if len(quota) == 2:
             yield math.ceil(quota[0] / quota[1])
-        for limit in _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes"):
+        for limit in _memory_limits(folder):
             yield limit // _MEMORY_PER_WORKER - 1  # one share is the parent's
 
 

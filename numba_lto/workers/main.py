@@ -15,13 +15,13 @@ from . import protocol
 _STACK_SIZE = 64 << 20
 
 
-def serve(parent: int) -> None:
+def serve() -> None:
     # Whatever the tools print must not reach the pipe. The parent collects our stderr.
     replies = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)
     replies.write(protocol.READY)
     if sys.platform != "win32":
-        threading.Thread(target=_follow, args=(parent,), daemon=True).start()
+        threading.Thread(target=_follow, args=(os.getppid(),), daemon=True).start()
     threading.stack_size(_STACK_SIZE)
     try:
         with open(0, "rb", buffering=0) as requests:

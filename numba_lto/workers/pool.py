@@ -2,75 +2,70 @@
 
 import atexit
 import collections
-import pickle
+import errno
 import queue
-import sys
 import threading
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import TypeVar
 
-from .. import settings
-from ..concurrency import Abandoned, after_fork, stoppable, wait
+from .. import activity, delegation, descriptors, forks, settings
+from ..concurrency import Abandoned, stoppable, wait
 from ..errors import Error, WorkerError
-from . import in_process, limits
+from . import cores, interpreters, limits
+from .in_process import LocalTools
+from .job import CannotStart, Job, Outcome
 from .process import Worker
 
 IDLE_SECONDS = 20.0
 IDLE_SECONDS_WITH_TOPIC = 600.0
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 
-
-class _Outcome(Protocol):
-    @property
-    def failed(self) -> bool: ...
-
-
-T = TypeVar("T", bound=_Outcome)
-
-
-class _Job:
-    def __init__(
-        self, work: Callable[[], Any], description: str, topic: str | None, in_process: bool
-    ) -> None:
-        self.work = work
-        self.topic = topic
-        self.description = description
-        self.in_process = in_process
-        self.started = threading.Event()
-        self.finished = threading.Event()
-        self.outcome: Any = None
-        self.printed = ""
-        self.worker: Worker | None = None
-        self.stopped = False
-        self.lock = threading.Lock()
-
-    def stop(self) -> None:
-        with self.lock:
-            self.stopped = True
-            if self.worker:
-                self.worker.kill()
-            elif self.in_process or not self.started.is_set():
-                self.finish()
-
-    def finish(self) -> None:
-        self.started.set()
-        self.finished.set()
+T = TypeVar("T", bound=Outcome)
+_Job = Job[Outcome]
 
 
 class _Pool:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
+        # A child that was forked amid a start would keep pipes open that it knows nothing of.
+        self._starting = forks.lock()
         self._waiting: collections.deque[_Job] = collections.deque()
         self._idle: dict[queue.SimpleQueue[_Job], str | None] = {}  # with each one's topic
         self._feeders = 0
-        self.workers: set[Worker] = set()
+        self._workers: set[Worker] = set()
+        self._failed_interpreters: set[str] = set()
+        self._local_tools = LocalTools()
+        forks.reset_in_child(self._reset)
+
+    def _reset(self) -> None:
+        while self._workers:
+            self._workers.pop().disown()
+        self._waiting.clear()
+        self._idle.clear()
+        self._feeders = 0
+
+    def kill_workers(self) -> None:
+        for worker in list(self._workers):
+            worker.kill(wait=True)  # a later exit handler may still compile, and must not pick it
 
     @property
     def has_idle_worker(self) -> bool:
         return bool(self._idle)
 
-    def submit(self, job: _Job, most: int) -> None:
+    def size(self) -> int:
+        wanted = settings.current().workers
+        if wanted is None:
+            wanted = limits.default_worker_count()
+        allowed = limits.allowed_by_descriptors(len(self._workers)) if self._interpreter() else 0
+        return max(min(wanted, allowed), 0 if self._local_tools.usable else 1)
+
+    def _interpreter(self) -> str | None:
+        untried = (p for p in interpreters.candidates() if p not in self._failed_interpreters)
+        return next(untried, None)
+
+    def submit(self, job: _Job) -> None:
         try:
-            self._hand_over(job, most)
+            self._hand_over(job, max(job.pool_size, 1))
         except RuntimeError:  # out of threads, or the interpreter is shutting down
             self._retire(self._perform(job, None))
             job.finish()
@@ -110,22 +105,36 @@ class _Pool:
     def _perform(self, job: _Job, worker: Worker | None) -> Worker | None:
         """Return the worker, if it is fit for another job."""
         try:
-            if job.in_process:
-                job.started.set()
-                job.outcome, job.printed = in_process.run(job.work)
-            elif not job.stopped:
-                if worker is None or not worker.alive:
+            while job.outcome is None and not job.stopped:
+                if job.pool_size and (worker is None or not worker.alive):
                     self._retire(worker)
                     worker = None  # in case the next line raises
-                    worker = self._hire(job)
-                _run_on(worker, job)
+                    worker = self._start_worker()
+                if job.pool_size and worker:
+                    self._run_on(worker, job)
+                else:
+                    self._run_here(job)
         except Exception as error:
             job.outcome = error
-        # A failed link can leave nvJitLink holding a lock for ever.
-        if job.stopped or isinstance(job.outcome, BaseException) or job.outcome.failed:
-            self._retire(worker)
-            return None
-        return worker
+        if job.succeeded:
+            return worker
+        self._retire(worker)  # a failed link can leave nvJitLink holding a lock for ever
+        return None
+
+    def _run_on(self, worker: Worker, job: _Job) -> None:
+        try:
+            job.run_on(worker)
+        except CannotStart as cause:
+            self._give_up_on(worker.interpreter, cause)
+
+    def _run_here(self, job: _Job) -> None:
+        if not self._local_tools.usable:
+            raise WorkerError(
+                f"No worker could be started for {job.description}, and this process cannot run "
+                "the tools itself, because it was forked while they were locked. Fork before "
+                "compiling, or use multiprocessing's start method 'spawn'."
+            )
+        job.run_here(self._local_tools.run)
 
     def _next_job(
         self, inbox: "queue.SimpleQueue[_Job]", done: _Job, topic: str | None
@@ -147,86 +156,58 @@ class _Pool:
                 self._feeders -= 1
                 return None
 
-    def _hire(self, job: _Job) -> Worker:
-        try:
-            worker = Worker()
-        except (OSError, TypeError) as error:
-            raise _cannot_start(job, error) from None
-        self.workers.add(worker)
-        return worker
+    def _start_worker(self) -> Worker | None:
+        while interpreter := self._interpreter():
+            try:
+                with self._starting:
+                    self._workers.add(worker := Worker(interpreter))
+                return worker
+            except OSError as error:
+                if error.errno in _SHORTAGES:
+                    return None
+                self._give_up_on(interpreter, error)
+        return None
+
+    def _give_up_on(self, interpreter: str, cause: Exception) -> None:
+        self._failed_interpreters.add(interpreter)
+        activity.logger.info("%s cannot run a worker: %s", interpreter, cause)
 
     def _retire(self, worker: Worker | None) -> None:
         if worker:
-            self.workers.discard(worker)
             worker.close()
-
-
-def _cannot_start(job: _Job, cause: object) -> WorkerError:
-    return WorkerError(
-        f"No worker could be started with {sys.executable!r} for {job.description}: {cause}. "
-        "Set NUMBA_LTO_WORKERS=0 to compile in this process.",
-        job.printed,
-    )
-
-
-def _run_on(worker: Worker, job: _Job) -> None:
-    message = pickle.dumps(job.work)
-    with job.lock:
-        if job.stopped:
-            return
-        job.worker = worker
-        job.started.set()
-    reply = worker.exchange(message)
-    with job.lock:
-        job.worker = None
-    job.printed = worker.printed()
-    if reply is not None:
-        job.outcome = pickle.loads(reply)
-        return
-    cause = worker.cause_of_death()
-    if not worker.is_ready and cause != "SIGKILL":
-        job.outcome = _cannot_start(job, cause)
-        return
-    advice = (
-        "If the system ran out of memory, lower NUMBA_LTO_WORKERS."
-        if cause == "SIGKILL"
-        else "A damaged input is the usual cause: rebuild it, or try `numba-lto inspect` on it."
-    )
-    message_text = f"The worker crashed ({cause}) while {job.description}. {advice}"
-    job.outcome = WorkerError(message_text, job.printed)
+            self._workers.discard(worker)
 
 
 _pool = _Pool()
 
 
 def size() -> int:
-    workers = settings.current().workers
-    return limits.default_worker_count() if workers is None else workers
+    """The most workers that there can be. With 0, the tools run in this process."""
+    return _pool.size()
 
 
 def has_idle_worker() -> bool:
     return _pool.has_idle_worker
 
 
+@delegation.in_program
 def run(work: Callable[[], T], description: str, topic: str | None = None) -> tuple[T, str]:
     """Run picklable `work` in a worker. Return its result and what it wrote to stderr.
 
     Jobs with a `topic` go to the worker that last had it, which stays longer for them.
     """
-    most, timeout = size(), settings.current().timeout
-    job = _Job(work, description, topic, in_process=most == 0)
-    with stoppable(job.stop):
-        _pool.submit(job, max(most, 1))
+    descriptors.reserve_standard_streams()
+    timeout = settings.current().timeout
+    job = Job(work, description, topic, size())
+    with cores.one_of(max(job.pool_size, 1)), stoppable(job.stop):
+        _pool.submit(job)
         wait(job.started)
         if not _wait_at_most(job.finished, timeout):
+            message = job.explain_timeout(timeout)
             job.stop()
             job.finished.wait(5)
-            raise WorkerError(
-                f"The worker timed out after {timeout:g} s while {description}. "
-                "If it needs that long, raise NUMBA_LTO_TIMEOUT.",
-                job.printed,
-            )
-    if job.stopped:
+            raise WorkerError(message, job.printed)
+    if job.stopped or job.outcome is None:
         raise Abandoned
     if isinstance(job.outcome, Error) and job.printed and not job.outcome.log:
         raise type(job.outcome)(job.outcome.message, job.printed)
@@ -241,15 +222,6 @@ def _wait_at_most(event: threading.Event, seconds: float) -> bool:
     return event.is_set()
 
 
-@after_fork
-def _start_afresh() -> None:
-    global _pool
-    for worker in list(_pool.workers):
-        worker.disown()
-    _pool = _Pool()
-
-
 @atexit.register
 def _kill_workers() -> None:
-    for worker in list(_pool.workers):
-        worker.kill(wait=True)  # a later exit handler may still compile, and must not pick it
+    _pool.kill_workers()

@@ -10,8 +10,8 @@ from pathlib import Path
 from . import capture, protocol
 
 _BOOTSTRAP = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "from numba_lto.workers.main import serve; serve(int(sys.argv[1]))"
+    f"import sys; sys.hexversion >> 16 == {sys.hexversion >> 16} or sys.exit('another Python'); "
+    "sys.path[:] = sys.argv[1:]; from numba_lto.workers.main import serve; serve()"
 )
 
 # Each job has a fresh thread, which glibc would give a fresh heap, and grow it page by page.
@@ -28,21 +28,23 @@ def _environment() -> dict[str, str]:
 
 
 class Worker:
-    def __init__(self) -> None:
+    def __init__(self, interpreter: str) -> None:
         # A fresh interpreter, not multiprocessing: that imports the user's __main__, and a
         # daemonic process may not use it. -S also skips .pth files and sitecustomize.
         paths = [path for path in sys.path if isinstance(path, str) and os.path.isabs(path)]
         paths.append(str(Path(__file__).parents[2]))
+        self.interpreter = interpreter
         self.is_ready = False
         self._stderr = capture.scratch_file()
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-S", "-P", "-c", _BOOTSTRAP, str(os.getpid()), *paths],
+                [interpreter, "-S", "-P", "-c", _BOOTSTRAP, *paths],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._stderr,
                 bufsize=0,
                 env=_environment(),
+                cwd=os.sep,  # NVRTC writes it into LTO-IR, which must be the same everywhere
                 # Ctrl-C at the terminal is for the parent, which decides what to stop.
                 start_new_session=True,
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
@@ -82,6 +84,9 @@ class Worker:
         return f"exit status {code}"
 
     def kill(self, *, wait: bool = False) -> None:
+        if sys.platform != "win32" and self.alive:
+            with contextlib.suppress(OSError):  # a wrapper script may have Python as its child
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
         if wait:
             self._process.wait()

@@ -1,5 +1,9 @@
 """Length-prefixed messages over the pipes between a parent and its own worker."""
 
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO
 
 READY = b"numba_lto worker is ready\n"
@@ -8,8 +12,26 @@ READY = b"numba_lto worker is ready\n"
 
 def send(pipe: IO[bytes], message: bytes) -> None:
     rest = memoryview(len(message).to_bytes(8, "little") + message)
-    while rest:
-        rest = rest[pipe.write(rest) :]
+    with _without_sigpipe():
+        while rest:
+            rest = rest[pipe.write(rest) :]
+
+
+@contextmanager
+def _without_sigpipe() -> Iterator[None]:
+    """A program that has SIGPIPE at its default would die with its reader."""
+    if sys.platform == "win32":
+        yield
+        return
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
+    try:
+        yield
+    except BrokenPipeError:
+        if signal.SIGPIPE in signal.sigpending():
+            signal.sigwait([signal.SIGPIPE])
+        raise
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def receive(pipe: IO[bytes]) -> bytes:

@@ -1,0 +1,1 @@
+"""Building before the launch: recordings, ``precompile``, ``build`` and bundles."""

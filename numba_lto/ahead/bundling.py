@@ -1,0 +1,142 @@
+"""``numba-lto build``: build kernels into a bundle, and drop what they replace there."""
+
+import contextlib
+import functools
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .. import activity, settings
+from ..binaries.model import Arch
+from ..cache import bundles, layers
+from ..cache.bundles import Row
+from ..cache.folder import Folder
+from ..concurrency import side_by_side
+from ..errors import CacheError, SettingError
+from ..host import building, hosts, portable
+from ..host.ahead.guessing import Wanted
+from ..proof.values import Unprovable
+from ..toolchain.architectures import requested
+from ..workers import limits, pool
+from . import bundle_contents, recording
+from .discovery import Discovery, Job
+
+
+class Plan(NamedTuple):
+    targets: Sequence[str]
+    """Each is MODULE or MODULE:KERNEL."""
+    signatures: Sequence[str]
+    recorded: Sequence[recording.Kernel]
+    architectures: Sequence[str]
+    folders: Sequence[str]
+    """Where the modules are."""
+
+
+def plan(
+    targets: Sequence[str], signatures: Sequence[str], files: Sequence[str], archs: Sequence[str]
+) -> Plan:
+    """`files` are recordings."""
+    settings.current()
+    recordings = [recording.load(path) for path in files]
+    if not targets and not recordings:
+        raise SettingError("Name a MODULE[:KERNEL] to build, or a --recording.")
+    recorded = [kernel for _, kernels in recordings for kernel in kernels]
+    architectures = archs or sorted({kernel["arch"] for kernel in recorded})
+    if not architectures:
+        raise SettingError("Name the GPUs to build for, such as with --arch sm_90.")
+    folders = [os.getcwd(), *(folder for folder, _ in recordings)]
+    return Plan(targets, signatures, recorded, architectures, folders)
+
+
+class BundleBuild:
+    """It takes over the process: its settings, its modules and its arguments."""
+
+    def __init__(self, folder: str, *, is_portable: bool) -> None:
+        self.built: list[Row] = []
+        self.notes: set[str] = set()
+        self.failures: set[str] = set()
+        self._bundle, self._is_portable = Folder(folder), is_portable
+
+    def run(self, plan: Plan, cores: int | None) -> None:
+        with contextlib.ExitStack() as stack:
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="numba_lto_"))
+            os.environ["TMPDIR"] = tempfile.tempdir = (
+                scratch  # what a killed builder leaves goes too
+            )
+            cache = os.path.join(scratch, "cache") if self._is_portable else self._bundle.root
+            _take_over(plan, cache, cores or limits.default_worker_count())
+            stack.callback(self._bundle.seal)
+            before = self._bundle.names()
+            stack.callback(lambda: bundle_contents.replace(self._bundle, self.built, before))
+            stack.callback(building.GUESSES.stop)
+            activity.listeners.append(self._note_if_unproven)
+            archs = list(dict.fromkeys(map(requested, plan.architectures)))
+            jobs = self._discover(plan)
+            work = {_wanted(job, arch): job for arch in archs for job in jobs}
+            building.GUESSES.queue([*work])
+            tasks = [functools.partial(self._build, *pair) for pair in work.items()]
+            side_by_side(tasks, pool.size)
+
+    def _discover(self, plan: Plan) -> list[Job]:
+        finder = Discovery()
+        jobs = [job for target in plan.targets for job in finder.named(target, plan.signatures)]
+        for kernel in plan.recorded:
+            try:
+                jobs += finder.recorded(kernel["module"], kernel["kernel"], kernel["signature"])
+            except SettingError as error:
+                self.failures.add(str(error))
+        skipped = set(finder.skipped) - {job.name for job in jobs}
+        self.notes |= {f"{name} is skipped: no signature fits it." for name in skipped}
+        if not jobs:
+            raise SettingError("There is nothing to build. Give signatures with --signature.")
+        return jobs
+
+    def _note_if_unproven(self, report: activity.KernelReport) -> None:
+        for step in report.steps:
+            if step.miss and step.miss.cause is activity.Cause.UNPROVABLE:
+                tool = f"NVRTC for {step.subject}" if step.stage == "nvrtc" else "Numba's front end"
+                self.notes.add(f"{report.name} still needs {tool}: {step.miss}")
+
+    def _build(self, wanted: Wanted, job: Job) -> None:
+        building.GUESSES.wait_for(wanted)
+        host, store = wanted.host, layers.user_store()
+        try:
+            with layers.noting_entries() as entries:
+                done = building.build_kernel(*wanted, is_launch=False)
+            if self._is_portable:
+                with layers.noting_entries() as entries:
+                    portable.store(host, done.spec, layers.current(), layers.Cache(self._bundle))
+            if error := store.write_error or self._bundle.write_error:
+                raise CacheError(f"{self._bundle.root} cannot be written: {error}")
+        except Unprovable as why:
+            self.failures.add(f"{job} cannot be made portable: {why}")
+        except Exception as error:
+            self.failures.add(f"{job} for {wanted.arch} failed: {error}")
+        else:
+            folder = hosts.folder_of(job.kernel)
+            versions = bundle_contents.versions(folder, is_portable=self._is_portable)
+            names = job.name, job.which, ", ".join(map(str, job.argtypes)), str(wanted.arch), folder
+            kept = sorted(name for name, _ in self._bundle.read([*entries]))
+            self.built.append(Row(*names, versions, self._is_portable, done.is_proven, kept))
+
+
+def _wanted(job: Job, arch: Arch) -> Wanted:
+    return Wanted(hosts.of(job.kernel), job.kernel, job.argtypes, arch)
+
+
+def _take_over(plan: Plan, cache: str, cores: int) -> None:
+    os.environ.update(
+        {settings.SWITCH: "1"},
+        NUMBA_LTO_CACHE="on",
+        NUMBA_LTO_CACHE_DIR=cache,
+        NUMBA_LTO_CACHE_SIZE="1024TiB",
+        NUMBA_LTO_BUNDLES="",
+        NUMBA_LTO_STRICT_BUNDLES="",
+        NUMBA_LTO_REMOTE="",
+        NUMBA_LTO_WORKERS=str(cores),
+    )
+    sys.path[:1], sys.argv[1:], bundles.is_building = plan.folders, [], True
+    warnings.filterwarnings("ignore", "numba_lto cannot write")

@@ -1,0 +1,73 @@
+"""Whether a linked kernel syncs its grid, which only a cooperative launch allows.
+
+The cubin does not say so. But a grid sync reads the address of the driver's workspace from
+%envreg1 and %envreg2, and traps if there is none, and its machine code shows both.
+"""
+
+import itertools
+import struct
+from collections.abc import Iterable
+
+from . import elf
+from .model import Malformed
+
+_SYMBOL = struct.Struct("<IxB18x")
+_IS_KERNEL = 0x10
+_TRAP, _UNIFORM_LOAD = 0x95C, 0x7AC
+_FORMS_WITH_CONSTANT = (3, 5)
+# Where the two registers lie in constant bank 0, by the major version of the architecture.
+_WORKSPACE = {7: {0x8C, 0x90}, 8: {0x8C, 0x90}, 9: {0x44, 0x48}}
+_WORKSPACE |= {major: {0x254, 0x258} for major in (10, 11, 12)}
+
+
+def syncs_grid(cubin: bytes, kernel: str) -> bool:
+    """False also where that cannot be told."""
+    try:
+        arch = elf.read_cubin(cubin).arch
+    except Malformed:  # such as PTX
+        return False
+    workspace = arch and _WORKSPACE.get(arch.capability[0])
+    if not workspace:
+        return False
+    sections = {section.name: section.data for section in elf.sections(cubin)}
+    unused = _only_in_other_kernels(sections, kernel)
+    instructions = {
+        first_half
+        for name, code in sections.items()
+        if name.startswith(".text.") and name.removeprefix(".text.") not in unused
+        for first_half, _ in struct.iter_unpack("<QQ", code[: len(code) & ~15])
+    }
+    traps = any(word & 0xFFF == _TRAP for word in instructions)
+    return traps and workspace <= set(map(_constant_offset, instructions))
+
+
+def _constant_offset(word: int) -> int | None:
+    if word >> 9 & 7 not in _FORMS_WITH_CONSTANT or word >> 54 & 0x1F:
+        return None
+    return word >> (37 if word & 0xFFF == _UNIFORM_LOAD else 38) & 0xFFFF
+
+
+def _only_in_other_kernels(sections: dict[str, memoryview], kernel: str) -> set[str]:
+    """Linked files can bring kernels of their own, which this launch does not run."""
+    strings = bytes(sections.get(".strtab", b""))
+    symbols = list(_SYMBOL.iter_unpack(sections.get(".symtab", b"")))
+    pairs = struct.iter_unpack("<ii", sections.get(".nv.callgraph", b""))
+    callees: dict[int, list[int]] = {}
+    # The direct calls come first, between the markers -1 and -2.
+    for caller, callee in itertools.takewhile(lambda pair: pair[1] >= -1, pairs):
+        callees.setdefault(caller, []).append(callee)
+
+    def name(index: int) -> str:
+        start = symbols[index][0]
+        return strings[start : strings.find(b"\0", start)].decode(errors="replace")
+
+    def reached(roots: Iterable[int]) -> set[int]:
+        found, waiting = set(), list(roots)
+        while waiting:
+            if (index := waiting.pop()) not in found and 0 < index < len(symbols):
+                found.add(index)
+                waiting += callees.get(index, ())
+        return found
+
+    kernels = [index for index, (_, flags) in enumerate(symbols) if flags & _IS_KERNEL]
+    return set(map(name, reached(kernels) - reached(k for k in kernels if name(k) == kernel)))

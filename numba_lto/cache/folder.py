@@ -1,0 +1,205 @@
+"""A folder of entries, shared between processes."""
+
+import contextlib
+import os
+import re
+import stat
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ..activity import Origin
+from ..errors import SettingError
+from . import entry as entries
+from . import locks
+from .entry import Entry
+
+_LEDGER_UNIT = 1024
+_ABANDONED_AFTER = 3600
+_SHARD_NAME = re.compile(r"[0-9a-f]{2}")
+_ENTRY_NAME = re.compile(r"[0-9a-f]{62}(\.[0-9a-f]{12}\.tmp)?")
+_warned: dict[str, OSError] = {}
+
+
+class StoredFile(NamedTuple):
+    used: float
+    size: int
+    path: str
+
+
+def default_folder() -> str:
+    import platformdirs
+
+    with contextlib.suppress(RuntimeError):
+        folder = platformdirs.user_cache_dir("numba_lto", appauthor=False)
+        if os.path.isabs(folder):
+            return folder
+    raise SettingError(
+        "numba_lto has no cache, because this user has no home folder. "
+        "Point NUMBA_LTO_CACHE_DIR at a folder that can be written."
+    )
+
+
+class Folder:
+    def __init__(self, root: str, size_limit: int | None = None, *, read_only: bool = False):
+        self.root = root
+        self.size_limit = size_limit
+        self._read_only = read_only
+        self._folder = os.path.join(root, f"v{entries.FORMAT}")
+        self._lock_file = os.path.join(self._folder, "lock")
+        self._ledger = os.path.join(self._folder, "usage")
+
+    def _path(self, name: str) -> str:
+        return f"{self._folder}{os.sep}{name[:2]}{os.sep}{name[2:]}"
+
+    def get(self, name: str) -> Entry | None:
+        path = self._path(name)
+        try:
+            with open(path, "rb", buffering=0) as file:
+                if file.read(len(entries.HEAD)) != entries.HEAD:
+                    return None  # without reading it, whatever its size
+                file.seek(0)
+                found = entries.decode(name, file.readall())
+        except OSError:
+            return None
+        if found and self._read_only:
+            found.origin = Origin.BUNDLE
+        elif found:
+            with contextlib.suppress(OSError):
+                os.utime(path)  # the modification time orders eviction
+        return found
+
+    def read(self, names: Sequence[str]) -> Iterator[tuple[str, Entry]]:
+        return ((name, entry) for name in names if (entry := self.get(name)))
+
+    def put(self, name: str, entry: Entry) -> None:
+        # No fsync: after a power cut the checksum turns a torn entry into a miss.
+        data, entry.name = entries.encode(name, entry), name
+        path = self._path(name)
+        temporary = f"{path}.{os.urandom(6).hex()}.tmp"
+        try:
+            self._make_folder(os.path.dirname(path))
+            with open(temporary, "xb") as file:
+                file.write(data)
+            os.replace(temporary, path)
+            self._account(len(data))
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                os.unlink(temporary)
+            self._cannot_write(error)
+
+    def building(self, name: str, timeout: float) -> contextlib.AbstractContextManager[None]:
+        """Keep other processes from building the same entry. At worst it is built twice."""
+        with contextlib.suppress(OSError):  # `put` reports a folder that cannot be written
+            self._make_folder(self._folder)
+        return locks.holding(self._lock_file, name, timeout)
+
+    def _make_folder(self, folder: str) -> None:
+        if not os.path.isdir(folder):
+            os.makedirs(self.root, mode=0o700, exist_ok=True)
+            os.makedirs(folder, exist_ok=True)
+
+    @property
+    def write_error(self) -> OSError | None:
+        """The first failure of this process to write here."""
+        return _warned.get(self.root)
+
+    def _cannot_write(self, error: OSError) -> None:
+        if _warned.setdefault(self.root, error) is error:
+            warnings.warn(
+                f"numba_lto cannot write to its cache in {self.root}: {error.strerror or error}. "
+                "Kernels work, but are compiled again at the next start. Free some space, or "
+                "point NUMBA_LTO_CACHE_DIR at a folder that can be written.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+
+    def _account(self, size: int) -> None:
+        # The ledger grows by a byte for each KiB written. Appending needs no lock, and its
+        # length tells the size of the store without a walk over the entries.
+        if self.size_limit is None:
+            return
+        if not self._owns_ledger():
+            raise FileExistsError(f"{self._ledger} is not one of its files")
+        with open(self._ledger, "ab", buffering=0) as ledger:
+            is_new = ledger.tell() == 0
+            ledger.write(bytes(-(-size // _LEDGER_UNIT)))
+            is_full = ledger.tell() * _LEDGER_UNIT > self.size_limit
+        if is_new or is_full:
+            self.prune(self.size_limit * 9 // 10 if is_full else self.size_limit)
+
+    def _owns_ledger(self) -> bool:
+        return not os.path.lexists(self._ledger) or _is_ours(self._ledger, b"")
+
+    def files(self) -> list[StoredFile]:
+        """The entries, whole or half written. Whatever else is in the folder is left out."""
+        found = []
+        for shard in _listing(self._folder, _SHARD_NAME):
+            for file in _listing(shard.path, _ENTRY_NAME):
+                with contextlib.suppress(OSError):
+                    if _is_ours(file.path, entries.HEAD):
+                        status = file.stat()
+                        found.append(StoredFile(status.st_mtime, status.st_size, file.path))
+        return found
+
+    def names(self) -> set[str]:
+        return {"".join(file.path.split(os.sep)[-2:]) for file in self.files()}
+
+    def remove(self, name: str) -> None:
+        os.unlink(self._path(name))
+        with contextlib.suppress(OSError):
+            os.rmdir(os.path.dirname(self._path(name)))
+
+    def prune(self, size: int) -> list[StoredFile]:
+        """Delete the least recently used entries until the rest fit in `size`. Return them."""
+        if not os.path.isdir(self._folder):
+            return []
+        counted = os.path.getsize(self._ledger) if os.path.exists(self._ledger) else 0
+        files = sorted(self.files(), reverse=True)
+        abandoned = time.time() - _ABANDONED_AFTER
+        deleted = []
+        units = kept_units = 0
+        for file in files:
+            units += -(-file.size // _LEDGER_UNIT)
+            if file.path.endswith(".tmp"):
+                keep = file.used > abandoned
+            else:
+                keep = units * _LEDGER_UNIT <= size
+            if keep:
+                kept_units += -(-file.size // _LEDGER_UNIT)
+            else:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(file.path)
+                    deleted.append(file)
+        if self._owns_ledger():
+            with open(self._ledger, "ab", buffering=0) as ledger:
+                ledger.truncate(kept_units + max(ledger.tell() - counted, 0))
+        return deleted
+
+    def seal(self) -> None:
+        """Remove what only writers need."""
+        for path in self._ledger, self._lock_file:
+            with contextlib.suppress(OSError):
+                if _is_ours(path, b""):
+                    os.unlink(path)
+
+
+def _is_ours(path: str, head: bytes) -> bool:
+    """Whether it is a plain file that starts with `head`, or with what a power cut left of that."""
+    try:
+        if not stat.S_ISREG(os.lstat(path).st_mode):
+            return False
+        with open(path, "rb", buffering=0) as file:
+            start = file.read(4096)
+    except OSError:
+        return False
+    return head.startswith(start.rstrip(b"\0")) or (bool(head) and start.startswith(head))
+
+
+def _listing(folder: str, name: re.Pattern[str]) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as listing:
+            return [found for found in listing if name.fullmatch(found.name)]
+    except (FileNotFoundError, NotADirectoryError):
+        return []

@@ -1,0 +1,254 @@
+"""The remote cache: a store that a team shares, and that a build can always do without.
+
+It is opened at the first local miss. It then starts to download all that the program used in its
+last run, and uploads what the program uses and the remote lacks, whichever process built it.
+"""
+
+import atexit
+import collections
+import contextlib
+import functools
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from .. import forks
+from ..activity import logger
+from ..concurrency import about_to_wait
+from . import identity
+from .entry import Entry
+from .keys import digest
+from .remote_files import ENTRY_LIMIT, Refused, RemoteFiles, described, shown
+from .remote_timing import Patience, Queue
+from .store import Store, free_name
+
+T = TypeVar("T")
+_MOST_REMEMBERED = 1024
+_SLOW = "it answers too slowly, or not at all"
+
+
+class Problem(NamedTuple):
+    problem: str
+    fix: str
+
+
+@dataclass
+class _Download:
+    done: threading.Event = field(default_factory=threading.Event)
+    claim: threading.Lock = field(default_factory=threading.Lock)
+    """Taken for good by the thread that downloads."""
+    entry: Entry | None = None
+
+
+class Remote:
+    def __init__(self, url: str, key: str, size_limit: int, *, read_only: bool) -> None:
+        self.program: str | None = None
+        """The name of the entry that lists what this program used."""
+        self.nearby: Sequence[Store] = ()
+        """What these stores have is not downloaded ahead."""
+        self._url = url
+        self._connect = functools.partial(RemoteFiles, url, key, size_limit)
+        self._may_read, self._may_write = True, not read_only
+        self._problem: Problem | None = None
+        self._has_warned = False
+        self._clients: list[RemoteFiles] = []
+        """A forked child keeps its parent's too: collecting one would close reused descriptors."""
+        self._downloads: dict[str, _Download] = {}
+        self._remembered: dict[str, None] = {}
+        self._guessed_bytes = 0
+        self._lock = forks.lock()
+        self._start_afresh()
+        forks.reset_in_child(self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._is_open = False
+        self._reads, self._writes, self._patience = Queue(), Queue(), Patience()
+        self._downloads = {n: d for n, d in self._downloads.items() if d.done.is_set()}
+        self._used: dict[tuple[str, object], str | None] = {}
+        """For each entry and variant, its name in the remote once it is known to be there."""
+        self._backlog: collections.deque[Callable[[], None]] = collections.deque(
+            maxlen=_MOST_REMEMBERED
+        )
+
+    def note_kernel(self, description: str) -> None:
+        """A program is known by its first kernel, which is the same on every machine."""
+        self.program = self.program or digest("program", identity.own(), description)
+
+    def stop_uploading(self) -> None:
+        """For a process that builds for another, which uploads what it uses."""
+        self._may_write, self._has_warned = False, True
+
+    def read(self, names: Sequence[str]) -> Iterator[tuple[str, Entry]]:
+        # The variant that was used last time most often holds, which spares asking for the others.
+        self._open()
+        expected = [name for name in names if name in self._remembered]
+        for group in expected, [name for name in names if name not in expected]:
+            for name, download in [(name, self._start(name)) for name in reversed(group)][::-1]:
+                if self._may_read and not download.done.is_set():
+                    about_to_wait()
+                    if not self._patience.wait(download.done):
+                        self._give_up(_SLOW)
+                self._warn()
+                if download.entry:
+                    yield name, download.entry
+
+    def share(self, names: Sequence[str], entry: Entry) -> None:
+        """Note that the program uses `entry`, whose place is one of `names`. It never blocks."""
+        variant = names[0], entry.notes.get("built")
+        with self._lock:
+            if variant in self._used or not self._may_read:
+                return
+            self._used[variant] = None
+            upload = functools.partial(self._upload, names, entry, variant)
+            (self._writes.add if self._is_open else self._backlog.append)(upload)
+
+    def finish(self) -> None:
+        """Wait a short while for the uploads, and leave the list for the program's next run."""
+        if not (self._is_open and self._may_write):
+            return
+        deadline = time.monotonic() + self._patience.at_exit
+        if self._writes.finish(deadline - time.monotonic()) and self.program:
+            used = list(filter(None, self._used.values()))[:_MOST_REMEMBERED]
+            if not self._remembered.keys() >= set(used):
+                self._remembered = dict.fromkeys(used)
+                self._writes.add(functools.partial(self._put, self.program, _listing(used)))
+        if not self._writes.finish(deadline - time.monotonic()):
+            self._stop_writing("the uploads had not finished when the program ended")
+        self._warn()
+
+    def try_out(self) -> Problem | None:
+        """Read and write an entry. Return what went wrong, in place of the warning."""
+        self._has_warned, name = True, digest("trial")
+        list(self.read([name]))
+        if self._may_write:
+            self._writes.add(functools.partial(self._put, name, Entry(())))
+            self.finish()
+        elif self._may_read:
+            self._reads.add(self._expect_entries)
+            if not self._reads.finish(self._patience.at_exit):
+                self._give_up(_SLOW)
+        return self._problem
+
+    def _expect_entries(self) -> None:
+        """To one who only reads, a wrong URL or key looks like a run of misses."""
+        if self._attempt(self._clients[-1].has_entries, self._give_up) is False:
+            self._problem = Problem(
+                f"The remote cache {self} has no entries for this key.",
+                "Give NUMBA_LTO_REMOTE and NUMBA_LTO_REMOTE_KEY the values that its writers have.",
+            )
+
+    def _open(self) -> None:
+        if self._is_open or not self._may_read:
+            return
+        about_to_wait()
+        with self._lock:  # a fork waits for it, and so for the import
+            if self._is_open:
+                return
+            self._clients.append(self._connect())
+            self._attempt(self._clients[-1].import_client, self._give_up)
+            self._is_open = True
+            self._writes.add(self._recall)
+        atexit.register(self.finish)
+        # Unlike atexit, this runs in a child of multiprocessing too, and it runs before
+        # concurrent.futures stops taking work, which the client needs to look up a host.
+        with contextlib.suppress(RuntimeError):
+            import concurrent.futures.thread  # noqa: F401
+
+            threading._register_atexit(self.finish)  # type: ignore[attr-defined]
+
+    def _recall(self) -> None:
+        if self.program and (listing := self._download(self.program)):
+            self._remembered = dict.fromkeys(listing.notes["names"])
+        for name in self._remembered:
+            self._reads.add(functools.partial(self._guess, name))
+        while self._backlog:
+            self._writes.add(self._backlog.popleft())
+
+    def _guess(self, name: str) -> None:
+        is_here = any(any(store.read([name])) for store in self.nearby)
+        if self._guessed_bytes < ENTRY_LIMIT and not is_here:
+            entry = self._download(name)
+            self._guessed_bytes += sum(map(len, entry.blobs)) if entry else 0
+
+    def _start(self, name: str) -> _Download:
+        download = self._downloads.setdefault(name, _Download())
+        if self._may_read and not download.claim.locked():
+            self._reads.add(functools.partial(self._download, name), first=True)
+        return download
+
+    def _download(self, name: str) -> Entry | None:
+        download = self._downloads.setdefault(name, _Download())
+        if download.claim.acquire(blocking=False):
+            if self._may_read:
+                download.entry = self._attempt(lambda: self._clients[-1].get(name), self._give_up)
+            download.done.set()
+        download.done.wait()
+        return download.entry
+
+    def _upload(self, names: Sequence[str], entry: Entry, variant: tuple[str, object]) -> None:
+        """Unless it came from there, or was there for the last run."""
+        asked = [name for name in names if name in self._downloads]
+        if not asked and len(names) == 1 and names[0] in self._remembered:
+            self._used[variant] = names[0]
+            return
+        held = {}
+        for name in dict.fromkeys([*asked, *names]) if self._may_write else ():
+            if found := self._download(name):
+                held[name] = found
+                if found.notes.get("built") == variant[1]:
+                    self._used[variant] = name
+                    break
+        else:
+            if self._put(name := free_name(names, held), entry):
+                self._used[variant] = name
+        for name in names:
+            self._downloads.pop(name, None)  # the local cache has it from here on
+
+    def _put(self, name: str, entry: Entry) -> bool:
+        def put() -> bool:
+            self._clients[-1].put(name, entry)
+            return True
+
+        return self._may_write and bool(self._attempt(put, self._stop_writing))
+
+    def _attempt(self, request: Callable[[], T], on_failure: Callable[[str], None]) -> T | None:
+        try:
+            return request()
+        except Refused as why:
+            logger.info("An entry of the remote cache is left out: %s", why)
+        except Exception as error:
+            on_failure(described(error, self._url))
+        return None
+
+    def _give_up(self, cause: str) -> None:
+        self._may_read = self._may_write = False
+        self._problem = self._problem or Problem(
+            f"numba_lto cannot use the remote cache {self}: {cause}.",
+            "Check the URL, the network and the credentials, or unset NUMBA_LTO_REMOTE.",
+        )
+
+    def _stop_writing(self, cause: str) -> None:
+        self._may_write = False
+        self._problem = self._problem or Problem(
+            f"numba_lto cannot write to the remote cache {self}: {cause}.",
+            "Check that it exists and takes uploads, or set NUMBA_LTO_REMOTE_READ_ONLY=1.",
+        )
+
+    def __str__(self) -> str:
+        return shown(self._url)
+
+    def _warn(self) -> None:
+        """On one of the program's threads, where its filters and handlers are in force."""
+        with self._lock:
+            if self._problem is None or self._has_warned:
+                return
+            self._has_warned = True
+        problem, fix = self._problem
+        warnings.warn(f"{problem} Kernels work without it. {fix}", RuntimeWarning, stacklevel=2)
+
+
+def _listing(names: list[str]) -> Entry:
+    return Entry((), {"names": names})

@@ -1,0 +1,133 @@
+"""The files of a remote cache: signed entries, read and written through fsspec."""
+
+import hashlib
+import hmac
+import os
+import re
+import threading
+from typing import Protocol
+
+from ..activity import Origin
+from . import entry as entries
+from .entry import Entry
+
+FORMAT = 1
+ENTRY_LIMIT = 256 << 20
+# Nearly every entry fits in the first read, which spares asking for its size.
+_FIRST_READ = 2 << 20
+_SIGNATURE = hashlib.sha256().digest_size
+_PACKAGES = "pip install 'numba-lto[remote]', and s3fs for s3:// or gcsfs for gs://"
+
+
+class _FileSystem(Protocol):
+    """What is used of fsspec's."""
+
+    async_impl: bool
+
+    def cat_file(self, path: str, start: int, end: int) -> bytes: ...
+    def exists(self, path: str) -> bool: ...
+    def size(self, path: str) -> int | None: ...
+    def pipe_file(self, path: str, value: bytes) -> None: ...
+    def makedirs(self, path: str, exist_ok: bool) -> None: ...
+    def mv(self, path1: str, path2: str) -> None: ...
+
+
+class Refused(Exception):
+    """A file is there, but is not to be used. The text says why."""
+
+
+class RemoteFiles:
+    """Each call blocks for as long as the server likes, and raises whatever fsspec does."""
+
+    def __init__(self, url: str, key: str, size_limit: int) -> None:
+        self._url = url
+        self._key = os.fsencode(key)
+        self._size_limit = min(size_limit, ENTRY_LIMIT)
+        self._lock = threading.Lock()
+        self._opened: tuple[_FileSystem, str] | None = None
+        # A machine with a mistyped key must not overwrite the entries of all the others.
+        self._folder = f"v{FORMAT}/{self._sign('folder', b'').hex()[:8]}"
+
+    def import_client(self) -> None:
+        """This takes a while, which is not the server's fault."""
+        import fsspec
+
+        for part in self._url.split("::"):
+            fsspec.get_filesystem_class(fsspec.core.split_protocol(part)[0])
+
+    def _open(self) -> tuple[_FileSystem, str]:
+        import fsspec
+
+        with self._lock:
+            if self._opened is None:
+                system, root = fsspec.url_to_fs(self._url, skip_instance_cache=True)
+                self._opened = system, f"{root.rstrip('/')}/{self._folder}"
+            return self._opened
+
+    def _sign(self, name: str, data: bytes) -> bytes:
+        return hmac.digest(self._key, name.encode() + b"\0" + data, "sha256")
+
+    def get(self, name: str) -> Entry | None:
+        system, folder = self._open()
+        path = f"{folder}/{name}"
+        first = min(_FIRST_READ, self._size_limit + 1)
+        try:
+            data = system.cat_file(path, start=0, end=first)
+            if len(data) == first:
+                size = system.size(path)
+                if size is None or size > self._size_limit:
+                    raise Refused(f"it is larger than {self._size_limit} bytes")
+                if size > first:
+                    data += system.cat_file(path, start=first, end=size)
+        except FileNotFoundError:
+            return None
+        except OSError:
+            if system.size(path) != 0:  # an object store refuses a range of an empty file
+                raise
+            data = b""
+        signature, body = data[:_SIGNATURE], data[_SIGNATURE:]
+        if not hmac.compare_digest(signature, self._sign(name, body)):
+            raise Refused("its signature does not match")
+        if found := entries.decode(name, body):
+            found.origin = Origin.REMOTE
+        return found
+
+    def has_entries(self) -> bool:
+        system, folder = self._open()
+        return system.exists(folder)
+
+    def put(self, name: str, entry: Entry) -> None:
+        body = entries.encode(name, entry)
+        data = self._sign(name, body) + body
+        if len(data) > self._size_limit:
+            raise Refused(f"it is larger than {self._size_limit} bytes")
+        system, folder = self._open()
+        path = f"{folder}/{name}"
+        if system.async_impl:
+            # An object store writes whole files and has no folders. `makedirs` would make a bucket.
+            system.pipe_file(path, data)
+        else:
+            system.makedirs(folder, exist_ok=True)
+            temporary = f"{path}.{os.urandom(6).hex()}.tmp"
+            system.pipe_file(temporary, data)
+            system.mv(temporary, path)
+
+
+def shown(url: str) -> str:
+    """The URL without its user, password and query, which may be a token."""
+    scheme = re.match(r"(?:[\w+.-]+(?:::|://))*", url)
+    start = scheme[0] if scheme else ""
+    if "@" in url and "?" in url:  # either may be inside the other's secret
+        return f"{start}***"
+    return start + re.sub(
+        r"(?s).*@", "***@", re.sub(r"(?s)\?.*", "?***", url[len(start) :]), count=1
+    )
+
+
+def described(error: Exception, url: str) -> str:
+    """An error of fsspec's, with nothing secret in it."""
+    if isinstance(error, ImportError):
+        return f"a package is missing ({_PACKAGES})"
+    # A client can quote any piece of the URL, in any spelling.
+    text = str(error) if shown(url) == url else ""
+    return type(error).__name__ + (f": {text}" if text else "")

@@ -1,0 +1,1 @@
+"""All that knows C++ text: includes, manifests, options, the probe and precompiled headers."""

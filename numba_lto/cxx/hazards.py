@@ -1,0 +1,54 @@
+"""What a user's source text can depend on, beside the files that it includes."""
+
+import re
+
+COMMENT = rb"//[^\n]*+|/\*.*?(?:\*/|\Z)"
+LITERAL = (
+    rb'\b(?:u8|[uUL])?R"(?P<delimiter>[^\s()\\"]{0,16})\(.*?(?:\)(?P=delimiter)"|\Z)'
+    rb"""|"(?:\\.|[^"\\\n])*+"|'(?:\\.\w*|[^'\\\n])'"""
+)
+_ANGLED_NAME = rb"include(?:_next)?[ \t(]*+<[^<>\n]*+>"
+_COMMENT_OR_LITERAL = re.compile(b"(%b|%b)|%b" % (LITERAL, _ANGLED_NAME, COMMENT), re.DOTALL)
+_PROBE = rb"(?:__has_include(?:_next)?|HAS_INCLUDE)\b"
+_FEATURE_TEST = re.compile(rb"(?:\bdefined\s*\(?|#\s*(?:ifn?def|define))\s*\w*?" + _PROBE)
+_DEFINE = rb"^[ \t]*+#[ \t]*+define\b"
+_UNPROVABLE = re.compile(
+    b"|".join(
+        [
+            rb"__TIME__|__DATE__|__TIMESTAMP__|(?:#|%:)[ \t]*embed\b|__has_embed",
+            # Probes whose file, or whose folder, is known only where a macro is expanded.
+            rb'%b(?!\s*\(\s*[<"])' % _PROBE,
+            rb'%b[^\n]*%b\s*\(\s*"' % (_DEFINE, _PROBE),
+            rb"%b\s+\w+\([^\n]*%b" % (_DEFINE, _PROBE),
+        ]
+    ),
+    re.MULTILINE,
+)
+_OWN_PATH = rb"__FILE__|\bassert\b|(?<!STATIC)_ASSERT\b|_VERIFY\b"
+_USES_OWN_PATH = re.compile(_OWN_PATH)
+_USES_CALLERS_PATH = re.compile(
+    rb"__builtin_FILE|source_location|%b[^\n]*(?:%b)" % (_DEFINE, _OWN_PATH), re.MULTILINE
+)
+_SPELLS_PATH = re.compile(rb"__FILE__|__FILE_NAME__|__BASE_FILE__|__builtin_FILE|source_location")
+
+
+def code_of(text: bytes) -> bytes:
+    """Join continued lines and drop the comments."""
+    return _COMMENT_OR_LITERAL.sub(lambda match: match[1] or b" ", text.replace(b"\\\n", b""))
+
+
+def is_unprovable(code: bytes) -> bool:
+    return _UNPROVABLE.search(_FEATURE_TEST.sub(b" ", code)) is not None
+
+
+def uses_own_path(code: bytes) -> bool:
+    return _USES_OWN_PATH.search(code) is not None
+
+
+def uses_callers_path(code: bytes) -> bool:
+    return _USES_CALLERS_PATH.search(code) is not None
+
+
+def can_compute_with_path(code: bytes) -> bool:
+    """Whether a file's name can reach more than the message of a failed assertion."""
+    return _SPELLS_PATH.search(code) is not None

@@ -1,0 +1,173 @@
+"""The options of a source, checked and in the form that the cache key covers."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from ..binaries import buffers, text
+from ..errors import SettingError
+
+_INCLUDE_DIR = re.compile(r"(?:-I|--include-path)[= ]?(.*)")
+_PRE_INCLUDE = re.compile(r"(?:-include|--pre-include)(?:[= ](.*))?")
+_RESERVED = re.compile(
+    r"--?(arch|gpu-architecture|dlto|dlink-time-opt|rdc|relocatable-device-code|dc|device-c|dw|"
+    r"device-w|ewp|extensible-whole-program|optix-ir|no-source-include|[\w-]*pch[\w-]*)(?:[= ].*)?"
+)
+_MACRO_OPTION = re.compile(r"(?:-D|--define-macro|(-U|--undefine-macro))[= ]?(.*)", re.DOTALL)
+# These choose nvcc's output, or add options that the key would not have.
+_RESERVED_BY_NVCC = re.compile(
+    r"--?(o|output-file|odir|output-directory|c|compile|E|preprocess|M[MDF]*|ptx|cubin|fatbin|cuda|"
+    r"ltoir|lto|code|gpu-code|gencode|generate-code|optf|options-file|dryrun|run)(?:[= ].*)?"
+)
+_MACRO = re.compile(r"[A-Za-z_]\w*(\([\w\s,.]*\))?")
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    include_dirs: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    pre_includes: tuple[str, ...] = ()
+    headers: tuple[tuple[str, bytes], ...] = ()
+    fastmath: bool | None = None
+    """None follows the kernel."""
+    compiler: str = "nvrtc"
+
+
+NO_OPTIONS = SourceOptions()
+
+
+def words(value: object, what: str) -> tuple[str, ...]:
+    """Take one string or path, or several."""
+    if value is None:
+        return ()
+    many = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    items: list[str] = list(value) if many else [value]  # type: ignore
+    for item in items:
+        if not isinstance(item, str | os.PathLike) or not os.fspath(item) or "\0" in str(item):
+            raise SettingError(f"{what} takes a list of strings, and {item!r} is not usable.")
+    return tuple(map(os.fsdecode, items))
+
+
+def parse(
+    label: str,
+    include_dirs: object,
+    defines: object,
+    std: object,
+    fastmath: object,
+    options: object,
+    headers: object = None,
+    *,
+    compiler: object = "nvrtc",
+) -> SourceOptions:
+    if compiler not in ("nvrtc", "nvcc"):
+        raise SettingError(f'{label}: compiler must be "nvrtc" or "nvcc", not {compiler!r}.')
+    if fastmath is not None and not isinstance(fastmath, bool):
+        raise SettingError(f"{label}: fastmath must be True, False or None, not {fastmath!r}.")
+    folders = list(words(include_dirs, f"{label}: include_dirs"))
+    flags = [*_define_flags(label, defines), *_standard_flag(label, std)]
+    pre_includes = []
+    remaining = iter(words(options, f"{label}: options"))
+    for option in remaining:
+        if _RESERVED.fullmatch(option):
+            raise SettingError(f"{label}: remove the option {option}, which numba_lto controls.")
+        if match := _INCLUDE_DIR.fullmatch(option):
+            folders.append(match[1] or next(remaining, ""))
+        elif match := _PRE_INCLUDE.fullmatch(option):
+            pre_includes.append(match[1] or next(remaining, ""))
+        else:
+            flags.append(option)
+    parsed = SourceOptions(
+        tuple(map(_absolute, folders)),
+        tuple(flags),
+        tuple(pre_includes),
+        _headers(label, headers),
+        fastmath,
+        str(compiler),
+    )
+    if compiler == "nvcc":
+        split_for_nvcc(label, parsed.flags)
+        _check_names_for_nvcc(label, parsed)
+    return parsed
+
+
+def split_for_nvcc(label: str, flags: Iterable[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the options for nvcc itself, and the macros, which must pass it unread."""
+    options, macros = [], []
+    remaining = iter(flags)
+    for flag in remaining:
+        if match := _MACRO_OPTION.fullmatch(flag):
+            macros.append(("-U" if match[1] else "-D") + (match[2] or next(remaining, "")))
+        elif _RESERVED_BY_NVCC.fullmatch(flag):
+            raise SettingError(f"{label}: remove the option {flag}, which numba_lto controls.")
+        elif mark := re.search(r"[^\w+,./:@%= -]", flag):
+            raise SettingError(
+                f"{label}: nvcc would give the option {flag} to a shell, which reads the "
+                f"{mark[0]!r} in it. Pass macros in defines and folders in include_dirs."
+            )
+        else:
+            options.append(flag)
+    return tuple(options), tuple(macros)
+
+
+def _check_names_for_nvcc(label: str, options: SourceOptions) -> None:
+    for folder in options.include_dirs:
+        if "\n" in folder:
+            raise SettingError(f"{label}: nvcc cannot list {folder!r}, which has a line break.")
+    for name, _ in options.headers:
+        if not {"", ".", ".."}.isdisjoint(name.split("/")):
+            raise SettingError(
+                f"{label}: nvcc reads headers from files, so give {name!r} a relative name with "
+                'no "." or ".." in it.'
+            )
+
+
+def _absolute(folder: str) -> str:
+    """Like abspath, but "link/.." is the parent of the link's target, as it is for nvcc."""
+    plain, real = os.path.abspath(folder), os.path.realpath(folder)
+    return plain if os.path.realpath(plain) == real or not os.path.isdir(folder) else real
+
+
+def _mapping(label: str, what: str, value: object, example: str) -> Mapping[object, object]:
+    if value is not None and not isinstance(value, Mapping):
+        raise SettingError(f"{label}: {what} must be a mapping such as {example}, not {value!r}.")
+    return value or {}
+
+
+def _define_flags(label: str, defines: object) -> Iterable[str]:
+    for name, value in _mapping(label, "defines", defines, '{"N": 4}').items():
+        if not isinstance(name, str) or not _MACRO.fullmatch(name):
+            raise SettingError(f"{label}: {name!r} in defines is not a macro name.")
+        body = str(int(value) if isinstance(value, bool) else value)
+        if re.search("[\n\0]", body):
+            raise SettingError(f"{label}: the value of {name} in defines must be on one line.")
+        yield f"-D{name}" if value is None else f"-D{name}={body}"
+
+
+def _standard_flag(label: str, std: object) -> list[str]:
+    if std is None:
+        return []
+    if match := re.fullmatch(r"(?:c\+\+)?(03|1[147]|2[036])", str(std).lower()):
+        return [f"-std=c++{match[1]}"]
+    raise SettingError(f'{label}: std={std!r} is not a C++ standard. Use one such as "c++20".')
+
+
+def _headers(label: str, headers: object) -> tuple[tuple[str, bytes], ...]:
+    texts = {}
+    for name, body in _mapping(label, "headers", headers, '{"a.h": "..."}').items():
+        if not isinstance(name, str) or not isinstance(body, str | bytes):
+            raise SettingError(f"{label}: the header {name!r} needs a name and text.")
+        texts[name] = text.to_utf8(buffers.as_bytes(body, name))
+
+    def with_full_names(includer: str) -> bytes:
+        # NVRTC finds a header in memory only by its exact name, and never beside its includer.
+        def replace(match: re.Match[bytes]) -> bytes:
+            name = posixpath.normpath(
+                posixpath.join(posixpath.dirname(includer), os.fsdecode(match[2]))
+            )
+            return b'%b"%b"' % (match[1], os.fsencode(name)) if name in texts else match[0]
+
+        return re.sub(rb'(#[ \t]*include[ \t]*)"([^"\n]+)"', replace, texts[includer])
+
+    return tuple((name, with_full_names(name)) for name in sorted(texts))

@@ -1,0 +1,1 @@
+"""What ``numba-lto doctor`` finds out about an installation."""

@@ -1,0 +1,146 @@
+"""The examination: what is installed, what is wrong with it, and a trial build."""
+
+import dataclasses
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator
+
+from .. import settings
+from .._version import __version__
+from ..ahead import offline
+from ..binaries.model import Arch, Version
+from ..cache import layers
+from ..errors import Error
+from ..host import switch
+from ..host.activation import Activation
+from ..host.numba_cuda.activation import ACTIVATION
+from ..toolchain import libraries, remedies
+from . import components
+from .components import Component
+
+_TRIAL_SOURCE = """#include <cuda/std/type_traits>
+extern "C" __device__ int numba_lto_twice(float* result, float x) { *result = 2 * x; return 0; }
+"""
+_OPTIONAL = {"cudadevrt": "cooperative groups", "crt": "<mma.h>"}
+
+
+def examine() -> dict[str, object]:
+    problems: list[dict[str, str]] = []
+    try:
+        settings.current()
+    except Error as error:
+        problems.append({"problem": str(error), "fix": "Correct or unset the variable."})
+        for variable in settings.VARIABLES:
+            os.environ.pop(variable, None)
+    remote = _try_remote(problems)
+    os.environ["NUMBA_LTO_CACHE"] = "off"  # the trial must really run the tools
+    os.environ.pop("NUMBA_LTO_BUNDLES", None)
+    driver, gpus = libraries.driver_version(), components.gpus()
+    found: list[Component] = []
+    trial = None
+    if obstacle := ACTIVATION.obstacle():
+        problems.append({"problem": "numba_lto cannot hook into numba-cuda.", "fix": obstacle})
+    else:
+        found = components.find_all()
+        problems += [{"problem": what, "fix": fix} for what, fix in _problems(found, driver)]
+        try:
+            trial = _build_trial(gpus, found)
+        except Exception as error:
+            if not problems:
+                fix = f"See the message above, or reinstall: {libraries.INSTALL_TOOLKIT}"
+                problems.append({"problem": f"A trial kernel did not build: {error}", "fix": fix})
+    second_host = _try_mlir(gpus, problems) if importlib.util.find_spec("numba_cuda_mlir") else None
+    if not any(os.path.isfile(os.path.join(path, "numba_lto.pth")) for path in sys.path):
+        what = f"numba_lto.pth is not installed, so {settings.SWITCH} alone does nothing."
+        problems.append(
+            {"problem": what, "fix": "Install numba_lto with pip, and without --target."}
+        )
+    return {
+        "numba_lto": __version__,
+        "driver": driver and str(driver),
+        "gpus": [{"name": name, "arch": f"sm_{number}"} for name, number in gpus],
+        "components": [dataclasses.asdict(component) for component in found],
+        "remote": remote,
+        "trial": trial,
+        "mlir": second_host,
+        "problems": problems,
+        "ok": not problems,
+    }
+
+
+def _try_remote(problems: list[dict[str, str]]) -> str | None:
+    chosen, remote = settings.current(), layers.remote()
+    if remote is None:
+        return chosen.remote and "not used, because NUMBA_LTO_CACHE is off"
+    if problem := remote.try_out():
+        problems.append(problem._asdict())
+        return f"{remote} does not work"
+    return f"{remote} can be read" + ("" if chosen.remote_read_only else " and written")
+
+
+def _problems(found: list[Component], driver: Version | None) -> Iterator[tuple[str, str]]:
+    from cuda import bindings
+
+    parts = {component.key: component for component in found}
+    linker = parts["nvJitLink"]
+    major = int(bindings.__version__.split(".")[0])
+    beside = next((component.path for component in found if component.path), None)
+    for part in found:
+        if part.path is None or part.error or (part is linker and not part.version):
+            state = f"cannot be read ({part.error})" if part.error else "missing or too old"
+            use = f" Needed for {_OPTIONAL[part.key]}." if part.key in _OPTIONAL else ""
+            package = "nvvm" if part.key == "libdevice" else part.key
+            version = f">={linker.version or major},<{major + 1}" if package != "cccl" else ""
+            yield (
+                f"{part.name}: {state}.{use}",
+                remedies.install_command(package, major, beside, version),
+            )
+    if linker.release and linker.path:
+        producers = [parts[key] for key in ("nvvm", "nvrtc", "cudadevrt")]
+        newest = max(filter(None, [linker.release, *(part.release for part in producers)]))
+        for part in producers:
+            if part.release and part.release > linker.release:
+                yield (
+                    f"{part.name} {part.version} is newer than nvJitLink {linker.version}, "
+                    "which cannot link its code.",
+                    remedies.upgrade_nvjitlink(newest, linker.release, linker.path),
+                )
+        if driver and linker.release.major > driver.major:
+            yield (
+                f"The driver supports CUDA {driver}, and cannot load code from nvJitLink "
+                f"{linker.version}.",
+                f"Upgrade the driver, or: {remedies.install_toolkit(driver.major)}",
+            )
+
+
+def _build_trial(gpus: list[tuple[str, int]], found: list[Component]) -> str:
+    has_cudadevrt = any(part.key == "cudadevrt" and part.path for part in found)
+    return _build_with(ACTIVATION, gpus, cooperative=has_cudadevrt)
+
+
+def _try_mlir(gpus: list[tuple[str, int]], problems: list[dict[str, str]]) -> str | None:
+    from ..host.mlir.activation import ACTIVATION as MLIR
+
+    try:
+        if not (fix := MLIR.obstacle()):
+            return _build_with(MLIR, gpus, cooperative=False)
+    except Exception as error:
+        fix = f"See the problems above, or reinstall it. The error was: {error}"
+    problems.append({"problem": "numba_lto cannot build with numba-cuda-mlir.", "fix": fix})
+    return None
+
+
+def _build_with(host: Activation, gpus: list[tuple[str, int]], *, cooperative: bool) -> str:
+    switch.enable()
+    arch, cuda = Arch(gpus[0][1] if gpus else 90), sys.modules[host.package]
+    twice = cuda.declare_device("numba_lto_twice", "float32(float32)")
+
+    def trial(values: list[float]) -> None:
+        values[0] = twice(values[1])
+        if cooperative:
+            cuda.cg.this_grid().sync()
+
+    kernel = cuda.jit(link=[cuda.CUSource(_TRIAL_SOURCE, "trial.cu")])(trial)
+    size = len(offline.build(kernel, "void(float32[::1])", str(arch)).cubin)
+    return f"built for {arch} with {libraries.backend()}: {size} bytes"

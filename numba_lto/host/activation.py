@@ -1,0 +1,141 @@
+"""An activation keeps one host's hooks in step with the switch.
+
+It is loaded while its host is being imported, so it imports the host only inside functions.
+"""
+
+import abc
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING
+
+from .. import _startup, forks, settings
+from ..errors import ToolchainError
+from . import decorated, tuning
+from .link_items import Linkable
+from .patching import Patches, When
+
+if TYPE_CHECKING:
+    from .protocol import Dispatcher, SomeHost
+
+
+class _Switch:
+    variable, is_on, turns = "", False, 0
+
+    def read_variable(self) -> None:
+        """It counts only when it changes, so that it does not undo ``disable``."""
+        text = os.environ.get(settings.SWITCH, "").strip()
+        if text != self.variable:
+            self.variable = text
+            try:
+                self.turn(settings.parse_flag(text or "0"))
+            except ValueError as fix:
+                message = f"{settings.SWITCH}={text!r} is ignored: {fix}."
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+    def turn(self, is_on: bool) -> None:
+        self.read_variable()
+        self.is_on, self.turns = is_on, self.turns + 1
+
+
+SWITCH = _Switch()
+
+
+class Activation(abc.ABC):
+    name: str
+    package: str
+    """The module that has the host's ``jit``."""
+    patches: Patches
+
+    def __init__(self) -> None:
+        self._lock = forks.lock()
+        self._is_attached = self._is_hooked = self._has_warned = False
+        self._obstacle: str | None = None
+
+    @abc.abstractmethod
+    def find_obstacle(self) -> str | None:
+        """Why numba_lto cannot work with the host as it is installed, and the fix."""
+
+    @abc.abstractmethod
+    def owns(self, kernel: object) -> bool: ...
+
+    @abc.abstractmethod
+    def is_simulated(self) -> bool: ...
+
+    @abc.abstractmethod
+    def source_class(self) -> type | None:
+        """The host's ``CUSource``, if it is to take ``Source`` as one."""
+
+    def is_wanted(self) -> bool:
+        SWITCH.read_variable()
+        return SWITCH.is_on
+
+    def host(self) -> "SomeHost":
+        host: SomeHost = _startup.host_module(_startup.WATCHED[self.package], "adapter").HOST
+        return host
+
+    @contextmanager
+    def importing(self, module: str) -> Iterator[None]:
+        """Wraps the import of each module that `_startup` watches."""
+        is_package = module == self.package
+        # The time saved offsets part of what loading our own modules costs.
+        is_tuned = is_package and self.is_wanted()
+        with tuning.interpreter(is_loading=True) if is_tuned else nullcontext():
+            yield
+            if is_package:
+                self.attach()
+
+    def attach(self) -> None:
+        """Watch the decorators, which is where a change of the switch takes effect."""
+        with self._lock:
+            if not self._is_attached:
+                self._is_attached = True
+                self._obstacle = self.find_obstacle()
+                if cu_source := self.source_class():
+                    Linkable.derive_from(cu_source)
+                if self._obstacle is None:
+                    self.patches.install(When.ALWAYS)
+        # The other hooks lead to our modules. Amid the import of one, they wait for a decorator.
+        if not any(map(_is_ours_and_half_imported, list(sys.modules))):
+            self._follow_switch()
+
+    def _follow_switch(self) -> bool:
+        with self._lock:
+            is_wanted = self.is_wanted()
+            if is_wanted != self._is_hooked and self._obstacle is None:
+                for when in When.FRONT_END, When.ON:
+                    (self.patches.install if is_wanted else self.patches.uninstall)(when)
+                self._is_hooked = is_wanted
+            elif is_wanted != self._is_hooked and not (self._has_warned or self.is_simulated()):
+                self._has_warned = True
+                message = f"numba_lto stays off and {self.name} runs unchanged: {self._obstacle}"
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
+            return self._is_hooked
+
+    def is_enabled(self) -> bool:
+        # Before our lock is taken: another thread may be amid this import, which ends in `attach`.
+        importlib.import_module(self.package)
+        if not self._is_attached:
+            self.attach()
+        return self._follow_switch()
+
+    def note_kernel(self, kernel: "Dispatcher") -> None:
+        decorated.note(kernel)
+        if self._is_hooked:
+            self.host().warm_up()
+
+    def obstacle(self) -> str | None:
+        self.is_enabled()
+        return self._obstacle
+
+    def require_support(self, what: str) -> None:
+        if cause := self.obstacle():
+            raise ToolchainError(f"{what} cannot run: {cause}")
+
+
+def _is_ours_and_half_imported(name: str) -> bool:
+    spec = name.startswith("numba_lto.host.") and getattr(sys.modules.get(name), "__spec__", None)
+    return bool(getattr(spec, "_initializing", False))

@@ -1,0 +1,1 @@
+"""numba-cuda-mlir as a host. Only this folder imports it."""

@@ -1,0 +1,92 @@
+"""numba-cuda-mlir as a `Host`."""
+
+import dataclasses
+
+from numba_cuda_mlir import linker
+from numba_cuda_mlir.descriptor import MLIRDispatcher
+from numba_cuda_mlir.numba_cuda import types
+from numba_cuda_mlir.numba_cuda.core import sigutils
+from numba_cuda_mlir.numba_cuda.cudadrv import devices
+from numba_cuda_mlir.numba_cuda.np import numpy_support
+from numba_cuda_mlir.numba_cuda.typing.typeof import Purpose, typeof
+
+from ...binaries.model import Kind
+from ...cache.layers import Cache
+from ...pipeline.build import Built, build
+from ...pipeline.request import BuildRequest, Input, KernelIR
+from ...toolchain import libraries
+from ..common.type_text import TypeText
+from ..protocol import ArgTypes, Host
+from . import entries, links, lowering, targets
+from .lowering import Lowered
+from .proof_rules import HISTORY, RULES, versions
+from .spec import Spec, describe
+
+_TYPES = TypeText(types, sigutils, numpy_support)
+
+
+class _Mlir:
+    describe = staticmethod(describe)
+    prove = staticmethod(entries.prove)
+    survey = staticmethod(HISTORY.survey)
+    to_entry = staticmethod(entries.to_entry)
+    from_entry = staticmethod(entries.from_entry)
+    read = staticmethod(links.read)
+    stock_errors = staticmethod(links.also_as_stock)
+    lock = targets.LOCK
+    load_front_end = staticmethod(lowering.load)
+    versions = staticmethod(versions)
+    types_to_json = staticmethod(_TYPES.all_to_json)
+    types_from_json = staticmethod(_TYPES.all_from_json)
+    current_capability = staticmethod(targets.current_capability)
+    current_device = staticmethod(targets.current_device)
+
+    def lower(self, spec: Spec, cache: Cache) -> Lowered:
+        function, arch = spec.dispatcher.py_func, spec.request.target.arch
+        return lowering.lower(function, spec.argtypes, spec.options, arch)
+
+    def complete(self, spec: Spec, lowered: Lowered) -> BuildRequest:
+        kind = Kind.LTOIR if lowered.is_ltoir else Kind.PTX
+        modules = tuple(filter(None, [lowered.metadata.get(lowering.IR_WITH_LINES)]))
+        code = Input("<kernel>", kind, lowered.code, builtin=True, made_by="nvvm")
+        options = dataclasses.replace(
+            spec.request.options, lto=lowered.is_ltoir, link_options=tuple(lowered.link_options)
+        )
+        return dataclasses.replace(
+            spec.request,
+            options=options,
+            ir=KernelIR(modules, lowered.entry_name, tuple(lowered.declarations), code),
+            inputs=tuple(map(links.read, lowered.items)),
+            cooperative=lowered.needs_runtime,
+        )
+
+    def link(self, request: BuildRequest, cache: Cache) -> Built:
+        if libraries.backend().library is None:
+            devices.get_context()  # the driver's linker needs one
+        return build(request, cache)
+
+    def foresee(self, spec: Spec) -> tuple[list[object], BuildRequest]:
+        items = [*spec.link_items, *RULES.declared_links(spec.dispatcher)]
+        plan = links.resolve_plan(linker.resolve_link_plan, spec.options, items)
+        options = dataclasses.replace(spec.request.options, lto=plan.compile_new_inputs_as_ltoir)
+        return items, dataclasses.replace(spec.request, options=options)
+
+    def may_wait(self) -> bool:
+        return not targets.LOCK._lock._is_owned()
+
+    def argument_types(self, kernel: MLIRDispatcher, signature: object) -> ArgTypes:
+        return _TYPES.argument_types(kernel, signature, lambda a: typeof(a, Purpose.argument))
+
+    def compile_on(self, device: int, kernel: MLIRDispatcher, argtypes: ArgTypes) -> None:
+        devices.get_context(device)  # a new thread would otherwise get device 0
+        kernel.compile(argtypes)
+
+    def warm_up(self) -> None:
+        RULES.warm_up(targets.TOOLKIT)
+
+    def count_build(self, spec: Spec, *, is_hit: bool) -> None:
+        kernel = spec.dispatcher
+        (kernel._cache_hits if is_hit else kernel._cache_misses)[spec.argtypes] += 1
+
+
+HOST: Host[Spec, Lowered] = _Mlir()

@@ -1,0 +1,82 @@
+"""numba-cuda-mlir's side of the source tier: a kernel's proof, and its entry."""
+
+import json
+from collections.abc import Iterator
+
+from numba_cuda_mlir._whole_function_planners import _planner_registry
+from numba_cuda_mlir.compiler import ExternFunction
+from numba_cuda_mlir.numba_cuda import types
+from numba_cuda_mlir.numba_cuda.core import config
+from numba_cuda_mlir.numba_cuda.cudadrv import linkable_code
+
+from ...cache.entry import Entry
+from ...pipeline.request import Declaration
+from ...proof.fingerprint import Fingerprint
+from ...proof.values import Unprovable
+from ..common import warning_notes
+from ..common.numba_rules import refuse_dumps
+from ..common.stored_links import StoredLinks
+from ..link_items import link_list
+from . import callees, lowering
+from .lowering import Lowered
+from .proof_rules import HISTORY, RULES, link_kind
+from .spec import Spec
+
+
+def prove(spec: Spec) -> Fingerprint:
+    refuse_dumps(config)
+    if _planner_registry._planners:
+        raise Unprovable("a whole-function planner is registered", "Register it only where needed")
+    fingerprint = Fingerprint(RULES, spec.dispatcher, spec.argtypes)
+    HISTORY.check(fingerprint)
+    callees.check(fingerprint)
+    later = [spec.options.get(name) for name in ("chip", "lto", "__launch_config__")]
+    fingerprint.key_parts["LTO and launch"] = repr((later, [*map(link_kind, spec.link_items)]))
+    return fingerprint
+
+
+def _declared_items(spec: Spec, fingerprint: Fingerprint) -> Iterator[object]:
+    """An entry names these by their place, so that they are read anew."""
+    yield from spec.link_items
+    for callee in fingerprint.dispatchers[1:]:
+        yield from link_list(callee.targetoptions.get("link"))
+    for extern in fingerprint.externs:
+        yield from link_list(extern.link) if isinstance(extern, ExternFunction) else ()
+
+
+def to_entry(spec: Spec, lowered: Lowered, fingerprint: Fingerprint) -> Entry:
+    fresh = lowered.fresh
+    assert fresh
+    if any(getattr(option, "required", False) for option in spec.options.values()):
+        raise Unprovable("it depends on its launch configuration", "Pass that as an argument")
+    if fresh.library.referenced_objects or fresh.signature.return_type != types.none:
+        raise Unprovable("it captures a device array, or returns a value", "Use an argument")
+    needs = callees.needs_of(fresh.metadata["linker"])
+    fingerprint.check_operations(needs.operations)
+    for part in needs.parts:
+        fingerprint.check_part(*part)
+    declared, links = [*_declared_items(spec, fingerprint)], StoredLinks(linkable_code, fingerprint)
+    items = [
+        [n for n, other in enumerate(declared) if other == item] or links.store([item])
+        for item in lowered.items
+    ]
+    fields = lowered.is_ltoir, lowered.metadata, lowered.link_options, lowered.needs_runtime
+    description = json.dumps([*fields, items, lowered.declarations]).encode()
+    notes = {"warnings": sorted(set(needs.warnings)), "operations": sorted(needs.operations)}
+    return Entry((description, lowered.code, *links.blobs), notes)
+
+
+def from_entry(spec: Spec, entry: Entry, fingerprint: Fingerprint) -> Lowered:
+    fingerprint.check_operations(set(entry.notes["operations"]))
+    warning_notes.repeat(entry.notes["warnings"], spec.dispatcher.py_func)
+    is_ltoir, metadata, options, needs_runtime, places, declarations = json.loads(entry.blobs[0])
+    declared = [*_declared_items(spec, fingerprint)]
+    links = StoredLinks(linkable_code, fingerprint, entry.blobs[2:])
+    found = [declared[p] if isinstance(p, int) else links.load([p])[0] for g in places for p in g]
+    items = [item for index, item in enumerate(found) if item not in found[:index]]
+    given = spec.argtypes, spec.options, spec.request.target.arch
+    return Lowered(
+        *(entry.blobs[1], is_ltoir, metadata, options, items, needs_runtime),
+        [*map(Declaration.from_json, declarations)],
+        skipped=HISTORY.skip(fingerprint, lambda function: lowering.lower(function, *given)),
+    )

@@ -1,0 +1,65 @@
+"""Every place where numba-cuda-mlir is patched, and the others that numba_lto relies on."""
+
+from ..patching import Hook, Patches, When
+
+_DISPATCHER = ".descriptor:MLIRDispatcher."
+_LOWER = ".mlir_lowering:MLIRLower."
+_ASKED = ".common.operations:"
+_TYPING = ".numba_cuda.typing.context:BaseContext."
+
+_ALWAYS = [
+    Hook(_DISPATCHER + "__init__", "self py_func targetoptions", "decorators:init"),
+    Hook(".compiler:ExternFunction.__init__", "self name", "decorators:declare"),
+]
+_FRONT_END = [
+    Hook(
+        ".tools:get_gpu_compute_capability .linker:get_gpu_compute_capability",
+        "as_type",
+        "targets:get_gpu_compute_capability",
+    ),
+    Hook(
+        ".mlir_compiler:compile_mlir", "pyfunc return_type args targetoptions", "dispatch:compile"
+    ),
+    Hook(".mlir_optimization:optimize", "cres", "dispatch:optimize"),
+    Hook(_DISPATCHER + "_compile_device_callee", "self sig abi_name", "callees:compile_callee"),
+    Hook(_LOWER + "_create_resolved_linker", "self", "callees:create_linker"),
+    Hook(_LOWER + "_record_ltoirs_from_linker", "self linker", "callees:take_over"),
+    Hook(_LOWER + "lower_call_external_function", "self target fn_value", "callees:call_external"),
+    Hook(_LOWER + "get_registered_builder", "self fn", _ASKED + "function"),
+    Hook(".mlir_lowering:resolve_link_plan", "targetoptions link_items", "links:resolve_plan"),
+    Hook(".linker:Linker.add_file_guess_ext", "self path_or_code", "links:add_file"),
+    Hook(
+        ".numba_cuda.core.untyped_passes:InlineInlinables._do_work",
+        "self state work_list block i expr inline_worker",
+        ".common.inlining:inline",
+    ),
+    Hook(_TYPING + "resolve_function_type", "self func", _ASKED + "function"),
+    Hook(_TYPING + "resolve_getattr", "self typ attr", _ASKED + "attribute"),
+    Hook(
+        ".numba_cuda.core.byteflow:Flow._prune_phis", "self runner", ".common.set_order:prune_phis"
+    ),
+    Hook(".numba_cuda.core.targetconfig:TargetConfig.values", "self", ".tuning:flag_values"),
+    Hook(".numba_cuda.core.errors:NumbaWarning.__init__", "self msg", ".common.warning_notes:make"),
+]
+_ON = [
+    Hook(_DISPATCHER + "_compile_impl", "self args", "dispatch:at_launch"),
+    Hook(_DISPATCHER + "_compile_public", "self sig abi_info output", "dispatch:on_request"),
+    Hook(_DISPATCHER + "disable_compile", "self", "dispatch:disable_compile"),
+    Hook(_DISPATCHER + "enable_caching", "self", "dispatch:enable_caching"),
+    Hook(".descriptor:MLIRTarget.ensure_initialized", "self", "dispatch:ensure_initialized"),
+    Hook(".mlir_optimization:get_lto_ptx", "cres linker", "dispatch:get_lto_ptx"),
+    Hook(".numba_cuda.cudadrv.nvrtc:compile", "src name cc ltoir", "links:compile_with_nvrtc"),
+    Hook(".cuda:is_available", "", ".decorated:is_available"),
+]
+HOOKS = {When.ALWAYS: _ALWAYS, When.FRONT_END: _FRONT_END, When.ON: _ON}
+PATCHES = Patches("numba_cuda_mlir", str(__package__), HOOKS)
+
+# Not patched, but called.
+ALSO_NEEDED = {
+    ".mlir_lowering:get_mlir_module_str": "metadata",
+    ".mlir_optimization:_nrt_memsys_setup_callback": "",
+    ".tools:resolve_gpu_target": "targetoptions",
+    ".numba_cuda.cuda_paths:_get_include_dir": "",
+    ".numba_cuda.cuda_paths:_get_libdevice_path": "",
+    ".numba_cuda.cuda_paths:_get_static_cudalib_dir": "",
+}

@@ -1,0 +1,126 @@
+"""What numba-cuda-mlir's front end reads from dispatchers, declarations and settings."""
+
+import functools
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+
+import numba_cuda_mlir
+from numba_cuda_mlir import _typeconv, lowering_utilities
+from numba_cuda_mlir.compiler import ExternFunction
+from numba_cuda_mlir.descriptor import MLIRDispatcher, mlir_target
+from numba_cuda_mlir.lowering_utilities import type_conversions
+from numba_cuda_mlir.memory_management.config import is_nrt_enabled
+from numba_cuda_mlir.numba_cuda import types
+from numba_cuda_mlir.numba_cuda.core import config
+from numba_cuda_mlir.numba_cuda.core.rewrites import rewrite_registry
+from numba_cuda_mlir.numba_cuda.cudadrv import linkable_code
+from numba_cuda_mlir.numba_cuda.typeconv.rules import default_type_manager
+from numba_cuda_mlir.numba_cuda.typing.typeof import typeof, typeof_impl
+
+from ...cache import identity
+from ...proof.rules import Jitted
+from ...proof.values import Unprovable
+from ..common import overloads
+from ..common.history import History
+from ..common.numba_rules import PYTHON_AND_NUMPY, NumbaRules, as_plain_data, defaults
+from ..common.registries import ByClass, Tables
+from ..link_items import link_list
+from . import targets
+from .decorators import CHIP
+
+# These take effect after the front end, or the host changes them as it compiles.
+_NOT_AS_GIVEN = {"link", "extensions", "shared_memory_carveout", "cache", "chip", "lto", "device"}
+_SETTINGS = (
+    *("ALWAYS_WARN_UNINIT_VAR", "BOUNDSCHECK", "CUDA_DEBUGINFO_DEFAULT", "CUDA_DISABLE_LTO_OPT"),
+    *("EXTEND_VARIABLE_LIFETIMES", "FORCE_CUDA_CC", "OPT"),
+)
+_TWINS = "_device_dispatcher", "_numba_cuda_mlir_device_dispatcher"
+_COMPILER_MODULES = (
+    r"numba_cuda_mlir\.(mlir_\w+|models|(lowering|typing|type_defs|optimization|numbair)\w*(\..*)?"
+    r"|numba_cuda\.(compiler|(core|typing|types|datamodel|typeconv)\..*))"
+)
+
+
+def _by_class() -> Iterator[tuple[str, ByClass]]:
+    yield "models", mlir_target.target_context.data_model_manager._handlers
+    yield "typeof", typeof_impl.registry
+    yield "MLIR types", type_conversions.to_mlir_type.registry
+    yield "typeof", lowering_utilities.unverified_convert.registry
+    yield "typeof", type_conversions.to_numba_type.registry
+    if annotations := sys.modules.get("numba_cuda_mlir.numba_cuda.typing.asnumbatype"):
+        yield "as_numba_type", annotations.as_numba_type.lookup
+
+
+_TABLES = Tables(
+    mlir_target,
+    types,
+    r"numba_cuda_mlir\..*",
+    rewrite_registry.rewrites,
+    _by_class,
+    is_declaration=lambda value: type(value).__name__ == "ExternFunction",
+    is_loaded=lambda: bool(mlir_target._typingctx_initialized),
+)
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    return PYTHON_AND_NUMPY | {"numba-cuda-mlir": identity.version_of(numba_cuda_mlir)}
+
+
+def plain_options(options: Mapping[str, object]) -> object:
+    return as_plain_data({k: v for k, v in options.items() if k not in _NOT_AS_GIVEN})
+
+
+class _Rules(NumbaRules):
+    def environment(self) -> Mapping[str, str]:
+        check = functools.partial(_typeconv.check_compatible, default_type_manager._ptr)
+        own = {"NRT or LIBLLVM7": repr((is_nrt_enabled(), os.environ.get("LIBLLVM7")))}
+        return self._environment(config, _SETTINGS, check) | own | versions()
+
+    def is_dispatcher(self, value: object) -> bool:
+        return isinstance(value, MLIRDispatcher)
+
+    def compilers(self, dispatcher: object) -> Sequence[object]:
+        found = [dispatcher]
+        for each in found:
+            found += (vars(each)[name] for name in _TWINS if name in vars(each))
+        return found
+
+    def jitted(self, dispatcher: MLIRDispatcher, *, is_root: bool) -> Jitted:
+        function, options = dispatcher.py_func, dispatcher.targetoptions
+        name = getattr(function, "__qualname__", function)
+        if type(dispatcher) is not MLIRDispatcher:
+            raise Unprovable(f"{name} has a compiler pipeline of its own", "Use a plain @cuda.jit")
+        if options.get("experimental_ast_transforms"):
+            fix = "Compute those values outside the kernel"
+            raise Unprovable(
+                f"{name} may run Python code as it is compiled, as consteval does", fix
+            )
+        is_fixed = not dispatcher._can_compile and not is_root
+        reads = {
+            "options": (plain_options(options), getattr(dispatcher, CHIP, options.get("chip"))),
+            "signatures": overloads.signatures(dispatcher) if is_fixed else (),
+            "defaults": defaults(function, dispatcher._compiler.pysig),
+            "links": () if is_root else tuple(map(link_kind, link_list(options.get("link")))),
+        }
+        return Jitted(function, reads, bool(options.get("debug") or options.get("lineinfo")))
+
+    def declaration(self, value: ExternFunction) -> tuple[object, object] | None:
+        if type(value) is not ExternFunction:
+            return None
+        signature = value.sig.return_type, *value.sig.args
+        kinds = tuple(map(link_kind, link_list(value.link)))
+        return value, (value.name, signature, value.abi, value.use_cooperative, kinds)
+
+
+def link_kind(item: object) -> str:
+    """It decides on LTO, and so on the code that the front end makes."""
+    is_path = isinstance(item, str | os.PathLike)
+    return os.path.splitext(str(item))[1].lower() if is_path else type(item).__name__
+
+
+RULES = _Rules(
+    _TABLES, ["numba_cuda_mlir"], "numba_cuda_mlir.cuda", _COMPILER_MODULES, linkable_code, typeof
+)
+HISTORY = History(RULES, targets.LOCK)

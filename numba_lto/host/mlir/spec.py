@@ -1,0 +1,46 @@
+"""A numba-cuda-mlir kernel as it is read from its dispatcher."""
+
+import contextvars
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from numba_cuda_mlir.descriptor import MLIRDispatcher
+from numba_cuda_mlir.numba_cuda.core.caching import NullCache
+
+from ...binaries.model import Arch
+from ...pipeline.request import Options
+from ..link_items import link_list
+from ..protocol import ArgTypes, KernelSpec
+from ..source_tier import kernel_name
+from . import targets
+from .decorators import CHIP
+
+at_launch: contextvars.ContextVar[tuple[MLIRDispatcher, Mapping[str, object]] | None] = (
+    contextvars.ContextVar("at_launch", default=None)
+)
+"""A kernel, and its options with what the host adds for this launch."""
+
+
+@dataclass(frozen=True)
+class Spec(KernelSpec):
+    dispatcher: MLIRDispatcher
+    options: Mapping[str, object]
+
+
+def describe(dispatcher: MLIRDispatcher, argtypes: ArgTypes, arch: Arch) -> Spec:
+    launch = at_launch.get()
+    given = launch[1] if launch and launch[0] is dispatcher else dispatcher.targetoptions
+    # As on a GPU, a chip= that is older gives the code, and the link is for the target.
+    chip = Arch.parse(getattr(dispatcher, CHIP, None) or "")
+    items = tuple(link_list(given.get("link")))
+    options = {**given, "link": [*items], "chip": str(chip if chip and chip < arch else arch)}
+    for_tools = Options(
+        debug=bool(options.get("debug")),
+        lineinfo=bool(options.get("lineinfo")),
+        fastmath=options.get("fastmath") is True,
+        max_registers=given.get("max_registers") or None,  # type: ignore[arg-type]
+    )
+    request = targets.TOOLKIT.bare_request(kernel_name(dispatcher), arch, for_tools)
+    return Spec(
+        dispatcher, argtypes, items, request, type(dispatcher._cache) is not NullCache, options
+    )

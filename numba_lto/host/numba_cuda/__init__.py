@@ -1,0 +1,1 @@
+"""numba-cuda as a host. Only this folder imports Numba."""

@@ -1,0 +1,71 @@
+"""numba-cuda as a `Host`."""
+
+import dataclasses
+import re
+
+from numba.cuda.core import config
+from numba.cuda.dispatcher import _Kernel
+
+from ...cache.layers import Cache
+from ...pipeline.nvvm_stage import compile_kernel
+from ...pipeline.request import BuildRequest
+from .. import source_tier
+from ..link_items import link_list
+from ..protocol import Host
+from . import signatures, targets
+from .frontend import entries, locks, lowering
+from .frontend.lowering import Lowered
+from .frontend.proof_rules import HISTORY, RULES, versions
+from .link import kernel_link, linkables
+from .spec import Spec, describe
+from .stock_errors import also_as_stock
+
+_NRT_CALL = re.compile(rf"\.extern\s+\.func\b[^;]*\b({'|'.join(_Kernel.NRT_functions)})\b".encode())
+
+
+class _NumbaCuda:
+    describe = staticmethod(describe)
+    prove = staticmethod(entries.prove)
+    survey = staticmethod(HISTORY.survey)
+    to_entry = staticmethod(entries.to_entry)
+    from_entry = staticmethod(entries.from_entry)
+    complete = staticmethod(kernel_link.complete)
+    link = staticmethod(kernel_link.link)
+    read = staticmethod(linkables.read)
+    stock_errors = staticmethod(also_as_stock)
+    may_wait = staticmethod(locks.may_wait)
+    lock = locks.LOCK
+    load_front_end = staticmethod(lowering.load)
+    versions = staticmethod(versions)
+    argument_types = staticmethod(signatures.argument_types)
+    types_to_json = staticmethod(signatures.TYPES.all_to_json)
+    types_from_json = staticmethod(signatures.TYPES.all_from_json)
+    current_capability = staticmethod(targets.current_capability_if_any)
+    current_device = staticmethod(signatures.current_device)
+    compile_on = staticmethod(signatures.compile_on)
+
+    def lower(self, spec: Spec, cache: Cache) -> Lowered:
+        lowered = lowering.lower(spec.options, spec.argtypes, spec.request.target.arch.capability)
+        ir, calls_nrt = lowered.ir, lowered.calls_nrt
+        if source_tier.is_bundled(spec, cache):
+            ir = entries.as_imported(ir)
+        if calls_nrt and not spec.options.export and getattr(config, "CUDA_ENABLE_NRT", False):
+            # Most declared calls are optimised away, and NRT would swell the cubin tenfold.
+            probe = compile_kernel(dataclasses.replace(spec.request, ir=ir), cache, lto=False)
+            calls_nrt = any(_NRT_CALL.search(image.data) for image in probe.images)
+        # Lowering code may have added to the kernel's own list.
+        own = tuple(link_list(spec.dispatcher.targetoptions.get("link")))
+        return dataclasses.replace(lowered, ir=ir, calls_nrt=calls_nrt, own_links=own)
+
+    def foresee(self, spec: Spec) -> tuple[list[object], BuildRequest]:
+        return [*spec.link_items, *RULES.declared_links(spec.dispatcher)], spec.request
+
+    def warm_up(self) -> None:
+        RULES.warm_up(targets.TOOLKIT)
+
+    def count_build(self, spec: Spec, *, is_hit: bool) -> None:
+        kernel = spec.dispatcher
+        (kernel._cache_hits if is_hit else kernel._cache_misses)[spec.argtypes] += 1
+
+
+HOST: Host[Spec, Lowered] = _NumbaCuda()

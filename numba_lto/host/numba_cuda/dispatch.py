@@ -1,0 +1,111 @@
+"""Lazy compiles from many threads: one for each signature, and different ones side by side."""
+
+from collections.abc import Callable
+
+from numba.cuda import launchconfig, types
+from numba.cuda.core import sigutils
+from numba.cuda.core.caching import NullCache
+from numba.cuda.dispatcher import CUDADispatcher
+
+from ... import activity, forks
+from ...concurrency import SingleFlight
+from ...toolchain import architectures
+from .. import building
+from ..common.cache_option import CacheRequested
+from ..common.history import WAS_SKIPPED
+from ..protocol import ArgTypes
+from . import targets
+from .adapter import HOST
+from .frontend.locks import may_wait, this_thread
+from .frontend.proof_rules import HISTORY
+from .kernel import Kernel
+
+_flights = SingleFlight()
+_publish_lock = forks.lock()
+
+
+class _CacheRequested(CacheRequested, NullCache):
+    pass
+
+
+def enable_caching(stock: Callable[..., object], self: CUDADispatcher) -> None:
+    self._cache = _CacheRequested()
+
+
+def _shared(key: tuple[object, ...], work: Callable[[], object]) -> object:
+    return _flights.run(key, work) if may_wait() else work()
+
+
+def compile(stock: Callable[..., object], self: CUDADispatcher, sig: object) -> object:
+    argtypes, return_type = sigutils.normalize_signature(sig)
+    assert return_type is None or return_type == types.none
+    if self.specialized:
+        return next(iter(self.overloads.values()))
+    key = self, argtypes
+    kernel = self.overloads.get(argtypes) or this_thread.setting_up.get(key)
+    if kernel is None:
+        kernel = _shared(key, lambda: _build_and_publish(self, argtypes, sig))
+    # The thread that built it may have had another launch configuration.
+    if launch := launchconfig.current_launch_config():
+        suitable = (
+            self._select_launch_config_dispatcher(launch) if launch.dispatcher is self else self
+        )
+        if suitable is not self:
+            return suitable.compile(sig)
+    return kernel
+
+
+def _build_and_publish(dispatcher: CUDADispatcher, argtypes: ArgTypes, sig: object) -> object:
+    if kernel := dispatcher.overloads.get(argtypes):
+        return kernel
+    if not dispatcher._can_compile:
+        raise RuntimeError("Compilation disabled")
+    arch = architectures.of_device(targets.current_capability())
+    built = building.build_kernel(HOST, dispatcher, argtypes, arch, is_launch=True)
+    kernel = this_thread.setting_up[dispatcher, argtypes] = Kernel(built)
+    try:
+        kernel.bind()
+        _publish(dispatcher, kernel, sig, is_hit=built.is_hit)
+    finally:
+        del this_thread.setting_up[dispatcher, argtypes]
+    return dispatcher.overloads[argtypes]
+
+
+def _publish(dispatcher: CUDADispatcher, kernel: Kernel, sig: object, *, is_hit: bool) -> None:
+    with _publish_lock:
+        if kernel.argtypes not in dispatcher.overloads:  # a thread that could not wait may be first
+            (dispatcher._cache_hits if is_hit else dispatcher._cache_misses)[sig] += 1
+            if launch := launchconfig.current_launch_config():
+                dispatcher._update_launch_config_sensitivity(kernel, launch)
+            dispatcher.add_overload(kernel, kernel.argtypes)
+
+
+def _get_overloads(self: CUDADispatcher) -> object:
+    own = vars(self)
+    # Only the program's reads count, and not those of a compile.
+    if WAS_SKIPPED in own and may_wait() and not activity.current_report():
+        HISTORY.catch_up(self)
+    return own["overloads"]
+
+
+overloads = property(_get_overloads, lambda self, value: vars(self).update(overloads=value))
+
+
+def specialize(stock: Callable[..., object], self: CUDADispatcher, *args: object) -> object:
+    """As numba-cuda's, but shared between threads, and it keeps ``cache=True``."""
+    argtypes = tuple(map(self.typeof_pyval, args))
+    if self.specialized:
+        raise RuntimeError("Dispatcher already specialized")
+    key = targets.current_capability(), argtypes
+
+    def make() -> object:
+        if key not in self.specializations:
+            specialization = CUDADispatcher(self.py_func, targetoptions=self.targetoptions)
+            specialization._cache = self._cache
+            specialization.compile(argtypes)
+            specialization.disable_compile()
+            specialization._specialized = True
+            self.specializations.setdefault(key, specialization)
+        return self.specializations[key]
+
+    return self.specializations.get(key) or _shared((self, *key), make)

@@ -1,0 +1,130 @@
+"""``cuda.compile``, ``compile_ptx`` and ``compile_all``: a build that ends before the link.
+
+All of them ask one function of numba-cuda for a code library, so that function is replaced. This
+also serves programs that imported these names before numba_lto was switched on.
+"""
+
+import dataclasses
+import inspect
+import os
+import warnings
+from collections.abc import Callable
+
+from numba.cuda import compiler, types
+from numba.cuda.core import bytecode, config, sigutils
+from numba.cuda.core.compiler_lock import global_compiler_lock
+from numba.cuda.core.errors import NumbaInvalidConfigWarning
+from numba.cuda.cudadrv import linkable_code
+from numba.cuda.cudadrv.error import NvvmWarning
+from numba.cuda.dispatcher import CUDADispatcher
+
+from ... import activity
+from ...binaries.model import Kind
+from ...cache import layers
+from ...concurrency import with_helpers
+from ...pipeline.nvvm_stage import compile_kernel
+from ...toolchain import architectures
+from ...toolchain.architectures import Capability
+from .. import source_tier
+from ..source import SourceText
+from .adapter import HOST
+from .frontend.lowering import Lowered
+from .link import linkables
+from .spec import Export
+
+_CLASSES = {
+    Kind.PTX: linkable_code.PTXSource,
+    Kind.CUBIN: linkable_code.Cubin,
+    Kind.LTOIR: linkable_code.LTOIR,
+    Kind.FATBIN: linkable_code.Fatbin,
+    Kind.OBJECT: linkable_code.Object,
+    Kind.ARCHIVE: linkable_code.Archive,
+}
+_TAKES_LOCK = global_compiler_lock(print).__code__
+
+
+def compile(stock: Callable[..., object], *args: object, **kwargs: object) -> object:
+    """Leave out the lock that numba-cuda holds throughout. The front end takes it by itself."""
+    is_locked = getattr(stock, "__code__", None) is _TAKES_LOCK
+    return (vars(stock)["__wrapped__"] if is_locked else stock)(*args, **kwargs)
+
+
+def compile_function(
+    stock: Callable[..., tuple[object, types.Type]],
+    pyfunc: object,
+    sig: object,
+    *,
+    debug: bool | None,
+    device: bool,
+    cc: Capability | None,
+    opt: bool | None,
+    abi: str,
+    abi_info: dict[str, object] | None,
+    lto: bool,
+    **options: object,
+) -> tuple[object, types.Type]:
+    function = bytecode.get_function_object(pyfunc)
+    is_valid = abi in ("numba", "c") if device else abi == "numba" and not options["forceinline"]
+    if not (is_valid and inspect.isfunction(function)):  # numba-cuda says what is wrong
+        given = {"debug": debug, "device": device, "cc": cc, "opt": opt, "abi": abi, "lto": lto}
+        return stock(pyfunc, sig, abi_info=abi_info, **given, **options)
+    debug = config.CUDA_DEBUGINFO_DEFAULT if debug is None else debug
+    opt = config.OPT != 0 if opt is None else opt
+    if debug and opt:
+        message = (
+            "debug=True with opt=True is not supported by CUDA. This may result in a crash - set "
+            "debug=False or opt=False."
+        )
+        warnings.warn(NumbaInvalidConfigWarning(message), stacklevel=1)
+    argtypes, return_type = sigutils.normalize_signature(sig)
+    export = Export(bool(device), abi, tuple((abi_info or {}).items()), return_type, lto)
+    # The source tier proves a dispatcher, with these options as a part of it.
+    options |= {"debug": debug, "opt": opt, "export": export}
+    dispatcher = CUDADispatcher(function, targetoptions=options)
+    arch = architectures.from_tuple(compiler._default_cc(cc))
+    spec = HOST.describe(dispatcher, tuple(argtypes), arch)
+    cache = layers.current()
+    with HOST.stock_errors(), activity.kernel(str(spec)), with_helpers():
+        lowered = source_tier.fetch(HOST, spec, cache, lambda _: HOST.lower(spec, cache))
+        code = compile_kernel(dataclasses.replace(spec.request, ir=lowered.ir), cache, lto=lto)
+    if code.log:
+        warnings.warn(code.log, NvvmWarning, stacklevel=1)
+    outputs = [image.data for image in code.images]
+    return _Library(function.__qualname__, lowered, outputs), lowered.return_type
+
+
+class _Library:
+    """Answers what those functions ask of a ``CUDACodeLibrary``."""
+
+    def __init__(self, name: str, lowered: Lowered, outputs: list[bytes]) -> None:
+        self._name, self._lowered, self._outputs = name, lowered, outputs
+
+    def get_ltoir(self, cc: Capability | None) -> bytes:
+        return self._outputs[0]
+
+    def get_asm_strs(self, cc: Capability | None) -> list[str]:
+        texts = [output.decode().strip() for output in self._outputs]
+        if config.DUMP_ASSEMBLY:
+            print(f"ASSEMBLY {self._name}".center(80, "-"), *texts, "=" * 80, sep="\n")
+        return texts
+
+    @property
+    def _linking_files(self) -> list[linkable_code.LinkableCode]:
+        shims = [linkable_code.CUSource(text, name) for name, text in self._lowered.shims]
+        items = [*self._lowered.found_links, *shims]
+        once = {os.fspath(i) if isinstance(i, str | os.PathLike) else id(i): i for i in items}
+        with HOST.stock_errors():
+            return list(map(_as_linkable, once.values()))
+
+
+def _as_linkable(item: object) -> linkable_code.LinkableCode:
+    """A source goes on to NVRTC's stage, with its path and options. The rest go to the caller."""
+    found = linkables.read(item)
+    is_path = isinstance(item, str | os.PathLike)
+    name = os.path.splitext(found.name)[0] if is_path else found.name
+    if found.kind is Kind.SOURCE:
+        return linkable_code.CUSource(SourceText.of(found), name)
+    if not is_path and getattr(item, "kind", None) != "cu":
+        return item
+    data = found.data.decode(errors="replace") if found.kind is Kind.PTX else found.data
+    return _CLASSES[found.kind](data, name)

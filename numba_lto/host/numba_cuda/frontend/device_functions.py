@@ -1,0 +1,187 @@
+"""Device functions, kept apart so that one kernel's do not leak into another that differs."""
+
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from numba.cuda.codegen import CodeLibrary
+from numba.cuda.compiler import CUDACompileResult
+from numba.cuda.core import config, targetconfig, typeinfer
+from numba.cuda.dispatcher import CUDADispatcher
+from numba.cuda.target import CUDATargetContext
+
+from ....cache import keys
+from ....proof import bytecode
+from ....proof.freezing import freeze
+from ....proof.values import Unprovable
+from ....proof.walk import Walk
+from ...common import inlining, operations, overloads, toolkit, warning_notes
+from ...protocol import ArgTypes
+from .. import targets
+from .locks import locked
+from .proof_rules import HISTORY, LIBRARY, RULES, twin
+
+_Results = dict[ArgTypes, CUDACompileResult]
+_subroutines: dict[str | None, dict[object, object]] = {}
+subroutine_operations: set[str] = set()
+"""What Numba's internal helpers asked for. Each is compiled once, for all kernels."""
+_touched: weakref.WeakSet[CUDADispatcher] = weakref.WeakSet()
+
+
+class Origin(NamedTuple):
+    """Noted on the library of each device function as it is compiled."""
+
+    capability: tuple[int, int]
+    function: Callable[..., object]
+    summary: object
+    """Its fingerprint at that time, which is when its globals were frozen. None if unprovable."""
+    warnings: list[warning_notes.Noted]
+    dispatchers: list[CUDADispatcher]
+    """Its own, and those that were inlined into it."""
+    is_declared: bool
+    """Whether its result type was given, and not inferred."""
+    operations: set[str]
+    extensions: int
+    """How many foreign registrations there were."""
+
+
+def origin(library: CodeLibrary) -> Origin | None:
+    return getattr(library, "_numba_lto_origin", None)
+
+
+def _results(compiled: dict[ArgTypes, object]) -> _Results:
+    """Leaves out the kernels, of a function that is also launched."""
+    pairs = list(compiled.items())
+    return {args: result for args, result in pairs if isinstance(result, CUDACompileResult)}
+
+
+def _by_architecture(
+    dispatcher: CUDADispatcher,
+) -> dict[tuple[tuple[int, int], ArgTypes], CUDACompileResult]:
+    """Every result. ``overloads`` has each signature's, for the architecture that used it last."""
+    return vars(dispatcher).setdefault("_numba_lto_results", {})  # type: ignore[no-any-return]
+
+
+def _suits(result: CUDACompileResult, capability: tuple[int, int]) -> bool:
+    found = origin(result.library)
+    return found is None or found.capability == capability
+
+
+def check_callees(walk: Walk) -> None:
+    """Raise `Unprovable` unless they would be compiled as they now stand."""
+    for callee in map(twin, walk.dispatchers[1:]):
+        current = _results(overloads.settled(callee))
+        results = [*current.values(), *_by_architecture(callee).values()]
+        if origins := [origin(result.library) for result in results]:
+            now, name = _summary(callee), callee.py_func.__qualname__
+            place = bytecode.place(callee.py_func.__code__)
+            if any(found is None or found.summary != now for found in origins):
+                what = f"{name} was compiled before a value that it uses changed"
+                raise Unprovable(what, "Pass that value as an argument", place)
+            if callee._can_compile and any(found and found.is_declared for found in origins):
+                what = f"{name} was given a result type for only some of its arguments"
+                raise Unprovable(what, "Give it signatures in @cuda.jit", place)
+
+
+def _summary(dispatcher: CUDADispatcher, walk: Walk | None = None) -> object:
+    if LIBRARY.has_module(dispatcher.py_func.__module__):
+        return None
+    walk = walk or Walk(RULES, dispatcher)
+    # Its signatures are added one at a time, after this is first taken.
+    parts = walk.parts | {f"the signatures of {dispatcher.py_func.__qualname__}": ""}
+    positions = [bytecode.position(f.__code__) for f in walk.functions if walk.has_line_tables]
+    return keys.digest(*parts.values(), *positions, *RULES.environment().values()), walk.externs
+
+
+def compile_device(
+    stock: Callable[..., CUDACompileResult],
+    self: CUDADispatcher,
+    args: ArgTypes,
+    return_type: object = None,
+) -> object:
+    with locked() as stack:
+        # With no GPU, a function with a signature is still checked as it is decorated.
+        capability = targets.current_capability_if_any() or tuple(config.CUDA_DEFAULT_PTX_CC)
+        if args in self.overloads and _suits(self.overloads[args], capability):
+            return self.overloads[args]
+        if result := _by_architecture(self).get((capability, args)):
+            self.overloads[args] = result
+            return result
+        summary = None
+        if not LIBRARY.has_module(self.py_func.__module__):
+            if toolkit.compiling_host() is None:  # it has a signature, and is being decorated
+                HISTORY.survey()
+            with suppress(Unprovable, RecursionError):
+                check_callees(walk := Walk(RULES, self))
+                summary = _summary(self, walk)
+            if "_numba_lto_first_seen" not in vars(self):
+                self._numba_lto_first_seen = freeze(self.py_func, RULES)
+        stack.enter_context(overloads.compiling(self, args, anew=True))
+        with (
+            targets.assuming(capability),
+            warning_notes.noting() as noted,
+            inlining.noting() as inlined,
+            operations.noting() as asked,
+        ):
+            result = stock(self, args, return_type)
+        result.library._numba_lto_origin = Origin(
+            capability,
+            self.py_func,
+            summary,
+            [*noted.values()],
+            [self, *inlined],
+            return_type is not None,
+            asked,
+            RULES.registries.count,
+        )
+        _by_architecture(self)[capability, args] = result
+        _touched.add(self)
+        return result
+
+
+def get_call_template(
+    stock: Callable[..., object], self: CUDADispatcher, args: object, kws: object
+) -> object:
+    if not self._can_compile and (capability := targets.current_capability_if_any()):
+        results = _results(self.overloads)
+        if not all(_suits(result, capability) for result in results.values()):
+            declared = {args: result.signature.return_type for args, result in results.items()}
+            _compile_as_declared(self, declared)
+    return stock(self, args, kws)
+
+
+def _compile_as_declared(dispatcher: CUDADispatcher, declared: dict[ArgTypes, object]) -> None:
+    """A function with signatures keeps the globals that it had when it was decorated."""
+    live = dispatcher.py_func
+    dispatcher.py_func = vars(dispatcher).get("_numba_lto_first_seen", live)
+    try:
+        with typeinfer.register_dispatcher(dispatcher):
+            for args, return_type in declared.items():
+                dispatcher.compile_device(args, return_type)
+    finally:
+        dispatcher.py_func = live
+
+
+def hide_results() -> None:
+    """Before numba-cuda takes over again, since it would use them for any architecture."""
+    for dispatcher in list(_touched):
+        if dispatcher._can_compile:
+            for args, result in _results(dispatcher.overloads).items():
+                if origin(result.library):
+                    del dispatcher.overloads[args]
+
+
+def compile_subroutine(
+    stock: Callable[..., object], self: CUDATargetContext, *args: object, **kwargs: object
+) -> object:
+    """Numba would give every kernel the helper that it compiled with the first one's flags."""
+    flags = targetconfig.ConfigStack.top_or_none()
+    shared = self.cached_internal_func
+    self.cached_internal_func = _subroutines.setdefault(flags and flags.summary(), {})
+    try:
+        with operations.noting() as asked:
+            return stock(self, *args, **kwargs)
+    finally:
+        subroutine_operations.update(asked)
+        self.cached_internal_func = shared

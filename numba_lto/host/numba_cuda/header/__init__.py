@@ -1,0 +1,1 @@
+"""Typing and lowering of calls through ``numba_lto.Header``."""

@@ -1,0 +1,189 @@
+"""The objects that numba-cuda launches and inspects, made from a finished build."""
+
+import dataclasses
+import functools
+import threading
+
+from cuda.core import ObjectCode
+from numba.cuda import types, typing
+from numba.cuda.codegen import CUDACodeLibrary
+from numba.cuda.core import config
+from numba.cuda.core.compiler_lock import global_compiler_lock
+from numba.cuda.cudadrv.driver import CudaPythonModule
+from numba.cuda.descriptor import cuda_target
+from numba.cuda.dispatcher import _Kernel
+from numba.cuda.memory_management.nrt import rtsys
+
+from ...cache import layers
+from ...errors import VersionMismatchError
+from ...pipeline.build import Built
+from ...pipeline.nvvm_stage import compile_kernel
+from ...pipeline.request import BuildRequest
+from ...toolchain import architectures, libraries, remedies
+from ...toolchain.architectures import Capability
+from ..building import BuiltKernel
+from . import targets
+from .frontend.lowering import Fresh, Lowered
+from .link.kernel_link import link
+from .spec import Spec
+from .stock_errors import also_as_stock
+
+
+class KernelLibrary(CUDACodeLibrary):
+    """Answers from the frozen request, so it is the same after a cache hit."""
+
+    def __init__(self, kernel: BuiltKernel[Spec, Lowered]) -> None:
+        lowered, options, arch = kernel.lowered, kernel.spec.options, kernel.arch
+        super().__init__(
+            cuda_target.target_context.codegen(),
+            options.py_func.__qualname__,
+            lowered.entry_name,
+            options.max_registers,
+            options.lto,
+            options.for_nvvm,
+        )
+        self._request = kernel.request
+        self._lowered = lowered
+        self.use_cooperative = self.needs_cudadevrt = lowered.cooperative
+        for item in dict.fromkeys([*lowered.found_links, *lowered.own_links]):  # callbacks' order
+            self.add_linking_file(item)
+        if lowered.fresh:
+            made = lowered.fresh.result.library
+            self._module, self._linking_libraries = made._module, made._linking_libraries
+            self.referenced_objects = made.referenced_objects
+        self._finalized = True
+        self._keep((*arch.capability, arch.suffix), kernel.built)
+
+    def front_end(self) -> Fresh:
+        """After a cache hit, the front end runs only if someone asks about types or IR."""
+        if self._lowered.skipped:
+            self._lowered = self._lowered.skipped.run()
+        assert self._lowered.fresh
+        return self._lowered.fresh
+
+    @property
+    def llvm_strs(self) -> list[str]:
+        """With Numba's own names, unless a global has changed since the kernel was loaded."""
+        fresh, built = self.front_end(), self._request.ir
+        assert built
+        return fresh.modules if self._lowered.ir == built else list(built.modules)
+
+    def _request_for(self, cc: Capability | None) -> BuildRequest:
+        target = targets.TOOLKIT.target(architectures.from_tuple(self._ensure_cc(cc)))
+        return dataclasses.replace(self._request, target=target)
+
+    def _keep(self, cc: Capability, built: Built) -> None:
+        if config.DUMP_ASSEMBLY:
+            self.get_asm_strs(cc)
+            if self._lto:
+                self._dump("ASSEMBLY (AFTER LTO)", [self.get_lto_ptx(cc)])
+        self._linkerinfo_cache[cc] = built.linked.log
+        self._cubin_cache[cc] = ObjectCode.from_cubin(built.linked.output)
+
+    def _dump(self, heading: str, texts: list[str]) -> None:
+        print(f"{heading} {self.name}".center(80, "-"), *texts, "=" * 80, sep="\n")
+
+    def _compile(self, cc: Capability | None, *, lto: bool) -> list[bytes]:
+        with also_as_stock():
+            code = compile_kernel(self._request_for(cc), layers.current(), lto=lto)
+        return [image.data for image in code.images]
+
+    def get_asm_strs(self, cc: Capability | None = None) -> object:
+        cc = self._ensure_cc(cc)
+        if cc not in self._ptx_cache:
+            self._ptx_cache[cc] = [ptx.decode().strip() for ptx in self._compile(cc, lto=False)]
+            if config.DUMP_ASSEMBLY:
+                self._dump("ASSEMBLY", self._ptx_cache[cc])
+        return self._ptx_cache[cc]
+
+    def get_ltoir(self, cc: Capability | None = None) -> bytes:
+        return self._compile(cc, lto=True)[0]
+
+    def get_lto_ptx(self, cc: Capability | None = None) -> str:
+        if not self._lto:
+            raise RuntimeError("LTO is not enabled")
+        with also_as_stock():
+            built = link(self._request_for(cc), layers.current(), to_ptx=True)
+        return built.linked.output.decode()
+
+    def get_cubin(self, cc: Capability | None = None) -> ObjectCode:
+        cc = self._ensure_cc(cc)
+        if cc not in self._cubin_cache:
+            with also_as_stock():
+                self._keep(cc, link(self._request_for(cc), layers.current()))
+        return self._cubin_cache[cc]
+
+    def _reduce_class(self) -> object:
+        return CUDACodeLibrary
+
+
+class Kernel(_Kernel):
+    def __init__(self, built: BuiltKernel[Spec, Lowered]) -> None:
+        lowered, options, argtypes = built.lowered, built.spec.options, built.spec.argtypes
+        carveout = options.shared_memory_carveout
+        restored = _Kernel._rebuild(
+            cooperative=lowered.cooperative,
+            name=lowered.entry_name,
+            signature=typing.signature(types.void, *argtypes),
+            codelibrary=KernelLibrary(built),
+            debug=options.debug,
+            lineinfo=options.lineinfo,
+            call_helper=lowered.call_helper,
+            extensions=options.extensions or [],
+            shared_memory_carveout=None if carveout is None else self._parse_carveout(carveout),
+            launch_config_sensitive=lowered.launch_config_sensitive,
+        )
+        self.__dict__ = vars(restored)
+        del self._type_annotation  # the property below answers instead
+        self.py_func, self.argtypes = options.py_func, argtypes
+        self.launch_bounds = options.launch_bounds
+        self.target_context = cuda_target.target_context
+        self.objectmode = False
+        self.environment = None
+        self.lifted: list[object] = []
+        self._referenced_environments: list[object] = []
+        self._setup_lock = threading.RLock()
+
+    @functools.cached_property
+    def _type_annotation(self) -> object:
+        return self._codelibrary.front_end().result.type_annotation
+
+    @property
+    def fndesc(self) -> object:
+        return self._codelibrary.front_end().result.fndesc
+
+    def initialize_once(self, mod: CudaPythonModule) -> None:
+        # numba-cuda has one lock for all modules, so a callback could not compile a kernel.
+        with self._setup_lock:
+            if not mod.initialized:
+                mod.setup()
+
+    def bind(self) -> None:
+        try:
+            self._codelibrary.get_cufunc()
+        except Exception as error:
+            _explain_old_driver(error)
+            raise
+        if self.target_context.enable_nrt and config.CUDA_NRT_STATS:
+            with global_compiler_lock:  # NRT's state has no lock of its own
+                rtsys.ensure_allocated()
+                rtsys.ensure_initialized()
+        super().bind()
+
+    def _reduce_class(self) -> object:
+        return _Kernel
+
+
+def _explain_old_driver(error: Exception) -> None:
+    driver, linker = libraries.driver_version(), libraries.backend()
+    if (
+        driver
+        and linker.version.major > driver.major
+        and not isinstance(error, VersionMismatchError)
+    ):
+        raise VersionMismatchError(
+            f"The driver supports CUDA {driver}, and cannot load code linked by {linker}: only a "
+            f"newer minor version works. Upgrade the driver, or use a toolkit that it supports: "
+            + remedies.install_toolkit(driver.major),
+            str(error),
+        ) from error

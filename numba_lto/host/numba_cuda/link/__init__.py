@@ -1,0 +1,1 @@
+"""What numba-cuda links: its linkable objects and ``Linker``."""

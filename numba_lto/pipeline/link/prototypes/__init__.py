@@ -1,0 +1,15 @@
+"""The prototype check: a call of linked code is right, or it is refused."""
+
+from .declared import check
+from .definitions import Definitions
+from .reported import without_harmless_reports
+from .text import expected_text, mismatch, parameter_types
+
+__all__ = [
+    "Definitions",
+    "check",
+    "expected_text",
+    "mismatch",
+    "parameter_types",
+    "without_harmless_reports",
+]

@@ -1,0 +1,136 @@
+"""The prototypes with which the inputs define a function.
+
+The probe's answers come free with a source's compile, but lack the fields of most structs, and
+may belong to a declaration or to another function of that name. The source's debug PTX is certain
+and complete, but costs one more compile.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ....binaries import dwarf, ptx
+from ....binaries.model import Arch, Kind
+from ....binaries.shapes import Class, Prototype, Shape
+from ....cache.layers import Cache
+from ....cxx import probe
+from ....errors import CompileError
+from ....toolchain.libraries import Backend
+from ...nvrtc_stage import CompiledSource, compile_source
+from ...request import BuildRequest, Input
+from .. import runner
+from ..checks import Checked
+from .text import ptx_text
+
+
+class Definition(NamedTuple):
+    origin: Input
+    prototype: Prototype
+    text: str | None
+    """None for an answer of the probe, which `confirm` has yet to see."""
+
+
+class Definitions:
+    def __init__(
+        self,
+        request: BuildRequest,
+        compiled: Sequence[CompiledSource],
+        checked: Sequence[Checked],
+        cache: Cache,
+        backend: Backend,
+    ) -> None:
+        self.request, self.backend, self._cache = request, backend, cache
+        self._sources = {s.code: s for s in compiled if not s.code.builtin}
+        self._binaries = [item for item in checked if not (item.input.builtin or item.input.source)]
+
+    def of(self, name: str) -> Iterator[Definition]:
+        yield from self._in_ptx.get(name, ())
+        for code, source in self._sources.items():
+            text = _text_of(code)
+            count = sum(found.name == name for found in probe.definitions(text))
+            # Alternatives under #if are no namesakes.
+            if name in source.prototypes and not (count > 1 and b"namespace" in text):
+                yield Definition(code, source.prototypes[name], None)
+            elif count or (name in self._unplaced and self._may_export(code, name)):
+                yield from filter(None, [self.confirm(name, code)])
+
+    def confirm(self, name: str, code: Input) -> Definition | None:
+        """Return what the linker will really find in that source."""
+        functions, debug_info = _read(self._debug_ptx(code))
+        if (linked := functions.get(name)) is None:
+            return None
+        typed = debug_info.function(name)
+        if typed is None or len(typed.prototype.shapes) != len(linked.shapes):
+            return Definition(code, linked, ptx_text(name, linked))
+        result, *parameters = map(_with_types, linked.shapes, typed.prototype.shapes)
+        # A class that cannot be copied as bytes goes by address. Only the probe saw the class.
+        written = self._sources[code].prototypes.get(name, linked).parameters
+        for index in range(-min(len(written), len(parameters)), 0):
+            if written[index].kind is Class.STRUCT and parameters[index].kind is Class.POINTER:
+                parameters[index] = parameters[index]._replace(kind=Class.REFERENCE)
+        return Definition(code, Prototype(result, tuple(parameters)), typed.text)
+
+    @functools.cached_property
+    def _in_ptx(self) -> dict[str, list[Definition]]:
+        found: dict[str, list[Definition]] = {}
+        for item in self._binaries:
+            for code in item.codes:
+                image = code.image() if code.kind is Kind.PTX else None
+                for name, _, prototype in ptx.defined_functions(image or b""):
+                    definition = Definition(item.input, prototype, ptx_text(name, prototype))
+                    found.setdefault(name, []).append(definition)
+        return found
+
+    @functools.cached_property
+    def _unplaced(self) -> set[str]:
+        """The declared functions that a macro, a header or prebuilt LTO-IR may define."""
+        names = {d.name for d in self.request.ir.declarations} if self.request.ir else set()
+        for code, source in self._sources.items():
+            found = probe.definitions(_text_of(code))
+            names -= {f.name for f in found if f.is_exported and f.name in source.prototypes}
+        for item in self._binaries:
+            if names and item.input.kind is not Kind.ARCHIVE:
+                names -= {symbol.name for symbol in item.symbols if not symbol.weak}
+        return names
+
+    def _may_export(self, code: Input, name: str) -> bool:
+        if code.kind is Kind.PTX:
+            return any(function.name == name for function in ptx.defined_functions(code.data))
+        if len(self._sources) == 1 and not self._binaries:
+            return True
+        names = tuple(sorted(self._unplaced.difference(self._sources[code].prototypes)))
+        return _exports_any(code, names or (name,), self.request.target.arch, self.backend)
+
+    def _debug_ptx(self, code: Input) -> bytes:
+        assert code.source
+        options = dataclasses.replace(self.request.options, debug=True)
+        request = dataclasses.replace(self.request, options=options)
+        try:
+            return compile_source(code.source, request, self._cache, as_ptx=True).code.data
+        except CompileError:  # some inline assembly compiles only with optimisation
+            return compile_source(code.source, self.request, self._cache, as_ptx=True).code.data
+
+
+def _text_of(code: Input) -> bytes:
+    assert code.source
+    return code.source.data
+
+
+@functools.lru_cache(maxsize=64)
+def _exports_any(code: Input, names: tuple[str, ...], arch: Arch, backend: Backend) -> bool:
+    return runner.defined_in_ltoir(names, code, arch, backend) is not None
+
+
+@functools.lru_cache(maxsize=8)
+def _read(code: bytes) -> tuple[dict[str, Prototype], dwarf.DebugInfo]:
+    functions = {function.name: function.prototype for function in ptx.defined_functions(code)}
+    return functions, dwarf.DebugInfo(code)
+
+
+def _with_types(linked: Shape, typed: Shape) -> Shape:
+    """PTX has the alignments, and the last word on how a value is passed."""
+    is_same = (linked.kind is Class.STRUCT) == (typed.kind is Class.STRUCT)
+    if is_same and typed.size and max(linked.size, 4) == max(typed.size, 4):
+        return typed._replace(alignment=linked.alignment)
+    return linked

@@ -1,0 +1,74 @@
+"""Prototypes as messages show them."""
+
+from ....binaries.shapes import Class, Prototype, Shape, aligned
+from ....errors import PrototypeError
+from ...request import Declaration
+
+_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long", 16: "__int128"}
+
+
+def mismatch(declaration: Declaration, where: str, found: str, problem: str) -> PrototypeError:
+    return PrototypeError(
+        f"The definition of {declaration.name} in {where} does not match its declaration: "
+        f"{problem}.\n{_both(declaration, found)}\n"
+        "Change one of the two. To link them regardless, set NUMBA_LTO_CHECK_PROTOTYPES=0."
+    )
+
+
+def warning(declaration: Declaration, where: str, found: str, doubt: str) -> str:
+    return (
+        f"The definition of {declaration.name} in {where} may not match its declaration: "
+        f"{doubt}.\n{_both(declaration, found)}"
+    )
+
+
+def _both(declaration: Declaration, found: str) -> str:
+    name, abi = declaration.name, declaration.abi
+    return (
+        f'  declared: cuda.declare_device("{name}", "{declaration.signature}", abi="{abi}")\n'
+        f"  expected: {expected_text(declaration)}\n"
+        f"  found:    {found}"
+    )
+
+
+def parameter_types(declaration: Declaration) -> list[str]:
+    return [_cxx_type(shape) for shape in declaration.prototype.parameters]
+
+
+def expected_text(declaration: Declaration) -> str:
+    """C++ that matches the declaration."""
+    result, parameters = declaration.prototype
+    returned = parameters[0].pointee if declaration.abi == "numba" else result
+    struct = _result_struct(returned) if returned and returned.fields else ""
+    types = ", ".join(parameter_types(declaration))
+    return f'{struct}extern "C" __device__ {_cxx_type(result)} {declaration.name}({types})'
+
+
+def ptx_text(name: str, prototype: Prototype) -> str:
+    def spelled(shape: Shape) -> str:
+        return f".b8[{shape.size}]" if shape.kind is Class.STRUCT else f".b{shape.size * 8}"
+
+    result = f"({spelled(prototype.result)}) " if prototype.result.size else ""
+    return f".func {result}{name}({', '.join(map(spelled, prototype.parameters))})"
+
+
+def _result_struct(struct: Shape) -> str:
+    members, end = [], 0
+    for number, (offset, shape) in enumerate(struct.fields or ()):
+        alignment = shape.size
+        while aligned(end, alignment) < offset:  # a nested tuple was padded
+            alignment *= 2
+        prefix = f"alignas({alignment}) " if alignment > shape.size else ""
+        members.append(f"{prefix}{_cxx_type(shape)} f{number};")
+        end = offset + shape.size
+    return f"struct Result {{ {' '.join(members)} }}; "
+
+
+def _cxx_type(shape: Shape | None) -> str:
+    if shape is None or shape.kind is Class.VOID:
+        return "void"
+    if shape.kind is Class.POINTER:
+        return _cxx_type(shape.pointee) + "*"
+    if shape.kind is Class.FLOAT:
+        return "float" if shape.size == 4 else "double"
+    return "Result" if shape.kind is Class.STRUCT else _INTEGERS[shape.size]

@@ -1,0 +1,95 @@
+"""Run the chosen linker, in a worker where that is possible."""
+
+import functools
+import importlib
+import re
+from collections.abc import Sequence
+
+from ...binaries import reader
+from ...binaries.model import Arch, Kind
+from ...toolchain import libraries
+from ...toolchain.libraries import Backend, Library
+from ...tools import culink, nvjitlink, nvvm, unused_variables
+from ...tools.result import LinkItem, Result
+from ...workers import pool
+from ..request import Input
+
+MULTIPLY_DEFINED = re.compile(r"Multiple definition of '([^']+)'|Linking globals named '([^']+)'")
+
+
+def run(
+    backend: Backend,
+    inputs: Sequence[Input],
+    options: Sequence[str],
+    subject: str,
+    *,
+    only_try: bool = False,
+    prunes: bool = False,
+) -> Result:
+    """With `prunes`, unused variables of the toolkit's headers are left out."""
+    items = [part for item in inputs for part in _link_items(item)]
+    if backend.library is None:
+        result = culink.link(items, options)
+    else:
+        labels = ", ".join(item.label for item in inputs if item.made_by != "nvvm")
+        link = _link_and_prune if prunes else functools.partial(nvjitlink.link, only_try=only_try)
+        result, printed = pool.run(
+            functools.partial(link, backend.library, items, options),
+            f"linking {subject} with {labels}" if labels else f"linking {subject}",
+        )
+        result = result._replace(error_log=printed + result.error_log)
+    owners = [index for index, item in enumerate(inputs) for _ in _link_items(item)]
+    return result if result.culprit is None else result._replace(culprit=owners[result.culprit])
+
+
+def _link_and_prune(library: Library, items: Sequence[LinkItem], options: Sequence[str]) -> Result:
+    pruning = unused_variables.options(library, items, options)
+    return nvjitlink.link(library, items, [*options, *pruning])
+
+
+def _link_items(item: Input) -> list[LinkItem]:
+    parts = [LinkItem(item.name, reader.kind_of(part) or item.kind, part) for part in item.parts]
+    return parts or [LinkItem(item.name, item.kind, item.data)]
+
+
+def warm_up() -> None:
+    """Have a worker load the libraries that every kernel needs."""
+    needed = [libraries.find("nvvm"), *filter(None, [libraries.backend().library])]
+    pool.run(functools.partial(_load, needed), "starting")
+
+
+def _load(needed: Sequence[Library]) -> Result:
+    for library in needed:
+        libraries.load(library)
+        importlib.import_module(f"cuda.bindings.{library.name.lower()}")
+    return Result(b"", "")
+
+
+def defined_in_ltoir(names: Sequence[str], item: Input, arch: Arch, backend: Backend) -> str | None:
+    """Return one of `names` that the input's LTO-IR defines strongly.
+
+    Its symbols cannot be read, so the linker is offered a rival definition of each name.
+    """
+    assert backend.library
+    job = functools.partial(
+        _link_with_rivals,
+        libraries.find("nvvm"),
+        backend.library,
+        names,
+        _link_items(item),
+        arch,
+    )
+    result, printed = pool.run(job, f"reading the symbols of {item.label}")
+    match = MULTIPLY_DEFINED.search(printed + result.error_log)
+    name = match and (match[1] or match[2])
+    return name if name in names else None
+
+
+def _link_with_rivals(
+    compiler: Library, linker: Library, names: Sequence[str], parts: list[LinkItem], arch: Arch
+) -> Result:
+    stub = nvvm.compile_stub(compiler, names, [f"-arch={arch.virtual}", "-gen-lto"])
+    if stub.output is None:
+        return stub
+    items = [LinkItem("<rivals>", Kind.LTOIR, stub.output), *parts]
+    return nvjitlink.link(linker, items, [f"-arch={arch}", "-lto", "-ptx"])

@@ -1,0 +1,196 @@
+"""The link stage: check the inputs, link them, and explain a failure."""
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ... import activity, settings
+from ...binaries import archive, grid_sync, ptx, reader
+from ...binaries.model import Kind
+from ...cache import keys
+from ...cache.entry import Entry
+from ...cache.layers import Cache
+from ...errors import LinkError, WorkerError
+from ...toolchain import libraries
+from ..nvrtc_stage import CompiledSource, compile_source
+from ..nvvm_stage import fast_math_flags
+from ..request import BuildRequest, Declaration, Input
+from . import checks, prototypes, runner
+from .diagnosis import (
+    DEBUG_FLAG_CONFLICT,
+    Diagnosis,
+    calls_device_runtime,
+    is_debug_fault,
+    register_excess,
+)
+
+
+class Linked(NamedTuple):
+    output: bytes
+    log: str
+    error_log: str
+    syncs_grid: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Link:
+    request: BuildRequest
+    inputs: Sequence[Input]
+    compiled: Sequence[CompiledSource]
+    cache: Cache
+    to_ptx: bool = False
+    exact_options: Sequence[str] | None = None
+    """Passed to the linker in place of those that follow from the request and the inputs."""
+
+    def run(self) -> Linked:
+        request = self.request
+        backend = libraries.backend()
+        strict = settings.current().check_prototypes
+        numbered = {f"input {number}": item for number, item in enumerate(self.inputs)}
+        parts = {part: f"{item.kind.name} {item.digest}" for part, item in numbered.items()}
+        labels = {part: f"{part} ({item.name})" for part, item in numbered.items()}
+        derived = self.exact_options is None
+        parts["options"] = repr((self._options(), fast_math_flags(request), derived))
+        parts["linker"] = backend.identity
+        parts["prototypes"] = repr(strict and self._declarations)
+        key = keys.Key("link", request.name, parts, labels)
+        entry = self.cache.fetch(key, lambda: self._attempt(backend))
+        if failure := entry.notes.get("failure"):
+            raise LinkError(*failure)
+        if lacking := entry.notes.get("lacking"):
+            return self._with(**lacking).run()
+        for warning in entry.notes["warnings"]:
+            warnings.warn(warning, stacklevel=2)
+        notes = entry.notes
+        return Linked(entry.blobs[0], notes["log"], notes["error_log"], notes["syncs_grid"])
+
+    def _attempt(self, backend: libraries.Backend) -> Entry:
+        """A failure that has a way around it is stored, so that later runs go straight there."""
+        try:
+            return self._link(backend)
+        except (LinkError, WorkerError) as error:
+            options = self.request.options
+            is_known = DEBUG_FLAG_CONFLICT in error.log or (options.debug and is_debug_fault(error))
+            if not (is_known and options.lto and self.request.ir) or self.to_ptx:
+                raise
+            return Entry((), {"failure": [error.message, error.log]})
+
+    def _lacking(self, log: str) -> dict[str, int]:
+        """The arguments of `_with` that may mend a failed link."""
+        if self.exact_options is not None:
+            return {}
+        has_runtime = any(item.builtin and item.kind is Kind.ARCHIVE for item in self.inputs)
+        if not has_runtime and self.request.device_runtime and calls_device_runtime(log):
+            return {"device_runtime": True}
+        # launch_bounds limits the kernel alone, and the option also what it calls.
+        given = self.request.options.max_registers
+        if (excess := register_excess(log)) and (not given or excess.limit < given):
+            return {"max_registers": excess.limit}
+        return {}
+
+    def _with(self, device_runtime: bool = False, max_registers: int = 0) -> "Link":
+        request = self.request
+        if device_runtime and request.device_runtime:
+            return dataclasses.replace(self, inputs=[*self.inputs, request.device_runtime()])
+        options = dataclasses.replace(request.options, max_registers=max_registers)
+        return dataclasses.replace(self, request=dataclasses.replace(request, options=options))
+
+    @property
+    def _declarations(self) -> tuple[Declaration, ...]:
+        return self.request.ir.declarations if self.request.ir else ()
+
+    def _options(self) -> list[str]:
+        if self.exact_options is not None:
+            return list(self.exact_options)
+        options = self.request.options
+        return [
+            f"-arch={self.request.target.arch}",
+            *(["-ptx"] if self.to_ptx else ["-verbose"]),
+            *([f"-maxrregcount={options.max_registers}"] if options.max_registers else []),
+            *options.link_options,
+        ]
+
+    def _link(self, backend: libraries.Backend) -> Entry:
+        request = self.request
+        checked = [checks.check(item, request.target.arch, backend) for item in self.inputs]
+        notes = [item.warning for item in checked if item.warning]
+        diagnosis = Diagnosis(request, backend, checked, self._symbols_of)
+        options = self._options()
+        ltoir = [item for item in checked if item.has_ltoir]
+        if ltoir and self.exact_options is None:
+            if backend.library:
+                options += ["-lto", *fast_math_flags(request)]
+            elif only := [i for i in ltoir if {c.kind for c in i.contents.codes} <= {Kind.LTOIR}]:
+                raise libraries.needs_nvjitlink(f"The LTO-IR in {only[0].input.label}")
+        if self.to_ptx:
+            notes += [left_out(item.input) for item in checked if not item.has_ltoir]
+            checked = [_only_ltoir(item) for item in ltoir]
+            if not checked:
+                raise LinkError("PTX can only be produced from LTO-IR, and no input has any.")
+            diagnosis = dataclasses.replace(diagnosis, checked=checked)
+        elif backend.library:
+            self._refuse_silent_duplicates(checked, diagnosis)
+        declared = self._declarations if settings.current().check_prototypes else ()
+        definitions = prototypes.Definitions(request, self.compiled, checked, self.cache, backend)
+        verdict = prototypes.check(declared, definitions)
+        notes += verdict.warnings
+
+        activity.count("link")
+        inputs = [item.input for item in checked]
+        is_plain = self.exact_options is None and not request.options.debug
+        prunes = is_plain and all(item.made_by for item in inputs)
+        result = runner.run(backend, inputs, options, request.name, prunes=prunes)
+        # nvJitLink reports a mismatch or a duplicate on stderr, and returns a cubin all the same.
+        if settings.current().check_prototypes:
+            merged = (_only_ltoir(item).input for item in ltoir)
+            log = prototypes.without_harmless_reports(
+                result.error_log, checked, merged, definitions, verdict, diagnosis.reported_mismatch
+            )
+            result = result._replace(error_log=log)
+        if result.output is None or runner.MULTIPLY_DEFINED.search(result.error_log):
+            if lacking := self._lacking(result.error_log):
+                return Entry((), {"lacking": lacking})  # so that a later run skips this attempt
+            error = diagnosis.explain(result)
+            error._tool_status = result.status
+            raise error
+        output = result.output.rstrip(b"\0") if self.to_ptx else result.output
+        kernel = None if all(item.builtin for item in self.inputs) else request.ir
+        syncs_grid = kernel is not None and grid_sync.syncs_grid(output, kernel.entry_name)
+        logs = {"log": result.log, "error_log": result.error_log}
+        return Entry((output,), {**logs, "warnings": notes, "syncs_grid": syncs_grid})
+
+    def _symbols_of(self, source: Input) -> list[str]:
+        code = compile_source(source, self.request, self.cache, as_ptx=True).code
+        return [symbol.name for symbol in ptx.defined_symbols(code.data)]
+
+    def _refuse_silent_duplicates(self, checked: Sequence[checks.Checked], why: Diagnosis) -> None:
+        """nvJitLink lets a definition in LTO-IR win over one in PTX or a cubin, without a word."""
+        users = [item for item in checked if not item.input.builtin]
+        # An archive is meant to give way to other definitions.
+        loose = [item for item in users if item.input.kind is not Kind.ARCHIVE]
+        for item in users:
+            if item.has_ltoir:
+                names = sorted({s.name for other in loose for s in other.symbols if not s.weak})
+                arch = self.request.target.arch
+                if names and (
+                    name := runner.defined_in_ltoir(names, item.input, arch, why.backend)
+                ):
+                    raise why.duplicate(name, "")
+
+
+def left_out(item: Input) -> str:
+    return (
+        f"Not adding {item.label} as it is not optimizable at link time, "
+        "and `ignore_nonlto == True`."
+    )
+
+
+def _only_ltoir(item: checks.Checked) -> checks.Checked:
+    def has_ltoir(data: bytes) -> bool:
+        return any(code.kind is Kind.LTOIR for code in reader.read(data).codes)
+
+    data, parts = item.input.data, tuple(filter(has_ltoir, item.input.parts))
+    if item.input.kind is Kind.ARCHIVE and not parts:
+        data = archive.write(filter(has_ltoir, (member.data for member in archive.members(data))))
+    return dataclasses.replace(item, input=dataclasses.replace(item.input, data=data, parts=parts))

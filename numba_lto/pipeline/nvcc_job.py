@@ -1,0 +1,99 @@
+"""The worker's side of compiling a source with nvcc: the code, the manifest and the prototypes."""
+
+import os
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..binaries import text
+from ..cxx import probe
+from ..cxx.includes import SOURCE, Directive, Scan, SearchPath
+from ..cxx.manifest import Recorder
+from ..cxx.overlay import DIRECTIVE, include, spelled
+from ..tools.nvcc import Nvcc
+from ..tools.result import Result
+from .nvrtc_job import NO_WARNINGS, Outcome, as_define
+from .request import Input
+
+_PRAGMA_ONCE = re.compile(rb"(?m)^[ \t]*#[ \t]*pragma[ \t]+once\b")
+
+
+@dataclass(frozen=True)
+class NvccJob:
+    nvcc: Nvcc
+    source: Input
+    search: SearchPath
+    options: tuple[str, ...]
+    host_options: tuple[str, ...]
+    keeps_path: bool
+    names: tuple[str, ...] | None
+    """As for `SourceJob`."""
+
+    def __call__(self) -> Outcome:
+        started = time.perf_counter()
+        source, scratch = self.source, self.nvcc.scratch_folder
+        includes = b"".join(map(include, source.options.pre_includes))
+        appended = [value for name, value in self.nvcc.variables.items() if name[:5] == "NVCC_"]
+        defines = b"".join(map(as_define, [*self.host_options, *appended]))
+        scanned = b"#include <cuda_runtime.h>\n" + defines + includes + source.data
+        recorder = Recorder(self.search, scanned, dict(source.options.headers))
+        for name, content in source.options.headers:
+            path = Path(scratch, "headers", name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(_line(name) + content)
+
+        names = probe.names_to_ask(self.names, source.data)
+        result, read = self._compile(includes, recorder.before, names)
+        prototypes = probe.answers(result.log, names)
+        if result.failed and probe.caused_errors(result.log):
+            result, read = self._compile(includes, recorder.before, [])
+        log = probe.without_question(result.log).replace(f"{scratch}/source.cu", source.name)
+        if self.names is not None and not result.failed and NO_WARNINGS & {*self.options}:
+            log = ""
+        manifest = None if read is None else recorder.finish(read)
+        seconds = time.perf_counter() - started
+        refusal = _refusal(recorder.before, read)
+        return Outcome(result._replace(log=log), manifest, prototypes, seconds, refusal)
+
+    def _compile(
+        self, includes: bytes, scan: Scan, names: Sequence[str]
+    ) -> tuple[Result, list[str] | None]:
+        source, own_folder = self.source, self.search.roots[0]
+        line = _line(source.label if self.keeps_path else source.name)
+        body = line + includes + line + _PRAGMA_ONCE.sub(b"", source.data)
+        body = _redirected(body, scan) + probe.question(names)
+        host_options = [f"-I{self.nvcc.scratch_folder}/headers", *self.host_options]
+        if own_folder and SOURCE in scan.computing:
+            host_options += ["-iquote", own_folder]
+        options = [option for option in self.options if option not in NO_WARNINGS]
+        return self.nvcc.compile(body, source.digest[:16], options, host_options)
+
+
+def _redirected(data: bytes, scan: Scan) -> bytes:
+    """nvcc reads a copy, so the headers that lie beside the original need their full paths."""
+
+    def redirect(match: re.Match[bytes]) -> bytes:
+        if match["start"]:
+            directive = Directive.parse(match["next"], match["opener"], match["name"])
+            if (place := scan.targets[SOURCE].get(directive)) and place.root == 0:
+                return match["start"] + match["gap"] + spelled(scan.search.path(place))
+        return match[0]
+
+    return DIRECTIVE.sub(redirect, data)
+
+
+def _line(name: str) -> bytes:
+    return b'#line 1 "%b"\n' % os.fsencode(name.replace("\\", "\\\\").replace('"', '\\"'))
+
+
+def _refusal(scan: Scan, read: Sequence[str] | None) -> str | None:
+    for place, header in scan.headers.items():
+        path = scan.search.path(place)
+        if read is None or path in read:
+            if header.problem:
+                return f"{path}, which {header.problem}"
+            if text.wide_encoding(header.data):
+                return f"{path}, which is in UTF-16. nvcc cannot read that, so save it as UTF-8"
+    return None

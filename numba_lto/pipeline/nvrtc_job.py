@@ -1,0 +1,186 @@
+"""The worker's side of compiling a source: NVRTC, the header manifest and the prototypes."""
+
+import os
+import re
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..cxx import pch, probe
+from ..cxx.includes import SOURCE, SearchPath
+from ..cxx.manifest import Manifest, Recorder
+from ..cxx.overlay import NOWHERE, Overlay, include
+from ..cxx.pch import PrecompiledHeader
+from ..toolchain import libraries
+from ..toolchain.libraries import Library
+from ..tools import nvrtc
+from ..tools.result import Result
+from .request import Input
+
+_NVRTC_INTERNAL = re.compile(r"__nv_\w+(\.h)?")
+# Honoured after the compile, since the prototypes arrive as warnings.
+NO_WARNINGS = {"-w", "--disable-warnings"}
+
+
+class Outcome(NamedTuple):
+    result: Result
+    manifest: Manifest | None
+    prototypes: dict[str, list[int]]
+    seconds: float
+    refusal: str | None
+    """Names a header that was reached and cannot be one."""
+
+    @property
+    def failed(self) -> bool:
+        return self.result.failed
+
+
+@dataclass(frozen=True)
+class SourceJob:
+    library: Library
+    source: Input
+    search: SearchPath
+    flags: tuple[str, ...]
+    keeps_path: bool
+    """Whether the code refers to the file by its real path, as line tables must."""
+    names: tuple[str, ...] | None
+    """Functions to ask about, beside those that the text seems to define. With None there is no
+    such probe, and the warnings are kept whatever the flags say."""
+    precompile_as: str | None = None
+    """If set, the leading includes are kept precompiled in the worker under this name."""
+
+    def __call__(self) -> Outcome:
+        if self.precompile_as is None:
+            return self._attempt(None)
+        if header := pch.existing(self.precompile_as):
+            outcome = self._attempt(header)
+            # Equal manifests prove that the headers are as they were when it was made.
+            if outcome.manifest and header.manifest and outcome.manifest[:2] == header.manifest[:2]:
+                return outcome
+            if outcome.failed and (outcome := self._attempt(None)).failed:
+                return outcome
+        libraries.load(self.library)
+        with suppress(OSError), pch.making(self.precompile_as) as header:
+            outcome = self._attempt(header)
+            header.manifest = outcome.manifest
+            if not outcome.failed:
+                return outcome
+        return self._attempt(None)  # a full disk must not fail the compile
+
+    def _attempt(self, header: PrecompiledHeader | None) -> Outcome:
+        started = time.perf_counter()
+        source = self.source
+        includes = b"".join(map(include, source.options.pre_includes))
+        # A -D option can hold whatever a #define can.
+        defines = b"".join(map(as_define, source.options.flags))
+        scanned = defines + includes + source.data
+        names = probe.names_to_ask(self.names, source.data)
+        macro_names: set[str] = set()
+        while True:
+            recorder = Recorder(self.search, scanned, dict(source.options.headers))
+            overlay = Overlay(recorder.before, macro_names)
+            result, headers_read = self._compile(includes, overlay, names, header)
+            if not (unforeseen := overlay.unforeseen_names(headers_read or ())):
+                break
+            macro_names |= unforeseen
+        refusal = overlay.refusal(headers_read or ())
+        prototypes = probe.answers(result.log, names)
+        if result.failed and probe.caused_errors(result.log):
+            result, headers_read = self._compile(includes, overlay, [], header)
+        log = probe.without_question(pch.without_notice(result.log))
+        if self.names is not None and not result.failed and NO_WARNINGS & {*self.flags}:
+            log = ""
+        manifest = None
+        if headers_read is not None and not (header and result.failed):
+            if header:
+                header.note_log(result.log)
+                header.headers_read = [*dict.fromkeys(header.headers_read + headers_read)]
+                headers_read = header.headers_read
+            manifest = recorder.finish(headers_read)
+        result = result._replace(log=log.replace(f'"{NOWHERE}/', '"'))
+        return Outcome(result, manifest, prototypes, time.perf_counter() - started, refusal)
+
+    def _compile(
+        self,
+        includes: bytes,
+        overlay: Overlay,
+        names: Sequence[str],
+        header: PrecompiledHeader | None,
+    ) -> tuple[Result, list[str] | None]:
+        source = self.source
+        base_name = re.sub(r'["\\/\n]', "_", os.path.basename(source.name))
+        folder = self.search.roots[0] or f"{NOWHERE}/source"
+        path = f"{folder}/{base_name}"
+        shown = (source.label if self.keeps_path else source.name).replace("\\", "\\\\")
+        line = b'#line %%d "%b"\n' % os.fsencode(shown.replace('"', '\\"').replace("%", "%%"))
+        includes, data = overlay.adapt(SOURCE, includes), overlay.adapt(SOURCE, source.data)
+        body = includes + line % 1 + data + probe.question(names)
+
+        copies = overlay.copies()
+        headers = copies | overlay.switches()
+        for name, content in source.options.headers:
+            # Under a relative name, its own includes would search the current directory.
+            headers[name] = include(f"{NOWHERE}/headers/{name}")
+            headers[f"{NOWHERE}/headers/{name}"] = overlay.adapt(name, content)
+        # NVRTC writes the folder of the main file into LTO-IR. So unless the path is wanted, the
+        # main file is a stub in a folder that does not exist, and it includes the real text.
+        if self.keeps_path:
+            main_name, main = path, body
+        else:
+            main_name, main = f"{NOWHERE}/{base_name}", include(path)
+            headers[path] = body
+        flags = [flag for flag in self.flags if flag not in NO_WARNINGS]
+        flags += [f"-I{root}" for root in self.search.roots[1:]]
+        if header:
+            head = pch.head_of(data)
+            headers[f"{path}.head"] = includes + line % 1 + head
+            rest = data[len(head) :] + probe.question(names)
+            headers[path] = line % (head.count(b"\n") + 1) + rest
+            main = include(f"{path}.head") + b"#pragma nv_hdrstop\n" + main
+            flags.append(header.flag)
+        if overlay.scan.reaches("cuda.h"):  # habitually included, and full of host declarations
+            flags.append("-default-device")
+        with _header_list() as (listing_flags, listed):
+            result = nvrtc.compile_source(
+                self.library, main, main_name, headers, flags + listing_flags
+            )
+        result = result._replace(log=_without_redefinitions(result.log, self.search))
+        if not listed:  # NVRTC always lists something, so this release cannot
+            return result, None
+        made_up = headers.keys() - copies.keys()
+        return result, [n for n in listed if n not in made_up and not _NVRTC_INTERNAL.fullmatch(n)]
+
+
+def _without_redefinitions(log: str, search: SearchPath) -> str:
+    """libcu++ defines macros such as NAN without asking whether <math.h> has."""
+    installed = "|".join(re.escape(search.roots[root]) for root in search.toolkit)
+    warning = rf"(?:{installed}).*: warning #47-D: .* of {re.escape(search.roots[-1])}.*\n"
+    return re.sub(rf"(?m)^{warning}(?: .*\n|\n|Remark: .*\n)*", "", log)
+
+
+def as_define(flag: str) -> bytes:
+    macro = re.sub(r"^(-D|--define-macro=?)\s*", "", flag).replace("=", " ", 1)
+    return b"#define %b\n" % os.fsencode(macro)
+
+
+@contextmanager
+def _header_list() -> Iterator[tuple[list[str], list[str]]]:
+    """Yield the flags that make NVRTC list its headers, and the list, which fills on exit."""
+    listed: list[str] = []
+    if os.path.isdir("/proc/self/fd") and hasattr(os, "memfd_create"):  # works on a full disk
+        descriptor = os.memfd_create("headers")
+        path, is_temporary = f"/proc/self/fd/{descriptor}", False
+    else:
+        (descriptor, path), is_temporary = tempfile.mkstemp(), True
+    try:
+        # Undocumented, but the only way that works in every release: -M and -H are rejected.
+        yield ["-Xcudafe=-H", f"-Xcudafe=--error_output={path}"], listed
+        with open(path, "rb") as file:
+            listed += [os.fsdecode(line.lstrip(b" ")) for line in file.read().splitlines() if line]
+    finally:
+        os.close(descriptor)
+        if is_temporary:
+            os.unlink(path)

@@ -1,0 +1,98 @@
+"""The stage that compiles C++. It is named for NVRTC, and also counts as that with nvcc."""
+
+import warnings
+from dataclasses import dataclass
+
+from ..binaries.model import Kind
+from ..binaries.shapes import Prototype
+from ..cache import keys
+from ..cache.entry import Entry
+from ..cache.layers import Cache, Conditions
+from ..cxx import manifest, probe
+from ..cxx.includes import SearchPath
+from . import compilers
+from .request import BuildRequest, Input
+
+_MOST_HINTS = 200
+_warned: dict[tuple[str, str], object] = {}
+
+
+@dataclass(frozen=True)
+class CompiledSource:
+    code: Input
+    identity: str
+    """The same only for sources that compile to the same thing, whatever their names."""
+    log: str
+    prototypes: dict[str, Prototype]
+    compiler: str
+    search: SearchPath
+    user_manifest: bytes
+    """Empty if the headers could not be proven."""
+
+    def warn_once(self) -> None:
+        assert self.code.source
+        if self.log and _warned.setdefault((self.code.source.digest, self.log), self) is self:
+            warnings.warn(f"{self.compiler} log messages: {self.log}", stacklevel=2)
+
+
+def compile_source(
+    source: Input,
+    request: BuildRequest,
+    cache: Cache,
+    *,
+    as_ptx: bool = False,
+) -> CompiledSource:
+    options = request.options
+    # Fast maths at link time rewrites all LTO-IR, so a source that opts out must stay out of LTO.
+    opts_out = options.fastmath and source.options.fastmath is False
+    lto = options.lto and not as_ptx and not opts_out
+    compiler = compilers.for_source(source, request, lto=lto)
+    search = compiler.search
+    recipe = {"source": source.digest, **compiler.recipe}
+    placed = {"name": source.name, "location": repr(search.roots) if compiler.keeps_path else ""}
+    key = keys.Key("nvrtc", source.name, recipe | placed)
+
+    def mismatch(entry: Entry) -> str | None:
+        return manifest.mismatch(_manifest(entry), search)
+
+    def build() -> Entry:
+        declared = [d.name for d in request.ir.declarations] if request.ir else []
+        names = (*declared, *request.environment.declared_names[-_MOST_HINTS:])
+        outcome = compiler.run(source, None if source.builtin else names)
+        result = outcome.result
+        if result.output is None:
+            raise compiler.error(source, result.status, result.log, is_header=False)
+        found = outcome.manifest or manifest.Manifest(b"", b"", b"")
+        notes = {
+            "log": compiler.relocatable(result.log),
+            "prototypes": outcome.prototypes,
+            "stamps": found.toolkit_stamps.decode(),
+        }
+        blobs = (result.output, found.user, found.toolkit)
+        if outcome.manifest is None:
+            return Entry(blobs, notes, storable=False, unreported_miss=compilers.UNPROVABLE)
+        return Entry(blobs, notes)
+
+    entry = cache.fetch(key, build, Conditions(mismatch, repr(search.roots)))
+    code = Input(
+        source.name,
+        Kind.LTOIR if lto else Kind.PTX,
+        entry.blobs[0],
+        source.path,
+        builtin=source.builtin,
+        source=source,
+        made_by=compiler.library,
+    )
+    return CompiledSource(
+        code,
+        keys.digest(*recipe.values(), manifest.headers_seen(_manifest(entry)) or code.digest),
+        compiler.located(entry.notes["log"], source),
+        {name: probe.prototype(found) for name, found in entry.notes["prototypes"].items()},
+        compiler.title,
+        search,
+        entry.blobs[1],
+    )
+
+
+def _manifest(entry: Entry) -> manifest.Manifest:
+    return manifest.Manifest(entry.blobs[1], entry.blobs[2], entry.notes["stamps"].encode())

@@ -1,0 +1,1 @@
+"""Fingerprints of Python code and values, under rules that a host gives."""

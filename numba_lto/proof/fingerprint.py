@@ -1,0 +1,98 @@
+"""A description of everything that a host's front end would see of a kernel, without running it.
+
+The contract: if two fingerprints have equal parts, and `check_operations` passes for both, the
+front end makes equal code of them. Where that cannot be shown, `Unprovable` is raised.
+"""
+
+from collections.abc import Callable, Collection
+
+from ..cache import keys
+from ..cache.layers import Conditions
+from . import bytecode, vouching
+from .purity import VOUCH
+from .registrations import Foreign, Reach
+from .rules import Rules
+from .values import Unprovable
+from .walk import Walk
+
+
+class Fingerprint(Walk):
+    """The walk of a kernel, and of each extension that it could use."""
+
+    def __init__(self, rules: Rules, dispatcher: object, argtypes: tuple[object, ...] = ()) -> None:
+        super().__init__(rules, dispatcher)
+        self.add("argument types", argtypes)
+        self.conditions: Conditions | None = None
+        """What else must hold for an entry, as the host decides."""
+        for name, function in rules.replacements().items():
+            self.add(f"the replacement of {name}", function, is_extension=True)
+        everything = self._unused = list(rules.registrations())
+        self.used: dict[Foreign, str] = {}
+        while self._unused and (found := list(filter(self._reach().uses, self._unused))):
+            self.used |= {foreign: add_extension(self, foreign) for foreign in found}
+            self._unused = [foreign for foreign in self._unused if foreign not in self.used]
+        self._put("the extensions", " ".join(filter(None, map(self.used.get, everything))))
+        self.key_parts = self.parts
+        positions = [bytecode.position(f.__code__) for f in self.functions if self.has_line_tables]
+        self.key_parts |= {"source positions": repr(positions), **rules.environment()}
+
+    @property
+    def modules(self) -> list[str]:
+        return [str(function.__module__) for function in self.functions]  # None if exec made it
+
+    @property
+    def summary(self) -> tuple[str, list[object]]:
+        """Equal summaries mean equal code and equal links."""
+        return keys.digest(*self.key_parts.values(), *self.modules), self.externs
+
+    def _reach(self) -> Reach:
+        codes = [function.__code__ for function in self.functions]
+        return Reach(self.reached, codes, vouching.NVMATH if self.uses_nvmath else "")
+
+    def check_operations(self, operations: Collection[str]) -> None:
+        """`operations` are all that the front end asked for, also within the host's own code."""
+        if doubtful := [foreign for foreign in self._unused if foreign.operation in operations]:
+            reach = self._reach()
+            for foreign in doubtful:
+                if reach.uses(foreign, operations):
+                    raise Unprovable(
+                        f"{foreign.module} has extended {foreign.operation}, which "
+                        "Numba's own code uses for this kernel",
+                        "Have the extension test first for a type of its own",
+                        _place(foreign),
+                    )
+
+    def check_part(
+        self, function: Callable[..., object], operations: Collection[str], known: int
+    ) -> None:
+        """For a function that was compiled into the kernel, perhaps for an earlier one.
+
+        It asked for `operations`, when there were `known` foreign registrations.
+        """
+        name, code = function.__qualname__, function.__code__
+        is_foreseen = any(code in bytecode.with_inner(f.__code__) for f in self.functions)
+        if not (is_foreseen or self.is_vouched or self.rules.library.has_code(function)):
+            raise Unprovable(f"{name} was compiled into it unforeseen", VOUCH, bytecode.place(code))
+        for foreign in self.used:
+            if foreign.number >= known and foreign.operation in {"", *operations}:
+                what = f"{name} was compiled before an extension was registered"
+                raise Unprovable(what, "Register it before the first launch", _place(foreign))
+
+
+def add_extension(walk: Walk, foreign: Foreign) -> str:
+    entry = foreign.registration
+    has_rivals = foreign.function is None and not foreign.classes
+    described = entry.kind, entry.subject, entry.precedence if has_rivals else None
+    name = f"the extension of {foreign.operation or entry.kind}"
+    options = getattr(entry.code, "_jit_options", {})
+    walk.has_line_tables |= bool(options.get("debug") or options.get("lineinfo"))
+    try:
+        code = walk.add(name, (entry.signature, entry.code), is_extension=True)
+        return code + walk.add(f"the subject of {name}", described)
+    except Unprovable as why:
+        raise Unprovable(why.what, why.fix or VOUCH, why.place or _place(foreign)) from None
+
+
+def _place(foreign: Foreign) -> str:
+    code = getattr(foreign.registration.typer or foreign.author, "__code__", None)
+    return bytecode.place(code) if code else ""

@@ -1,0 +1,177 @@
+"""Show that a typing function declines all arguments but those of certain foreign classes.
+
+Its bytecode is followed along every path, with arguments that are unknown except that they are of
+no foreign class. None of it is run. An instruction that is not understood ends the attempt.
+"""
+
+import dis
+from collections.abc import Callable, Iterator, Sequence
+from types import FunctionType, ModuleType
+
+from . import bytecode
+
+_UNKNOWN = object()
+_MOST_STEPS = 2000
+_MOST_DEPTH = 4
+_IGNORED = {
+    *("RESUME", "NOP", "NOT_TAKEN", "EXTENDED_ARG", "PRECALL", "PUSH_NULL", "TO_BOOL"),
+    *("MAKE_CELL", "COPY_FREE_VARS"),
+}
+_BINARY = ("BINARY_SUBSCR", "BINARY_OP", "COMPARE_OP", "IS_OP", "CONTAINS_OP")
+_Path = tuple[int, list[object], dict[str, object]]
+"""The next instruction, the stack and the local variables."""
+
+
+class _Undecided(Exception):
+    pass
+
+
+def needed_classes(function: FunctionType, is_foreign: Callable[[type], bool]) -> set[type] | None:
+    """The classes of which it needs one in order to accept. None if that cannot be shown."""
+    follower = _Follower(is_foreign)
+    try:
+        declines = all(result is None for result in follower.results(function, (), 0))
+    except _Undecided:
+        return None
+    return follower.tested if declines else None
+
+
+class _Follower:
+    def __init__(self, is_foreign: Callable[[type], bool]) -> None:
+        self.tested: set[type] = set()
+        self._is_foreign = is_foreign
+        self._steps = 0
+
+    def results(self, function: FunctionType, given: Sequence[object], depth: int) -> list[object]:
+        """What each path returns. A path that raises has no result."""
+        code = function.__code__
+        if depth > _MOST_DEPTH or code.co_exceptiontable:
+            raise _Undecided
+        listed = bytecode.instructions(code)
+        at_offset = {step.offset: index for index, step in enumerate(listed)}
+        names = {n: bytecode.look_up(function, n, is_global=False) for n in code.co_freevars}
+        names |= dict(zip(code.co_varnames[: code.co_argcount], given, strict=False))
+        paths: list[_Path] = [(0, [], names)]
+        results: list[object] = []
+        while paths:
+            index, stack, names = paths.pop()
+            step, self._steps = listed[index], self._steps + 1
+            if self._steps > _MOST_STEPS:
+                raise _Undecided
+            if step.opname.startswith("RETURN_") and step.opname != "RETURN_GENERATOR":
+                results.append(stack[-1] if step.opname == "RETURN_VALUE" else step.argval)
+            elif "JUMP" in step.opname:
+                for jumps, rest in _branches(step.opname, stack):
+                    paths.append((at_offset[step.argval] if jumps else index + 1, rest, {**names}))
+            elif not _leads_to_raise(listed, index):
+                self._execute(step, stack, names, function, depth)
+                paths.append((index + 1, stack, names))
+        return results
+
+    def _execute(
+        self,
+        step: dis.Instruction,
+        stack: list[object],
+        names: dict[str, object],
+        function: FunctionType,
+        depth: int,
+    ) -> None:
+        operation, argument = step.opname, step.argval
+        if operation in ("LOAD_CONST", "LOAD_SMALL_INT"):
+            stack.append(argument)
+        elif operation == "LOAD_GLOBAL":
+            stack.append(bytecode.look_up(function, argument, is_global=True))
+        elif operation.startswith(("LOAD_FAST", "LOAD_DEREF")) and "CLEAR" not in operation:
+            loaded = argument if isinstance(argument, tuple) else [argument]
+            stack += [names.get(name, _UNKNOWN) for name in loaded]
+        elif operation in ("STORE_FAST", "STORE_DEREF"):
+            names[argument] = stack.pop()
+        elif operation == "STORE_FAST_STORE_FAST":
+            names.update({name: stack.pop() for name in argument})
+        elif operation in ("LOAD_ATTR", "LOAD_METHOD"):
+            stack.append(_attribute(stack.pop(), argument))
+        elif operation == "BUILD_TUPLE":
+            stack.append(tuple(_take(stack, argument)))
+        elif operation == "UNPACK_SEQUENCE" and stack.pop() is _UNKNOWN:
+            stack += [_UNKNOWN] * argument
+        elif operation == "COPY":
+            stack.append(stack[-argument])
+        elif operation == "POP_TOP":
+            stack.pop()
+        elif operation == "UNARY_NOT":
+            stack[-1] = not stack[-1] if isinstance(stack[-1], bool) else _UNKNOWN
+        elif operation in _BINARY:
+            stack.append(self._combine(step, *_take(stack, 2)))
+        elif operation == "CALL":
+            callee, *given = _take(stack, argument + 1)
+            stack.append(self._call(callee, given, depth))
+        elif operation not in _IGNORED:
+            raise _Undecided
+
+    def _combine(self, step: dis.Instruction, left: object, right: object) -> object:
+        if step.opname.startswith("BINARY"):
+            if left is _UNKNOWN and not isinstance(right, type | tuple):
+                return _UNKNOWN
+            if step.argrepr == "|" and isinstance(left, type | tuple) and isinstance(right, type):
+                return left, right
+            raise _Undecided
+        other = right if left is _UNKNOWN else left if right is _UNKNOWN else None
+        is_equality = step.opname == "IS_OP" or step.argval in ("==", "!=")
+        if is_equality and self._is_foreign(type(other)):
+            self.tested.add(type(other))
+            return step.argval in ("!=", 1)
+        return _UNKNOWN
+
+    def _call(self, callee: object, given: list[object], depth: int) -> object:
+        if callee is isinstance and len(given) == 2 and given[0] is _UNKNOWN:
+            classes = list(_flattened(given[1]))
+            foreign = [c for c in classes if isinstance(c, type) and self._is_foreign(c)]
+            self.tested.update(foreign)
+            return False if len(foreign) == len(classes) else _UNKNOWN
+        if callee is len or callee is hasattr:
+            return _UNKNOWN
+        if isinstance(callee, FunctionType):
+            results = self.results(callee, given, depth + 1)
+            if all(result is _UNKNOWN or isinstance(result, bool | None) for result in results):
+                return results[0] if len(set(results)) == 1 else _UNKNOWN
+        raise _Undecided
+
+
+def _take(stack: list[object], count: int) -> list[object]:
+    return [stack.pop() for _ in range(count)][::-1]
+
+
+def _flattened(classes: object) -> Iterator[object]:
+    if isinstance(classes, tuple):
+        for each in classes:
+            yield from _flattened(each)
+    else:
+        yield classes
+
+
+def _attribute(owner: object, name: str) -> object:
+    if isinstance(owner, ModuleType):
+        return getattr(owner, name, bytecode.MISSING)
+    if owner is not _UNKNOWN:
+        raise _Undecided
+    return _UNKNOWN
+
+
+def _branches(operation: str, stack: list[object]) -> Iterator[tuple[bool, list[object]]]:
+    """For each way that is open: whether it jumps, and the stack."""
+    if "_IF_" not in operation:
+        yield True, stack
+        return
+    value = stack[-1]
+    for jumps in True, False:
+        if value is None or isinstance(value, bool):
+            holds = value is None if "NONE" in operation else bool(value)
+            if jumps != (holds != ("FALSE" in operation or "NOT_NONE" in operation)):
+                continue
+        yield jumps, stack[:] if jumps and operation.endswith("OR_POP") else stack[:-1]
+
+
+def _leads_to_raise(listed: Sequence[dis.Instruction], index: int) -> bool:
+    ends = ("JUMP", "RETURN", "RAISE", "FOR_ITER", "YIELD")
+    found = (s.opname for s in listed[index:] if any(end in s.opname for end in ends))
+    return listed[index].opname == "LOAD_GLOBAL" and next(found, "") == "RAISE_VARARGS"

@@ -1,0 +1,176 @@
+"""The code that a key covers by the identity of its package: the host's own, NumPy's and Python's.
+
+An object belongs to it only if that can be shown. What an object says of itself, as through
+``functools.wraps``, shows nothing.
+"""
+
+import abc
+import functools
+import os
+import sys
+from collections.abc import Callable, Collection, Iterable
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+
+import numpy as np
+
+from . import bytecode
+
+_PYTHON = ("builtins", "math", "cmath", "operator", "_operator", "numpy")
+# Their functions only wrap others, and `abc` is where a class seems to be from if `type` made it.
+_WRAPPING = ("abc", "contextlib", "functools")
+_CONTAINERS = frozenset({tuple, list, set, frozenset, dict})
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+
+
+class Library:
+    def __init__(
+        self,
+        packages: Collection[str],
+        namespace: str,
+        parts_of: Callable[[object], Iterable[object] | None],
+    ) -> None:
+        """`namespace` is the module through which users reach the host.
+
+        `parts_of` gives what the host's own objects and generated classes are made of, or None.
+        """
+        self._packages = {*_PYTHON, *packages}
+        self._namespace = namespace
+        self._parts_of = parts_of
+        self._has_module = functools.cache(self._is_own_module)
+        self._own: dict[int, object] = {}
+        self._names: dict[int, str] = {}
+
+    def has_module(self, name: object) -> bool:
+        return isinstance(name, str) and self._has_module(name)
+
+    def _is_own_module(self, name: str) -> bool:
+        return name.partition(".")[0] in self._packages and ".tests" not in name
+
+    def has_code(self, function: Callable[..., object]) -> bool:
+        """Whether the function was written in the library, whatever it has captured."""
+        home = function.__globals__
+        return self.has_module(home.get("__name__")) and _is_at_home(function)
+
+    def is_pythons(self, value: type | FunctionType) -> bool:
+        """Whether it is from the standard library."""
+        home = value.__module__ if isinstance(value, type) else value.__globals__.get("__name__")
+        return str(home).partition(".")[0] in sys.stdlib_module_names and not (
+            isinstance(value, type)
+            and home in (*_WRAPPING, "builtins")
+            and not _name_in(home, value)
+        )
+
+    def is_derived(self, cls: type) -> bool:
+        """Whether only its own subclasses pass ``isinstance``, unlike an abstract base class's."""
+        is_own_check = self.foreign_part(type(cls)) is None and "__subclasshook__" not in vars(cls)
+        return is_own_check and not (isinstance(cls, abc.ABCMeta) and _has_virtual_subclass(cls))
+
+    def name_of(self, value: object) -> str | None:
+        """The name under which the library holds this very function or class."""
+        if name := self._names.get(id(value)):
+            return name
+        module = "numpy" if isinstance(value, np.ufunc) else getattr(value, "__module__", None)
+        if not callable(value) or not self.has_module(module):
+            return None
+        name = _name_in(str(module), value) or _alias(value, (str(module), self._namespace))
+        if name is None or self.foreign_part(value) is not None:
+            return None
+        self._own[id(value)] = value
+        return self._names.setdefault(id(value), name)
+
+    def are_known(self, values: Iterable[object]) -> bool:
+        """A quick test, which only says yes to what `foreign_part` has already accepted."""
+        return self._own.keys() >= set(map(id, values))
+
+    def foreign_part(self, value: object) -> object | None:
+        """The first thing in `value` that cannot be shown to be the library's, if there is one."""
+        if type(value) in _ATOMS or id(value) in self._own:
+            return None
+        pending, seen = [value], {}
+        for item in pending:
+            if type(item) in _ATOMS or id(item) in self._own or id(item) in seen:
+                continue
+            seen[id(item)] = item
+            parts = self._parts(item)
+            if parts is None:
+                return item
+            pending += parts
+        self._own |= {key: item for key, item in seen.items() if type(item) not in _CONTAINERS}
+        return None
+
+    def _parts(self, value: object) -> Iterable[object] | None:
+        """None if the value is foreign in itself."""
+        if isinstance(value, FunctionType):
+            if not (self.has_code(value) or value.__globals__.get("__name__") in _WRAPPING):
+                return None
+            return *map(bytecode.contents, value.__closure__ or ()), *(value.__defaults__ or ())
+        if isinstance(value, type):
+            return self._class_parts(value)
+        if isinstance(value, ModuleType):
+            return () if self.has_module(value.__name__) else None
+        kind = type(value)
+        if isinstance(value, tuple | list | set | frozenset):
+            return kind, *value
+        if isinstance(value, dict):
+            return kind, *value.values()
+        if isinstance(value, staticmethod | classmethod):
+            return (value.__func__,)
+        if isinstance(value, MethodType):
+            return value.__func__, value.__self__
+        if isinstance(value, BuiltinFunctionType):
+            return (value.__self__,)
+        if isinstance(value, property):
+            return value.fget, value.fset
+        if kind is functools.partial:
+            assert isinstance(value, functools.partial)
+            return value.func, *value.args, *value.keywords.values()
+        if kind is functools.cached_property:
+            return (vars(value)["func"],)
+        if kind is functools._lru_cache_wrapper:
+            return (vars(value)["__wrapped__"],)
+        if self.has_module(kind.__module__):
+            return kind, *(self._parts_of(value) or ())
+        return () if _is_pythons(kind) and not callable(value) else None
+
+    def _class_parts(self, cls: type) -> Iterable[object] | None:
+        module = cls.__module__
+        if (self.has_module(module) or _is_pythons(cls)) and _name_in(module, cls):
+            return ()
+        if not (self.has_module(module) or module in _WRAPPING):
+            return None
+        members = self._parts_of(cls)
+        return *cls.__bases__, *(vars(cls).values() if members is None else members)
+
+
+def _is_pythons(cls: type) -> bool:
+    return str(cls.__module__).partition(".")[0] in sys.stdlib_module_names
+
+
+def _has_virtual_subclass(cls: type) -> bool:
+    return bool(vars(abc)["_get_dump"](cls)[0])
+
+
+def _is_at_home(function: Callable[..., object]) -> bool:
+    """False for code from elsewhere that was put into a function, or given its globals."""
+    path, home = function.__code__.co_filename, function.__globals__.get("__file__")
+    return path == home or path.startswith("<") or _stem(path) == _stem(str(home))
+
+
+def _stem(path: str) -> str:
+    return os.path.basename(path).partition(".")[0]
+
+
+def _name_in(module: str, value: object) -> str | None:
+    path = getattr(value, "__qualname__", None) or getattr(value, "__name__", "")
+    found: object = sys.modules.get(module)
+    for name in path.split("."):
+        found = getattr(found, name, None)
+    return f"{module}.{path}" if found is value else None
+
+
+def _alias(value: object, modules: Iterable[str]) -> str | None:
+    """What a factory made shares its qualified name with its siblings."""
+    for module in filter(None, map(sys.modules.get, modules)):
+        if names := [name for name, other in list(vars(module).items()) if other is value]:
+            return f"{module.__name__}.{min(names)}"
+    return None

@@ -1,0 +1,168 @@
+"""A registration is one entry in a registry of the host. This says which a kernel could use."""
+
+import functools
+from collections.abc import Iterable
+from types import CodeType, FunctionType, ModuleType
+from typing import NamedTuple
+
+import numpy as np
+
+from . import bytecode, guards
+from .library import Library
+
+_PLAIN_DATA = (
+    *(bool, int, float, complex, str, bytes, tuple, frozenset, slice, range, type(None)),
+    *(type(...), ModuleType, FunctionType),
+)
+_OPERATORS = {
+    "+": "add",
+    "-": "sub",
+    "*": "mul",
+    "/": "truediv",
+    "//": "floordiv",
+    "%": "mod",
+    "**": "pow",
+    "<<": "lshift",
+    ">>": "rshift",
+    "&": "and_",
+    "|": "or_",
+    "^": "xor",
+    "@": "matmul",
+    "<": "lt",
+    "<=": "le",
+    "==": "eq",
+    "!=": "ne",
+    ">": "gt",
+    ">=": "ge",
+    "[]": "getitem",
+    "SUBSCR": "getitem setitem",
+    "SLICE": "getitem setitem slice",
+    "NEGATIVE": "neg",
+    "POSITIVE": "pos",
+    "INVERT": "invert",
+    "NOT": "not_",
+    "CONTAINS": "contains",
+    "IS": "is_ is_not",
+    "NONE": "is_ is_not",
+    "IF": "bool truth",
+}
+
+
+class Registration(NamedTuple):
+    kind: str
+    """The list or table that it is in."""
+    subject: object
+    """The function or the attribute's name. None if it is for whatever has these types."""
+    signature: tuple[object, ...]
+    code: object
+    typer: object = None
+    """What looks at the types of a call, and may decline."""
+    precedence: object = None
+    """What decides whether it comes before the host's own entries for the subject."""
+
+    @property
+    def identity(self) -> tuple[int, ...]:
+        name = hash(self.subject) if isinstance(self.subject, str) else 0
+        return id(self.code), name, *map(id, self.signature or (self.subject,))
+
+
+class Foreign:
+    """A registration that is not the host's own, and what a kernel must reach to use it."""
+
+    def __init__(self, registration: Registration, library: Library, number: int) -> None:
+        """`number` counts those that were noticed before it."""
+        self.registration, self._library, self.number = registration, library, number
+        subject, code = registration.subject, registration.code
+        is_own = isinstance(subject, tuple) or library.foreign_part(subject) is None
+        self.function = None if is_own or not callable(subject) else subject
+        parts = list(map(library.foreign_part, registration.signature))
+        self.modules = [part for part in parts if isinstance(part, ModuleType)]
+        self.classes = [part for part in parts if isinstance(part, type)]
+        self.operation = operation_name(subject)
+        members = {**vars(code), "key": None} if isinstance(code, type) else None
+        self.author = library.foreign_part(members) or library.foreign_part(code) or code
+        self.module = str(getattr(self.author, "__module__", "the program"))
+
+    def guards(self) -> set[type] | None:
+        """The foreign classes of which a call needs one. Globals decide, so this is not kept."""
+        typer, cases = self.registration.typer, getattr(self.registration.code, "cases", None)
+        if typer is None and isinstance(cases, list | tuple):
+            parts = {self._library.foreign_part(case.args) for case in cases}
+            return (
+                {p for p in parts if isinstance(p, type)} if all(map(_is_closed, parts)) else None
+            )
+        if isinstance(typer, FunctionType):
+            return guards.needed_classes(typer, self._is_foreign)
+        return None
+
+    def _is_foreign(self, cls: type) -> bool:
+        # A class that only says what its instances can do may take the host's types too.
+        return self._library.foreign_part(cls) is cls and self._library.is_derived(cls)
+
+
+class Reach:
+    """What a walk has met so far."""
+
+    def __init__(self, reached: dict[int, object], codes: Iterable[CodeType], trusted: str) -> None:
+        """Every class of the package `trusted` counts as met."""
+        self._reached, self._codes, self._trusted = reached, codes, trusted
+        self._kinds = {*map(type, reached.values())}
+        self._kinds.update(value for value in reached.values() if isinstance(value, type))
+        self._classes = {base for kind in self._kinds for base in kind.__mro__}
+
+    def _has(self, cls: type) -> bool:
+        return cls in self._classes or cls.__module__.partition(".")[0] == self._trusted
+
+    @functools.cached_property
+    def _operations(self) -> set[str]:
+        named = {operation_name(value) for value in self._reached.values() if callable(value)}
+        return named.union(*map(_operations_in, self._codes))
+
+    def uses(self, foreign: Foreign, operations: Iterable[str] | None = None) -> bool:
+        """Whether it could apply, if the front end asks for these operations and no others.
+
+        They default to those that the code names. The host's own code asks for more.
+        """
+        registration = foreign.registration
+        if self._trusted and foreign.module.partition(".")[0] == self._trusted:
+            return False
+        if registration.kind == "typeof":
+            (cls,) = registration.signature
+            assert isinstance(cls, type)
+            kinds = (*_PLAIN_DATA, *self._kinds)
+            return issubclass(cls, np.dtype) or any(issubclass(kind, cls) for kind in kinds)
+        if foreign.function is not None and id(foreign.function) not in self._reached:
+            return False
+        if any(id(module) not in self._reached for module in foreign.modules):
+            return False
+        if foreign.function is not None or foreign.classes or not foreign.operation:
+            return all(map(self._has, foreign.classes))
+        if (needed := foreign.guards()) is not None:
+            return any(map(self._has, needed))
+        return foreign.operation in (self._operations if operations is None else operations)
+
+
+def _is_closed(cls: object) -> bool:
+    """Whether it is a type to which nothing converts."""
+    return isinstance(cls, type) and "can_convert_from" not in vars(cls)
+
+
+def operation_name(subject: object) -> str:
+    """The short name of a function, an operator or an attribute. Empty if it has none."""
+    subject = getattr(subject, "typing_key", subject)
+    subject = subject[-1] if isinstance(subject, tuple) and subject else subject
+    name = subject if isinstance(subject, str) else getattr(subject, "__name__", "")
+    return str(name).rpartition(".")[2]
+
+
+@functools.lru_cache(1024)
+def _operations_in(code: CodeType) -> frozenset[str]:
+    names = set(bytecode.global_names(code))
+    for step in (
+        step for part in bytecode.with_inner(code) for step in bytecode.instructions(part)
+    ):
+        symbol = step.argrepr.removeprefix("bool(").removesuffix(")")
+        for word in symbol, symbol.removesuffix("="), *step.opname.split("_"):
+            for name in _OPERATORS.get(word, "").split():
+                names |= {name, f"i{name.rstrip('_')}"}
+    return frozenset(names)

@@ -1,0 +1,88 @@
+"""Exact text for plain data. The list of types is closed."""
+
+import enum
+import hashlib
+import struct
+import types
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+
+class Unprovable(Exception):
+    """Something that a kernel reaches could change without the change being seen."""
+
+    def __init__(self, what: str, fix: str = "", place: str = "") -> None:
+        """`place` is the file and line."""
+        self.what, self.fix, self.place = what, fix, place
+
+    def __str__(self) -> str:
+        return (
+            self.what + (f" ({self.place})" if self.place else "") + (self.fix and f". {self.fix}")
+        )
+
+
+def encode(value: Any, other: Callable[[object], str]) -> str:
+    """The text for `value`. `other` gives it for whatever is not plain data, or raises."""
+
+    def each(items: Iterable[object]) -> str:
+        return ",".join([encode(item, other) for item in items])
+
+    kind = type(value)
+    if value is None or value is ... or value is NotImplemented or kind in (bool, str, bytes):
+        return repr(value)
+    if kind is int:
+        return hex(value)
+    if kind is tuple:
+        return f"({each(value)})"
+    if kind in (float, complex):
+        return f"{kind.__name__}:{struct.pack('<dd', value.real, value.imag).hex()}"
+    if kind is frozenset:
+        return f"{{{','.join(sorted(encode(item, other) for item in value))}}}"
+    if kind in (slice, range):
+        return f"{kind.__name__}({each((value.start, value.stop, value.step))})"
+    if issubclass(kind, enum.Enum):
+        return f"{other(kind)}.{value.name}={encode(value.value, other)}"
+    if is_namedtuple(kind):
+        return f"{other(kind)}({each(value)}){each(getattr(value, '__dict__', {}).items())}"
+    if kind in (np.ndarray, np.recarray) or (
+        issubclass(kind, np.generic) and kind.__module__ == "numpy"
+    ):
+        flags = value.flags
+        layout = value.shape, value.strides, flags.aligned, flags.f_contiguous, flags.writeable
+        contents = hashlib.sha256(value.tobytes()).hexdigest()
+        return f"{other(kind)}({_dtype(value.dtype)},{layout},{contents})"
+    if issubclass(kind, np.dtype):
+        return _dtype(value) + each((value.metadata or {}).items())
+    return other(value)
+
+
+def data_class(cls: Any) -> tuple[object, ...] | None:
+    """What a kernel can see of an enum or a namedtuple class. None for anything else."""
+    if isinstance(cls, enum.EnumMeta):
+        table: Mapping[str, enum.Enum] = cls.__members__
+        members = tuple((name, member.value) for name, member in table.items())
+        return "enum", cls.__qualname__, tuple(base.__name__ for base in cls.__mro__), members
+    if is_namedtuple(cls):
+        return "namedtuple", cls.__qualname__, cls.__name__, cls._fields, cls.__new__.__defaults__
+    return None
+
+
+def is_namedtuple(cls: object) -> bool:
+    if not (isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields")):
+        return False
+    # A subclass with a constructor of its own has code that the fields do not describe.
+    maker = next(base for base in cls.__mro__ if "__new__" in vars(base))
+    return "_fields" in vars(maker) and isinstance(cls.__new__, types.FunctionType)
+
+
+def _dtype(dtype: np.dtype) -> str:
+    if dtype.hasobject:
+        raise Unprovable("an array of Python objects", "Give it a numeric dtype")
+    if dtype.subdtype:
+        return f"{_dtype(dtype.base)}{dtype.shape}"
+    if dtype.fields:
+        fields = [(name, _dtype(field[0]), *field[1:]) for name, field in dtype.fields.items()]
+        return f"record{fields}{dtype.itemsize},{dtype.isalignedstruct}"
+    return f"dtype({dtype.str})"

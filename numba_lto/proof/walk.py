@@ -1,0 +1,351 @@
+"""A static walk through functions, and through the values and classes that they read.
+
+Code is walked as one of two kinds. The host compiles *device code*, and rejects what it cannot
+compile. An *extension* runs in Python during the compile, so it must be pure.
+"""
+
+import collections
+import contextlib
+import dataclasses
+import enum
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple, TypeVar
+
+from ..cache import keys
+from . import attachments, bytecode, purity, values, vouching
+from .purity import VOUCH
+from .rules import Rules
+from .values import Unprovable
+
+T = TypeVar("T")
+# With one of these, `inspect` or Numba takes the signature or the code from somewhere else.
+_REDIRECTING = frozenset(
+    {"__wrapped__", "__numba__", "__text_signature__", "_partialmethod", "__partialmethod__"}
+)
+_MAPPINGS = (dict, collections.OrderedDict, MappingProxyType)
+_HEAP_TYPE = 1 << 9
+_REFERENCE = re.compile("\0(\\d+)\0")
+
+
+class Node(NamedTuple):
+    """Something that has parts of its own in the key."""
+
+    value: object
+    is_extension: bool
+    read_as: str
+    reader: tuple[CodeType, str | None] | None
+    """The code that led here, and the name that it used."""
+
+    @property
+    def place(self) -> str:
+        return bytecode.place(*self.reader) if self.reader else ""
+
+
+class Walk:
+    def __init__(self, rules: Rules, root: object = None) -> None:
+        """`root` is a dispatcher."""
+        self.rules = rules
+        self.dispatchers: list[Any] = []
+        self.functions: list[FunctionType] = []
+        """All that are not the host's own, and those of the dispatchers."""
+        self.externs: list[Any] = []
+        """Declarations and other things to link, as the host's rules gave them."""
+        self.reached: dict[int, object] = {}
+        """All that is not plain data, by its id."""
+        self.states: dict[tuple[int, bool], tuple[Node, str]] = {}
+        """What each node held. The text can be compared within one process."""
+        self.is_vouched = self.uses_nvmath = self.has_line_tables = False
+        self.root = root
+        self._parts: dict[str, str] = {}
+        self._numbers: dict[int, int] = {}
+        self._met: set[tuple[int, bool]] = set()
+        self._pending: collections.deque[Node] = collections.deque()
+        self._named: set[str] = set()
+        """The attributes that extensions name."""
+        self._attached: list[tuple[object, str]] = []
+        self._examined = 0
+        self._reading = Node(None, False, "", None)
+        if root is not None:
+            self.add("the function", root)
+
+    @property
+    def parts(self) -> dict[str, str]:
+        """Named texts that are the same in every process."""
+        number = self._numbers.__getitem__
+        return {
+            name: _REFERENCE.sub(lambda match: f"#{number(int(match[1]))}", text)
+            for name, text in self._parts.items()
+        }
+
+    def add(self, name: str, value: object, *, is_extension: bool = False) -> str:
+        """Describe a value under this name, and all that it leads to."""
+        text = self._read(Node(value, is_extension, name, None))
+        self._open_pending()
+        return text
+
+    def finish(self) -> None:
+        """Read all that is still waiting behind errors, and pass over further ones."""
+        count = None
+        while count != len(self.states):
+            count = len(self.states)
+            with contextlib.suppress(Exception):
+                self._open_pending()
+
+    def _open_pending(self) -> None:
+        while self._pending or self._read_attachment():
+            if self._pending:
+                node = self._pending.popleft()
+                key = id(node.value), node.is_extension
+                self.states[key] = node, "unprovable"  # for a caller that goes on after the error
+                self.states[key] = node, keys.digest(*self._open(node))
+
+    def _read_attachment(self) -> bool:
+        """Read one that an extension names, if any is left."""
+        if not self._named:
+            return False
+        new, self._examined = [*self.reached.values()][self._examined :], len(self.reached)
+        self._attached += [a for value in new for a in attachments.find(value, self.rules.library)]
+        for index, (holder, name) in enumerate(self._attached):
+            if name in self._named:
+                del self._attached[index]
+                title = getattr(holder, "__qualname__", type(holder).__qualname__)
+                node = Node(holder, True, f"the attribute {name} of {title}", None)
+                key = hash((id(holder), name)), True
+                self.states[key] = node, "unprovable"
+                text = self._read(node._replace(value=(holder, vars(holder)[name])))
+                self.states[key] = node, text
+                return True
+        return False
+
+    def _put(self, name: str, text: str) -> str:
+        self._parts[f"{name} ({len(self._parts)})" if name in self._parts else name] = text
+        return text
+
+    def _read(self, node: Node) -> str:
+        self._reading = node
+        try:
+            return self._put(node.read_as, self._encode(node.value))
+        except Unprovable as why:
+            raise Unprovable(f"{node.read_as} is {why.what}", why.fix, node.place) from None
+
+    def _encode(self, value: object) -> str:
+        return values.encode(value, self._encode_object)
+
+    def _reference(self, value: object) -> str:
+        """Two things that look alike are still two."""
+        self._numbers.setdefault(id(value), len(self._numbers))
+        return f"\0{id(value)}\0"
+
+    def _follow(self, value: object, *, is_extension: bool) -> str:
+        if (id(value), is_extension) not in self._met:
+            self._met.add((id(value), is_extension))
+            self._pending.append(self._reading._replace(value=value, is_extension=is_extension))
+        return self._reference(value)
+
+    def _encode_object(self, value: object) -> str:
+        rules, is_extension = self.rules, self._reading.is_extension
+        if value is bytecode.MISSING:
+            return "unset"
+        if vouched := self._vouched(value):
+            return vouched
+        self.reached[id(value)] = value
+        if rules.is_dispatcher(value):
+            _index(self.dispatchers, value)
+            if is_extension and rules.jitted(value, is_root=False).runs_on_the_cpu:
+                self._encode(rules.jitted(value, is_root=False).function)
+            return self._follow(value, is_extension=False)
+        if (contents := vouching.nvmath_contents(value)) is not None:
+            self.is_vouched = self.uses_nvmath = True
+            return f"{vouching.nvmath_identity()} {self._encode(contents)}"
+        if (contents := rules.contents(value)) is not None:
+            return f"<{self._encode(contents)}>"
+        if is_extension and (name := purity.name_if_pure(value)):
+            return name
+        if name := rules.library.name_of(value):
+            if is_extension and not (rules.is_pure(name) or value in (getattr, setattr)):
+                raise Unprovable("not known to be pure", VOUCH)
+            return name
+        if declared := rules.extern(value):
+            return f"extern {_index(self.externs, declared[0])} {self._encode(declared[1])}"
+        if isinstance(value, ModuleType):
+            raise Unprovable("a module used as a value", "Write out module.name where it is used")
+        if hasattr(type(value), "__cuda_array_interface__"):
+            raise Unprovable("a device array", "Pass it as an argument")
+        may_run = is_extension and not rules.library.has_module(type(value).__module__)
+        may_run = may_run or (is_extension and isinstance(value, FunctionType | type))
+        if callable(value) and not may_run and rules.is_extended(value):
+            # Its extensions run in its place. Numba puts its name into symbols.
+            return f"{getattr(value, '__qualname__', '')} {self._reference(value)}"
+        if not is_extension and isinstance(value, FunctionType):
+            raise Unprovable("not a device function", "Decorate it with @cuda.jit")
+        return self._follow(value, is_extension=is_extension)
+
+    def _vouched(self, value: object) -> str | None:
+        """Such a value is not noted as reached, so its registrations are left out."""
+        key = vouching.key_of(value)
+        if key is None and vouching.has_keys() and not self._reading.is_extension:
+            key = vouching.key_of(self.rules.extension_type(value))
+        if key is not None:
+            self.is_vouched = True
+            if hasattr(value, "__name__"):  # Numba keeps what it has compiled for a function
+                node = self._reading._replace(value=value, is_extension=True)
+                self.states[id(value), True] = node, key
+        return key
+
+    def _open(self, node: Node) -> Iterator[str]:
+        value = node.value
+        if self.rules.is_dispatcher(value):
+            yield from self._dispatcher(node)
+        elif isinstance(value, FunctionType):
+            yield from self._function(value, node)
+        elif isinstance(value, type):
+            yield from self._class(value, node)
+        else:
+            name = f"what {node.read_as} holds"
+            yield self._read(Node(self._held_by(node), True, name, node.reader))
+
+    def _dispatcher(self, node: Node) -> Iterator[str]:
+        jitted = self.rules.jitted(node.value, is_root=node.value is self.root)
+        function = jitted.function
+        title = getattr(function, "__qualname__", repr(function))
+        if not isinstance(function, FunctionType) or not _REDIRECTING.isdisjoint(vars(function)):
+            fix = "Put @cuda.jit on the function itself"
+            raise Unprovable(f"{title} is not a plain function", fix, node.place)
+        self.has_line_tables |= jitted.has_line_tables
+        for name, value in jitted.reads.items():
+            self._read(Node(value, False, f"the {name} of {title}", (function.__code__, None)))
+        yield from self._code(function, is_extension=False)
+
+    def _code(self, function: FunctionType, *, is_extension: bool) -> Iterator[str]:
+        code, title = function.__code__, function.__qualname__
+        self.functions.append(function)
+        yield self._put(f"function {title}", f"{title} {function.__name__} {bytecode.digest(code)}")
+        for reference, value in bytecode.reads(function):
+            reader = code, reference.name
+            module = bytecode.look_up(function, reference.name, is_global=reference.is_global)
+            for attribute in reference.attributes:  # a template may decide what a module has
+                self.reached[id(module)], module = module, getattr(module, attribute, None)
+            yield self._read(Node(value, is_extension, f"{reference} in {title}", reader))
+
+    def _function(self, function: FunctionType, node: Node) -> Iterator[str]:
+        code, title, is_extension = function.__code__, function.__qualname__, node.is_extension
+        reader: tuple[CodeType, str | None] | None = code, None
+        own: dict[str, object] = {"defaults": function.__defaults__}
+        if self.rules.library.has_code(function):
+            name = f"{function.__globals__['__name__']}.{code.co_qualname}"
+            if not self.rules.is_pure(name):
+                raise Unprovable(f"{node.read_as} is not known to be pure", VOUCH, node.place)
+            yield self._put(f"function {title}", name)
+            cells = map(bytecode.contents, function.__closure__ or ())
+            own["closure"] = tuple(map(self._with_module_by_name, cells))
+            reader = node.reader
+            if isinstance(inner := self.rules.device_code(function), FunctionType):
+                own = {}
+                yield self._put(f"the code of {title}", self._follow(inner, is_extension=False))
+        elif is_extension and self.rules.library.is_pythons(function):
+            raise Unprovable(f"{node.read_as} is not known to be pure", VOUCH, node.place)
+        else:
+            if is_extension:
+                purity.check(code)
+                self._named.update(attachments.names_in(code))
+            yield from self._code(function, is_extension=is_extension)
+            own["keyword defaults"] = tuple((function.__kwdefaults__ or {}).items())
+            own["attributes"] = tuple(vars(function).items())
+        for name, value in own.items():
+            yield self._read(Node(value, is_extension, f"the {name} of {title}", reader))
+
+    def _with_module_by_name(self, value: object) -> object:
+        """The host's own code may hold one of its modules."""
+        name = value.__name__ if isinstance(value, ModuleType) else None
+        return name if self.rules.library.has_module(name) else value
+
+    def _class(self, cls: type, node: Node) -> Iterator[str]:
+        library, title = self.rules.library, cls.__qualname__
+        members: Mapping[str, object] = vars(cls)
+        if described := values.data_class(cls):
+            yield self._read(node._replace(value=described, read_as=f"class {title}"))
+            bases = attachments.own_bases(cls, library) if node.is_extension else ()
+            members = {
+                f"{base.__name__}.{name}": member
+                for base in bases
+                for name, member in vars(base).items()
+                if attachments.is_special(name) and _is_written(member)
+            }
+        elif not cls.__flags__ & _HEAP_TYPE or library.is_pythons(cls):
+            raise Unprovable(f"{node.read_as} is not known to be pure", VOUCH, node.place)
+        else:
+            head = title, cls.__name__, cls.__bases__, type(cls)
+            yield self._read(Node(head, True, f"class {title}", node.reader))
+        if dataclasses.is_dataclass(cls):
+            members = {name: member for name, member in members.items() if not _is_made(member)}
+            members["fields"] = tuple(map(_field, dataclasses.fields(cls)))
+        for name, member in self.rules.members(cls, members).items():
+            if not (purity.NOTES.fullmatch(name) or type(member).__name__.endswith("_descriptor")):
+                # The key of a template is what it is for, and is not called.
+                is_subject = name == "key" and self.rules.is_template(cls)
+                yield self._read(Node(member, not is_subject, f"{title}.{name}", node.reader))
+
+    def _held_by(self, node: Node) -> object:
+        value: Any = node.value
+        kind = type(value)
+        if kind in (list, set):
+            return kind.__name__, tuple(value) if kind is list else frozenset(value)
+        if kind in _MAPPINGS:
+            return kind.__name__, tuple(value.items())
+        if kind in (staticmethod, classmethod):
+            return kind.__name__, value.__func__
+        if kind is property:
+            return "property", value.fget, value.fset
+        if kind is functools.cached_property:
+            return "property", value.func
+        if kind is functools.partial:
+            return "partial", value.func, value.args, tuple(value.keywords.items())
+        if kind is MethodType:
+            return "method", value.__func__, value.__self__
+        library = self.rules.library
+        is_plain = all(base.__flags__ & _HEAP_TYPE for base in kind.__mro__[:-1])
+        is_ours = library.is_pythons(kind) or library.has_module(kind.__module__)
+        if kind is SimpleNamespace or (is_plain and not is_ours):
+            held = self.rules.members(kind, dict(vouching.attributes(value)))
+            return kind, tuple(held.items())
+        what = "not known to be pure" if callable(value) else f"an object of type {kind.__name__}"
+        raise Unprovable(f"{node.read_as} is {what}", VOUCH, node.place)
+
+
+def _field(field: "dataclasses.Field[object]") -> tuple[object, ...]:
+    """With slots, the default is not among the members of the class."""
+    given = field.name, field.compare, field.repr, field.init, field.kw_only
+    defaults = field.default, field.default_factory
+    return *given, *(() if each is dataclasses.MISSING else (each,) for each in defaults)
+
+
+def _code_in(member: object) -> CodeType | None:
+    function = getattr(member, "fget", None) or getattr(member, "__wrapped__", member)
+    return function.__code__ if isinstance(function, FunctionType) else None
+
+
+def _is_made(member: object) -> bool:
+    """By `dataclasses` or `namedtuple`, from the fields."""
+    code = _code_in(member)
+    made = code and (
+        code.co_filename == "<string>" and re.match("__create_fn__|<", code.co_qualname)
+    )
+    return bool(made or (code and code.co_filename == dataclasses.__file__))
+
+
+def _is_written(member: object) -> bool:
+    """A method that the user gave to an enum or a namedtuple."""
+    code = _code_in(member)
+    generators = collections.__file__, enum.__file__
+    return code is not None and not _is_made(member) and code.co_filename not in generators
+
+
+def _index(items: list[T], item: T) -> int:
+    for index, other in enumerate(items):
+        if other is item:
+            return index
+    items.append(item)
+    return len(items) - 1

@@ -1,8 +1,6 @@
 import os
 import random
-import shutil
 import stat
-import subprocess
 import sys
 import warnings
 from pathlib import Path
@@ -115,41 +113,31 @@ def test_8_processes_build_each_entry_once(f_cu, tmp_path):
     assert list(map(sum, zip(*counts, strict=True))) == [1, 1, 2, 1]
 
 
-@pytest.fixture
-def full_disk(tmp_path):
-    folder = tmp_path / "disk"
-    folder.mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=16k", "tmpfs", folder]
-    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
-        pytest.skip("a small file system cannot be mounted")
-    (folder / "filler").write_bytes(bytes(16 << 10))
-    yield folder
-    subprocess.run(["umount", folder], check=True)
-
-
-@pytest.fixture
-def read_only_disk(full_disk):
-    subprocess.run(["mount", "-o", "remount,ro", full_disk], check=True)
-    return full_disk
-
-
-@pytest.fixture
-def not_a_folder(tmp_path):
-    (tmp_path / "file").touch()
-    return tmp_path / "file"
-
-
-@pytest.mark.parametrize("place", ["full_disk", "read_only_disk", "not_a_folder"])
-def test_an_unwritable_cache_gives_one_warning_and_working_kernels(
-    f_cu, monkeypatch, request, place
-):
-    folder = request.getfixturevalue(place)
-    monkeypatch.setenv("NUMBA_LTO_CACHE_DIR", str(folder / "cache"))
+def test_an_unwritable_cache_gives_one_warning_and_working_kernels(f_cu, monkeypatch):
+    monkeypatch.setenv("NUMBA_LTO_CACHE_DIR", str(f_cu / "cache"))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for lto in True, False:
             assert multiplies_by(cubin(f_cu, lto=lto, cache=True), 111)
-    assert [str(folder) in str(warning.message) for warning in caught] == [True]
+    assert [str(f_cu) in str(warning.message) for warning in caught] == [True]
+    assert stored() == []
+
+
+@posix_only
+def test_a_write_that_fails_midway_gives_one_warning_and_leaves_nothing():
+    # Python ignores SIGXFSZ, so the size limit fails write() as a full disk does.
+    output = python(f"""{FETCH}
+import resource, warnings
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    for name in "ab":
+        key = Key("link", name, {{}})
+        print(len(layers.current().fetch(key, lambda: Entry((bytes(5000),))).blobs[0]))
+print(*(warning.message for warning in caught))
+""")
+    assert output.startswith("5000\n5000\n")
+    assert output.count("cannot write to its cache") == 1
     assert stored() == []
 
 

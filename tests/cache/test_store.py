@@ -125,10 +125,11 @@ def test_an_unwritable_cache_gives_one_warning_and_working_kernels(f_cu, monkeyp
 
 @posix_only
 def test_a_write_that_fails_midway_gives_one_warning_and_leaves_nothing():
-    # Python ignores SIGXFSZ, so the size limit fails write() as a full disk does.
+    # Python ignores SIGXFSZ, so a limit below any entry's size fails write() as a full disk does.
     output = python(f"""{FETCH}
 import resource, warnings
-resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+sys.dont_write_bytecode = True
+resource.setrlimit(resource.RLIMIT_FSIZE, (32, 32))
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
     for name in "ab":

@@ -259,6 +259,21 @@ def test_precompile(cuda, gpu, runs):
     assert runs() == {"nvvm": 3, "link": 3}  # the front ends ran in builders
 
 
+@pytest.mark.parametrize("cuda", ["mlir"], indirect=True)
+@pytest.mark.parametrize(
+    ("chip", "linked_for"),
+    [(None, "sm_90a"), ("sm_80", "sm_90a"), ("sm_90", "sm_90"), ("sm_90a", "sm_90a")],
+)
+def test_what_was_built_ahead_serves_with_any_chip(cuda, gpu, f_cu, runs, caplog, chip, linked_for):
+    options = {"chip": chip} if chip else {}
+    build(calling(cuda, f_cu, **options), arch="sm_90")
+    runs()
+    with caplog.at_level(logging.INFO, "numba_lto"):
+        calling(cuda, f_cu, **options).compile(SIGNATURE)
+    assert runs() == {}
+    assert f"for {linked_for}: hit" in caplog.text
+
+
 def test_the_hosts_share_no_entry(runs):
     for package in PACKAGES.values():
         build(importlib.import_module(package).jit(lambda a: None))

@@ -163,6 +163,7 @@ def compile(
         return callees.noting(lambda: stock(pyfunc, return_type, args, targetoptions), pyfunc)
     arch = Arch.parse(tools.resolve_gpu_target(targetoptions)["linker_arch"])
     assert arch
+    arch = arch.specific  # as when building ahead; the host's 0.6.0 leaves out the suffix
     token, _thread.kernel = spec.at_launch.set((kernel, targetoptions)), None
     try:
         with targets.unlocked() if _thread.may_unlock else nullcontext():

@@ -30,8 +30,10 @@ class Spec(KernelSpec):
 def describe(dispatcher: MLIRDispatcher, argtypes: ArgTypes, arch: Arch) -> Spec:
     launch = at_launch.get()
     given = launch[1] if launch and launch[0] is dispatcher else dispatcher.targetoptions
-    # As on a GPU, a chip= that is older gives the code, and the link is for the target.
+    # As on a GPU, a chip= that is older gives only the code, and the GPU's own gives the link too.
     chip = Arch.parse(getattr(dispatcher, CHIP, None) or "")
+    if chip and chip.number == arch.number:
+        arch = chip
     items = tuple(link_list(given.get("link")))
     options = {**given, "link": [*items], "chip": str(chip if chip and chip < arch else arch)}
     for_tools = Options(

@@ -111,8 +111,9 @@ class Guess:
     name: str
     builder: int = 0
     report: KernelReport | None = None
-    """None if it was not built."""
+    """None until the builder has finished."""
     is_used: bool = False
+    """The program needed the kernel, and had nothing left to build."""
 
 
 guesses: list[Guess] = []

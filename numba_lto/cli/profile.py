@@ -43,7 +43,7 @@ def table(reports: Sequence[KernelReport]) -> str:
 
 
 def _fate(guess: Guess) -> str:
-    outcome = guess.report.outcome() if guess.report else "not built"
+    outcome = guess.report.outcome() if guess.report else "not finished"
     return f"{outcome}; {'used' if guess.is_used else 'not used'}"
 
 

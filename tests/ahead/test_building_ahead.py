@@ -39,7 +39,7 @@ def restart(monkeypatch):
     monkeypatch.setenv("NUMBA_LTO_WORKERS", "3")
     monkeypatch.setattr(activity, "listeners", [lambda report: None])
 
-    def kernels(factor, count=3):
+    def kernels(factor, count=3, **options):
         group.end_all()
         building.GUESSES.save()
         building.GUESSES._reset()
@@ -51,7 +51,7 @@ def restart(monkeypatch):
             def kernel(a):
                 a[index] = shared(a[9])
 
-            return cuda.jit(kernel)
+            return cuda.jit(**options)(kernel)
 
         return [make(index) for index in range(count)]
 
@@ -103,6 +103,18 @@ def test_a_global_that_changes_after_the_guess_is_a_miss(restart, monkeypatch):
     monkeypatch.setitem(globals(), "FACTOR", 7)
     assert multiplies_by(build(second).cubin, 7)
     assert not any(guess.is_used for guess in activity.guesses)
+
+
+def test_a_guess_is_not_called_used_if_the_program_had_to_link(restart, monkeypatch, f_cu):
+    cubins(restart(111, link=[f_cu]))
+    f_cu.write_text(F_SOURCE.replace("111", "222"))
+    program, stock = os.getpid(), building._steps
+    monkeypatch.setattr(building, "_steps", lambda *a: os.getpid() == program and stock(*a))
+    first, *others = restart(111, link=[f_cu])
+    build(first)
+    wait_for_builders()
+    cubins(others)
+    assert [guess.is_used for guess in activity.guesses] == [False, False]
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])

@@ -73,7 +73,7 @@ class Guesses:
 
     def remember(self, wanted: Wanted, job: Job | None, report: activity.KernelReport) -> None:
         if job:
-            job.guess.is_used = report.steps[0].miss is None
+            job.guess.is_used = report.hit
         with self._lock, contextlib.suppress(Error):  # some types cannot be recorded
             record, number = self._current_record(), decorated.number_of(wanted.kernel)
             if record and number is not None:

@@ -74,7 +74,7 @@ def conda_forge(folder):
     """Python, Numba, NumPy and the toolkit come from conda-forge, and numba-cuda from PyPI."""
     toolkit = ["cuda-version=13", "cuda-nvcc-impl", "cuda-nvrtc", "libnvjitlink", "libcurand-dev"]
     environment = conda(folder, "python=3.13", "pip", "numba", *toolkit)
-    install(folder / "bin" / "python", ROOT, "distributed", "ipykernel", *_TOOLS)
+    install(folder / "bin" / "python", ROOT, "cffi", "distributed", "ipykernel", *_TOOLS)
     return folder / "bin" / "python", environment, []
 
 

@@ -1,5 +1,6 @@
 """moto's S3 server on the loopback interface, with switches that make it misbehave."""
 
+import io
 import logging
 import os
 import threading
@@ -9,6 +10,7 @@ from moto.core import DEFAULT_ACCOUNT_ID
 from moto.moto_server.werkzeug_app import create_backend_app
 from moto.s3.models import s3_backends
 from werkzeug.serving import make_server
+from werkzeug.wsgi import get_input_stream
 
 
 class S3Server:
@@ -18,7 +20,8 @@ class S3Server:
         self.delay = 0
         self.intercept = lambda method: None
         """May wait, or return a WSGI application that answers in the place of S3."""
-        self._s3 = create_backend_app("s3")
+        self._moto = create_backend_app("s3")
+        self._lock = threading.Lock()
         self._backend = s3_backends[DEFAULT_ACCOUNT_ID]["aws"]
         self._server = make_server("127.0.0.1", 0, self._answer, threaded=True)
 
@@ -37,6 +40,12 @@ class S3Server:
         self.requests.append(request["REQUEST_METHOD"])
         time.sleep(self.delay)
         return (self.intercept(request["REQUEST_METHOD"]) or self._s3)(request, respond)
+
+    def _s3(self, request, respond):
+        """moto now and then answers 500 when requests for one object overlap."""
+        request["wsgi.input"] = io.BytesIO(get_input_stream(request).read())  # a client may stall
+        with self._lock:
+            return self._moto(request, respond)
 
     def new_bucket(self):
         return self._backend.create_bucket(f"team-{os.urandom(4).hex()}", "us-east-1").name

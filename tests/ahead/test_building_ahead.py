@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import signal
 import sys
 import textwrap
@@ -25,6 +26,7 @@ from support import (
 from numba_lto import activity
 from numba_lto.cache import layers
 from numba_lto.cache.entry import Entry
+from numba_lto.cli import profile
 from numba_lto.host import building, decorated
 from numba_lto.host.ahead import group, record
 from numba_lto.workers import cores, limits
@@ -82,6 +84,9 @@ def test_after_an_edit_the_other_kernels_are_ready(restart, runs, monkeypatch):
     built += cubins(others)
     assert runs() == {"frontend": 1, "nvvm": 3, "link": 3}
     assert [guess.is_used for guess in activity.guesses] == [True, True] and not builders()
+    shown = profile.table([])
+    assert "Built ahead: 2 guesses, 2 used" in shown
+    assert len(re.findall(r"builder \d+: miss \(.*\); used", shown)) == 2
     monkeypatch.setenv("NUMBA_LTO_CACHE", "off")
     assert cubins(restart(222)) == built
 

@@ -15,6 +15,7 @@ INPUT_TYPES = {
     Kind.OBJECT: 5,
     Kind.ARCHIVE: 6,
 }
+_FIRST_WITH_NO_CACHE = (12, 5)
 
 
 def link(
@@ -31,6 +32,8 @@ def link(
     shared_library = libraries.load(library)
     from cuda.bindings import nvjitlink
 
+    if nvjitlink.version() >= _FIRST_WITH_NO_CACHE:
+        options = [*options, "-no-cache"]  # or each link calls cuInit, to reach the driver's cache
     try:
         handle = nvjitlink.create(len(options), list(options))
     except nvjitlink.nvJitLinkError as error:

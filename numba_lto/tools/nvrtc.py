@@ -5,6 +5,8 @@ from typing import Any
 from ..toolchain import libraries
 from .result import Result, log_text
 
+_FIRST_WITH_NO_CACHE = (12, 9)
+
 
 def compile_source(
     library: libraries.Library,
@@ -17,6 +19,8 @@ def compile_source(
     libraries.load(library)
     from cuda.bindings import nvrtc
 
+    if nvrtc.nvrtcVersion()[1:] >= _FIRST_WITH_NO_CACHE:
+        options = [*options, "--no-cache"]  # or it calls cuInit, to reach the driver's cache
     names = [os.fsencode(header) for header in headers]
     status, program = nvrtc.nvrtcCreateProgram(
         source, os.fsencode(name), len(names), list(headers.values()), names

@@ -20,9 +20,7 @@ _HEAP = "glibc.malloc.arena_max=1:glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16
 
 def _environment() -> dict[str, str]:
     return os.environ | {
-        # Given a driver, the tools would initialise it just to reach its cache.
         "CUDA_VISIBLE_DEVICES": "",
-        "CUDA_CACHE_DISABLE": "1",
         "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", _HEAP),
     }
 

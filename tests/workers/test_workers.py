@@ -40,6 +40,21 @@ def test_workers_use_our_library_files_and_not_numba(f_cu):
     assert not [path for path in mapped if "/numba/" in path or "llvmlite" in path]
 
 
+@linux_only
+def test_the_tools_do_not_initialise_the_driver(f_cu, tmp_path):
+    (tmp_path / "driver.c").write_text("int cuInit(unsigned f) { creat(MARK, 0600); return 100; }")
+    driver, mark = tmp_path / "libcuda.so.1", tmp_path / "initialised"
+    flags = ["-shared", "-fPIC", "-include", "fcntl.h", f'-DMARK="{mark}"']
+    subprocess.run(["gcc", *flags, "driver.c", "-o", driver], check=True)
+    only_for_workers = """
+        os.environ["LD_LIBRARY_PATH"] = os.getcwd() + ":" + os.environ.get("LD_LIBRARY_PATH", "")
+        for lto in True, False:
+            build(calls_f(sys.argv[1], lto=lto))
+    """
+    support.python(with_preamble(only_for_workers), f_cu)
+    assert not mark.exists()
+
+
 def test_a_script_needs_no_main_guard(tmp_path, f_cu):
     script = tmp_path / "script.py"
     script.write_text(with_preamble("print(build(calls_f(sys.argv[1])).cubin[:4])"))

@@ -100,6 +100,17 @@ def test_it_can_be_switched_off(restart, runs, monkeypatch, setting):
     assert runs()["frontend"] == 3 and not activity.guesses
 
 
+def test_a_new_kernel_or_signature_starts_no_builder(restart):
+    cubins(restart(111))
+    first, *others, added = restart(222, 4)
+    build(added), build(first, "void(float64[::1])")
+    wait_for_builders()
+    assert not activity.guesses
+    build(first)
+    wait_for_builders()
+    assert len(activity.guesses) == len(others)
+
+
 def test_a_global_that_changes_after_the_guess_is_a_miss(restart, monkeypatch):
     cubins(restart(111))
     first, second, _ = restart(222)

@@ -74,11 +74,8 @@ class Guesses:
     def remember(self, wanted: Wanted, job: Job | None, report: activity.KernelReport) -> None:
         if job:
             job.guess.is_used = report.hit
-        with self._lock, contextlib.suppress(Error):  # some types cannot be recorded
-            record, number = self._current_record(), decorated.number_of(wanted.kernel)
-            if record and number is not None:
-                signature = json.dumps(wanted.host.types_to_json(wanted.argtypes))
-                use = Use(source_tier.kernel_name(wanted.kernel), number, signature)
+        with self._lock:
+            if (record := self._current_record()) and (use := _use(*wanted[:3])):
                 record.note(use, was_compiled=not report.hit)
 
     def save(self) -> None:
@@ -96,10 +93,13 @@ class Guesses:
             return None
         with self._lock:
             record = self._current_record()
-            found = dict(self._remembered(record, spec.request.target.arch)) if record else {}
+            # A new kernel or signature always misses, which says nothing about the others.
+            if not record or _use(host, spec.dispatcher, spec.argtypes) not in record.uses:
+                return None
+            found = dict(self._remembered(record, spec.request.target.arch))
             # One core is the program's.
             started = found and pool.size() > 1 and self._start([*found.values()], 1, loads)
-            if not (started and record):
+            if not started:
                 return None
             record.note_guesses(found)
             return started
@@ -152,6 +152,14 @@ class Guesses:
         spec = wanted.host.describe(*wanted[1:])
         if not source_tier.prove(wanted.host, spec).is_vouched:
             self._build(*wanted)
+
+
+def _use(host: SomeHost, kernel: Dispatcher, argtypes: ArgTypes) -> Use | None:
+    with contextlib.suppress(Error):  # some types cannot be recorded
+        if (number := decorated.number_of(kernel)) is not None:
+            signature = json.dumps(host.types_to_json(argtypes))
+            return Use(source_tier.kernel_name(kernel), number, signature)
+    return None
 
 
 def _start_workers(count: int) -> None:

@@ -153,7 +153,7 @@ class Walk:
             return vouched
         self.reached[id(value)] = value
         if rules.is_dispatcher(value):
-            _index(self.dispatchers, value)
+            _add_once(self.dispatchers, value)
             if is_extension and rules.jitted(value, is_root=False).runs_on_the_cpu:
                 self._encode(rules.jitted(value, is_root=False).function)
             return self._follow(value, is_extension=False)
@@ -169,7 +169,8 @@ class Walk:
                 raise Unprovable("not known to be pure", VOUCH)
             return name
         if declared := rules.extern(value):
-            return f"extern {_index(self.externs, declared[0])} {self._encode(declared[1])}"
+            _add_once(self.externs, declared[0])
+            return f"extern {self._reference(declared[0])} {self._encode(declared[1])}"
         if isinstance(value, ModuleType):
             raise Unprovable("a module used as a value", "Write out module.name where it is used")
         if hasattr(type(value), "__cuda_array_interface__"):
@@ -343,9 +344,6 @@ def _is_written(member: object) -> bool:
     return code is not None and not _is_made(member) and code.co_filename not in generators
 
 
-def _index(items: list[T], item: T) -> int:
-    for index, other in enumerate(items):
-        if other is item:
-            return index
-    items.append(item)
-    return len(items) - 1
+def _add_once(items: list[T], item: T) -> None:
+    if not any(other is item for other in items):
+        items.append(item)

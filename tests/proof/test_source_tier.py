@@ -9,9 +9,9 @@ import pytest
 from numba import cuda, float32, types
 from numba.core.errors import NumbaExperimentalFeatureWarning
 from numba.cuda.core import errors
-from numba.cuda.extending import intrinsic
+from numba.cuda.extending import intrinsic, register_jitable
 from numba.cuda.np.numpy_support import from_dtype
-from support import F_SOURCE, build, calls_f, multiplies_by, python, with_preamble
+from support import F_SOURCE, build, calls_f, multiplies_by, python, source, with_preamble
 
 from numba_lto.host.numba_cuda.frontend.proof_rules import RULES
 from numba_lto.proof.fingerprint import Fingerprint
@@ -82,6 +82,29 @@ def test_a_callee_with_frozen_globals_is_never_stored_under_the_new_ones(monkeyp
     assert multiplies_by(build(second).cubin, 111)  # as in Numba
     assert "was compiled before a value that it uses changed" in said()
     assert multiplies_by(build(make()[1]).cubin, 222)
+
+
+@pytest.mark.parametrize("kind", ["device function", "extension"])
+def test_kernels_that_meet_declarations_in_another_order_all_hit(runs, kind):
+    def program():
+        f, g = (
+            cuda.declare_device(name, "float32(float32)", link=cuda.CUSource(source(name=name)))
+            for name in "fg"
+        )
+        decorate = register_jitable if kind == "extension" else cuda.jit(device=True)
+        shared = decorate(lambda x: f(x))
+
+        def alone(a):
+            a[0] = shared(a[1])
+
+        def after_another(a):
+            a[0] = shared(g(a[1]))
+
+        return [build(cuda.jit(kernel)).cubin for kernel in (alone, after_another)]
+
+    compiled = program()
+    runs()
+    assert program() == compiled and runs() == {}
 
 
 def prints_too_much(a):

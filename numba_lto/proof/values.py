@@ -2,12 +2,17 @@
 
 import enum
 import hashlib
+import inspect
+import re
 import struct
 import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+
+REFERENCE = re.compile("\0(\\d+)\0")
+"""Stands for an object, by its id. No other text has a NUL."""
 
 
 class Unprovable(Exception):
@@ -39,7 +44,9 @@ def encode(value: Any, other: Callable[[object], str]) -> str:
     if kind in (float, complex):
         return f"{kind.__name__}:{struct.pack('<dd', value.real, value.imag).hex()}"
     if kind is frozenset:
-        return f"{{{','.join(sorted(encode(item, other) for item in value))}}}"
+        # Objects are numbered as they are met, and neither order may follow their addresses.
+        texts = [encode(item, other) for item in sorted(value, key=_name)]
+        return f"{{{','.join(sorted(texts, key=lambda text: REFERENCE.sub('', text)))}}}"
     if kind in (slice, range):
         return f"{kind.__name__}({each((value.start, value.stop, value.step))})"
     if issubclass(kind, enum.Enum):
@@ -56,6 +63,14 @@ def encode(value: Any, other: Callable[[object], str]) -> str:
     if issubclass(kind, np.dtype):
         return _dtype(value) + each((value.metadata or {}).items())
     return other(value)
+
+
+def _name(value: object) -> str:
+    """What an object is called, found without running its code."""
+    if isinstance(value, type | types.FunctionType):
+        return value.__qualname__
+    names = (inspect.getattr_static(value, key, None) for key in ("__qualname__", "name"))
+    return next((name for name in names if type(name) is str), type(value).__qualname__)
 
 
 def data_class(cls: Any) -> tuple[object, ...] | None:

@@ -27,7 +27,6 @@ _REDIRECTING = frozenset(
 )
 _MAPPINGS = (dict, collections.OrderedDict, MappingProxyType)
 _HEAP_TYPE = 1 << 9
-_REFERENCE = re.compile("\0(\\d+)\0")
 
 
 class Node(NamedTuple):
@@ -76,7 +75,7 @@ class Walk:
         """Named texts that are the same in every process."""
         number = self._numbers.__getitem__
         return {
-            name: _REFERENCE.sub(lambda match: f"#{number(int(match[1]))}", text)
+            name: values.REFERENCE.sub(lambda match: f"#{number(int(match[1]))}", text)
             for name, text in self._parts.items()
         }
 

@@ -1,4 +1,5 @@
 import collections
+import enum
 import logging
 import math
 import types as python_types
@@ -15,6 +16,7 @@ from support import F_SOURCE, build, calls_f, multiplies_by, python, source, wit
 
 from numba_lto.host.numba_cuda.frontend.proof_rules import RULES
 from numba_lto.proof.fingerprint import Fingerprint
+from numba_lto.proof.walk import Walk
 
 FACTOR = 111
 MANY = tuple(range(33))
@@ -105,6 +107,24 @@ def test_kernels_that_meet_declarations_in_another_order_all_hit(runs, kind):
     compiled = program()
     runs()
     assert program() == compiled and runs() == {}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda name: cuda.declare_device(name, "float32(float32)"),
+        lambda name: type(name, (), {}),
+        lambda name: enum.Enum(name, "ONLY").ONLY,
+    ],
+    ids=["declarations", "classes", "enums"],
+)
+def test_a_set_of_objects_has_one_description_wherever_they_lie(make):
+    def described(names):
+        walk = Walk(RULES)
+        walk.add("a set", {make(name) for name in names}, is_extension=True)
+        return walk.parts
+
+    assert described("abcdefgh") == described("hgfedcba") != described("abcdefgi")
 
 
 def prints_too_much(a):

@@ -219,11 +219,14 @@ class Walk:
             self._read(Node(value, False, f"the {name} of {title}", (function.__code__, None)))
         yield from self._code(function, is_extension=False)
 
+    def _reads(self, function: FunctionType) -> Iterator[tuple[bytecode.Reference, object]]:
+        return bytecode.reads(function)
+
     def _code(self, function: FunctionType, *, is_extension: bool) -> Iterator[str]:
         code, title = function.__code__, function.__qualname__
         self.functions.append(function)
         yield self._put(f"function {title}", f"{title} {function.__name__} {bytecode.digest(code)}")
-        for reference, value in bytecode.reads(function):
+        for reference, value in self._reads(function):
             reader = code, reference.name
             module = bytecode.look_up(function, reference.name, is_global=reference.is_global)
             for attribute in reference.attributes:  # a template may decide what a module has
@@ -313,6 +316,18 @@ class Walk:
             return kind, tuple(held.items())
         what = "not known to be pure" if callable(value) else f"an object of type {kind.__name__}"
         raise Unprovable(f"{node.read_as} is {what}", VOUCH, node.place)
+
+
+class CalleeWalk(Walk):
+    """Of a device function that the host compiles.
+
+    One with a signature is compiled before its name is set, and the host takes that name for it.
+    """
+
+    def _reads(self, function: FunctionType) -> Iterator[tuple[bytecode.Reference, object]]:
+        for reference, value in super()._reads(function):
+            is_own_name = function is self.functions[0] and reference.name == function.__name__
+            yield reference, self.root if is_own_name and value is bytecode.MISSING else value
 
 
 def _field(field: "dataclasses.Field[object]") -> tuple[object, ...]:

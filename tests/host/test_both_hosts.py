@@ -68,6 +68,23 @@ def test_edits_are_seen_and_the_second_build_compiles_nothing(cuda, f_cu, runs, 
         assert (runs() == {}) == is_hit
 
 
+def test_a_function_with_a_signature_that_calls_itself(cuda, runs):
+    def program(factor):
+        @cuda.jit("int64(int64)", device=True)
+        def shrink(x):
+            return x if x < 1 else shrink(x - 1) * factor
+
+        def kernel(a):
+            a[0] = shrink(len(a))
+
+        return build(cuda.jit(kernel)).cubin
+
+    compiled = program(111)
+    runs()
+    assert program(111) == compiled and runs() == {}
+    assert program(222) != compiled
+
+
 def test_the_statistics_name_the_cache_folder(cuda, f_cu, tmp_path):
     assert calling(cuda, f_cu, cache=True).stats.cache_path.startswith(str(tmp_path / "cache"))
     assert calling(cuda, f_cu).stats.cache_path is None

@@ -13,7 +13,7 @@ from numba_cuda_mlir.numba_cuda.core import sigutils
 from ...pipeline.request import Declaration
 from ...proof import bytecode
 from ...proof.values import Unprovable
-from ...proof.walk import Walk
+from ...proof.walk import CalleeWalk, Walk
 from ..common import inlining, operations, overloads, toolkit, warning_notes
 from ..link_items import link_list
 from . import declarations, targets
@@ -120,7 +120,7 @@ def noting(stock: Callable[[], object], function: Callable[..., object]) -> obje
 
 def _summary(dispatcher: object) -> object:
     """Of the values that it reads. The host compiles it through copies with other options."""
-    walk = Walk(RULES, dispatcher)
+    walk = CalleeWalk(RULES, dispatcher)
     own = f" of {walk.functions[0].__qualname__}"
     return [text for name, text in walk.parts.items() if not name.endswith(own)], walk.externs
 

@@ -15,7 +15,7 @@ from ....cache import keys
 from ....proof import bytecode
 from ....proof.freezing import freeze
 from ....proof.values import Unprovable
-from ....proof.walk import Walk
+from ....proof.walk import CalleeWalk, Walk
 from ...common import inlining, operations, overloads, toolkit, warning_notes
 from ...protocol import ArgTypes
 from .. import targets
@@ -87,7 +87,7 @@ def check_callees(walk: Walk) -> None:
 def _summary(dispatcher: CUDADispatcher, walk: Walk | None = None) -> object:
     if LIBRARY.has_module(dispatcher.py_func.__module__):
         return None
-    walk = walk or Walk(RULES, dispatcher)
+    walk = walk or CalleeWalk(RULES, dispatcher)
     # Its signatures are added one at a time, after this is first taken.
     parts = walk.parts | {f"the signatures of {dispatcher.py_func.__qualname__}": ""}
     positions = [bytecode.position(f.__code__) for f in walk.functions if walk.has_line_tables]
@@ -113,7 +113,7 @@ def compile_device(
             if toolkit.compiling_host() is None:  # it has a signature, and is being decorated
                 HISTORY.survey()
             with suppress(Unprovable, RecursionError):
-                check_callees(walk := Walk(RULES, self))
+                check_callees(walk := CalleeWalk(RULES, self))
                 summary = _summary(self, walk)
             if "_numba_lto_first_seen" not in vars(self):
                 self._numba_lto_first_seen = freeze(self.py_func, RULES)

@@ -7,6 +7,7 @@ import re
 import signal
 import sys
 import textwrap
+import threading
 
 import psutil
 import pytest
@@ -28,7 +29,7 @@ from numba_lto.cache import layers
 from numba_lto.cache.entry import Entry
 from numba_lto.cli import profile
 from numba_lto.host import building, decorated
-from numba_lto.host.ahead import group, record
+from numba_lto.host.ahead import builder, forking, group, record
 from numba_lto.workers import cores, limits
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="builders need Linux")
@@ -152,6 +153,33 @@ def test_a_builder_that_dies_or_stalls_midway(restart, monkeypatch, number, capl
     assert all(multiplies_by(cubin, 222) for cubin in cubins(others))
     wait_for_builders()
     assert "is lost" in caplog.text and not builders()
+
+
+@pytest.mark.parametrize(
+    ("place", "stuck_copies", "built_ahead"),
+    [((builder, "serve"), 1, 5), ((building.prefetch, "start"), 1, 2), ((builder, "serve"), 9, 0)],
+    ids=["at the start", "in a job", "in every copy"],
+)
+def test_builders_that_inherit_a_held_lock_are_replaced_once(
+    restart, monkeypatch, caplog, place, stuck_copies, built_ahead
+):
+    caplog.set_level(logging.DEBUG, "numba_lto")
+    cubins(restart(111, count=6))
+    program, copies, start, stock = os.getpid(), [], forking.start, getattr(*place)
+
+    def needing_the_lock(*arguments, **named):
+        if os.getpid() != program and len(copies) <= stuck_copies:
+            threading.Event().wait()
+        stock(*arguments, **named)
+
+    monkeypatch.setattr(*place, needing_the_lock)
+    monkeypatch.setattr(forking, "start", lambda *a: copies.append(a) or start(*a))
+    first, *others = restart(222, count=6)
+    build(first)
+    wait_for_builders()
+    assert all(multiplies_by(cubin, 222) for cubin in cubins(others))
+    assert sum(guess.is_used for guess in activity.guesses) == built_ahead
+    assert len(copies) == 2 and "stalled" in caplog.text and not builders()
 
 
 def test_a_guess_that_fails_is_silent(restart, capfd):

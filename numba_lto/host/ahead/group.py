@@ -1,4 +1,4 @@
-"""A group of builders from one fork, as the program sees it. Each has a thread here to serve it.
+"""A group of builders for some jobs, as the program sees it. Each has a thread here to serve it.
 
 Nothing here hands a result to a kernel. Builders only fill the cache, so one can be killed at any
 moment. A builder holds a core from each reply until its next request.
@@ -68,7 +68,7 @@ class Group:
         self._jobs = jobs
         self._pending = collections.OrderedDict((job, n) for n, job in enumerate(jobs))
         self._channels: list[builder.Channel] = []
-        self._served = 0
+        self.has_stalled = False
         self._is_over = threading.Event()
         _groups.add(self)
         forks.reset_in_child(self._disown)
@@ -86,6 +86,7 @@ class Group:
     def stop(self) -> None:
         self._pending.clear()
         self._is_over.set()
+        self._at_rest = contextlib.nullcontext  # it refers to the kernels
         for job in self._jobs:
             job.settle()
         self.forked.set()
@@ -106,22 +107,33 @@ class Group:
     def _run(self) -> None:
         """The builders live as long as this thread."""
         try:
+            self._run_builders()
+            # They share any lock that was held at the fork, as malloc's is when a thread starts.
+            self._is_over.clear()
+            if self.has_stalled and self._pending:
+                activity.logger.debug("the builders stalled, so the program is copied once more")
+                self._run_builders()
+        except Exception as error:
+            activity.logger.debug("nothing is built ahead: %r", error)
+        finally:
+            self.stop()
+            self.ended.set()
+
+    def _run_builders(self) -> None:
+        self._channels, served = [], 0
+        try:
             with contextlib.ExitStack() as stack:
-                stack.callback(self.stop)
                 stack.callback(forking.end, self._fork())
                 self.forked.set()
                 serving = set(self._channels)
                 for channel in self._channels:
                     if not _start_thread(functools.partial(self._serve, channel, serving)):
-                        return
-                    self._served += 1
+                        return self.stop()
+                    served += 1
                 self._is_over.wait()
-        except Exception as error:
-            activity.logger.debug("nothing is built ahead: %r", error)
         finally:
-            for channel in self._channels[self._served :]:
+            for channel in self._channels[served:]:
                 channel.close()
-            self.ended.set()
 
     def _fork(self) -> int:
         descriptors.reserve_standard_streams()
@@ -134,7 +146,6 @@ class Group:
                 self._channels.append(builder.Channel(ours, STALL_SECONDS))
             resting = stack.enter_context(contextlib.ExitStack())
             resting.enter_context(self._at_rest())
-            self._at_rest = contextlib.nullcontext  # it refers to the kernels
 
             def serve(end: socket.socket) -> None:
                 resting.close()
@@ -191,6 +202,7 @@ class _Builder:
             if state != b"T" and (now != progress or self._unanswered):
                 progress, since = now, time.monotonic()
             elif time.monotonic() - since > STALL_SECONDS and not incoming.poll(0):
+                self._group.has_stalled = True
                 raise TimeoutError("it stalled")
         return self._channel.receive()
 

@@ -77,13 +77,14 @@ class Registries:
     def foreign(self) -> list[Foreign]:
         if self._watch and self._module_count == len(sys.modules) and self._watch[0].is_same():
             return self._watch[1]
-        watch, found = Watch(self._containers()), []
+        watch, found, seen = Watch(self._containers()), [], {}
         for place, entries, read in self._each():
             last = self._last.get(place)
             if last is None or not _same(last[0], entries):
-                last = self._last[place] = list(entries), list(self._sift(read()))
+                last = list(entries), list(self._sift(read()))
+            seen[place] = last
             found += last[1]
-        self._watch = watch, list(dict.fromkeys(found))
+        self._last, self._watch = seen, (watch, list(dict.fromkeys(found)))
         return self._watch[1]
 
     def is_extended(self, function: object) -> bool:
@@ -151,15 +152,19 @@ class Registries:
                 if name in _LISTS and entries:
                     yield (registry, name), entries, functools.partial(self._listed, name, entries)
         lists = typing._functions, typing._attributes, tables.rewrites
-        selectors = [target._casts, target._get_constants]
-        for table in target._defns, target._getattrs, target._setattrs:
-            selectors += table.values()
-        groups = [
-            *itertools.chain.from_iterable(list(table.values()) for table in lists),
-            *map(operator.attrgetter("versions"), selectors),
-        ]
-        entries = [*typing._globals.values(), *itertools.chain.from_iterable(groups)]
-        yield "contexts", entries, self._in_contexts
+        groups = itertools.chain.from_iterable(list(table.values()) for table in lists)
+        yield "typing", [*typing._globals.values(), *itertools.chain(*groups)], self._for_typing
+        # One at a time, since each device function that is compiled adds a selector.
+        for kind, table in {
+            "functions": target._defns,
+            "getattrs": target._getattrs,
+            "setattrs": target._setattrs,
+            "casts": {None: target._casts},
+            "constants": {None: target._get_constants},
+        }.items():
+            for subject, selector in list(table.items()):
+                versions = selector.versions
+                yield selector, versions, functools.partial(_lowerings, kind, subject, versions)
         entries = gc.get_referents(*Watch(table for _, table in tables.by_class()).containers)
         yield "types", entries, self._for_classes
 
@@ -192,8 +197,8 @@ class Registries:
         for code in vars(typed_as)["templates"] if is_function else [typed_as]:
             yield Registration("templates", value, (), code)
 
-    def _in_contexts(self) -> Iterator[Registration]:
-        typing, target = self._tables.target.typing_context, self._tables.target.target_context
+    def _for_typing(self) -> Iterator[Registration]:
+        typing = self._tables.target.typing_context
         for value, typed_as in list(typing._globals.items()):
             value = value() if isinstance(value, weakref.ref) else value
             declared = self._tables.is_declaration(value)  # by its first template
@@ -201,16 +206,6 @@ class Registries:
         for kind, table in ("functions", typing._functions), ("attributes", typing._attributes):
             made = [type(template) for group in list(table.values()) for template in group]
             yield from self._listed(kind, made)
-        for kind, table in {
-            "functions": target._defns,
-            "getattrs": target._getattrs,
-            "setattrs": target._setattrs,
-            "casts": {None: target._casts},
-            "constants": {None: target._get_constants},
-        }.items():
-            for subject, selector in list(table.items()):
-                for signature, code in list(selector.versions):
-                    yield Registration(kind, subject, signature, code)
         for stage, rewrites in list(self._tables.rewrites.items()):
             yield from (Registration(f"rewrites {stage}", None, (), code) for code in rewrites)
 
@@ -222,6 +217,10 @@ class Registries:
                     yield Registration(kind, None, (key,), code)
                 else:
                     yield Registration(kind, None if key is code else key, (), code)
+
+
+def _lowerings(kind: str, subject: object, versions: list[Any]) -> list[Registration]:
+    return [Registration(kind, subject, signature, code) for signature, code in list(versions)]
 
 
 def _same(first: list[object], second: list[object]) -> bool:

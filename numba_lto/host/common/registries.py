@@ -132,13 +132,13 @@ class Registries:
         typing, target = tables.target.typing_context, tables.target.target_context
         registries = *self._registries(), *typing._registries, *target._registries
         lists = typing._functions, typing._attributes, tables.rewrites
-        selected = target._defns, target._getattrs, target._setattrs
+        selected = self._selector_tables().values()
         selectors = itertools.chain(*(list(table.values()) for table in selected))
         return [
             *(typing._registries, target._registries, typing._globals, *lists, *selected),
             *(vars(registry).get(name, ()) for registry in registries for name in _LISTS),
             *itertools.chain(*(list(table.values()) for table in lists)),
-            *(each.versions for each in (target._casts, target._get_constants, *selectors)),
+            *(each.versions for each in selectors),
             *(table for _, table in tables.by_class()),
         ]
 
@@ -155,18 +155,23 @@ class Registries:
         groups = itertools.chain.from_iterable(list(table.values()) for table in lists)
         yield "typing", [*typing._globals.values(), *itertools.chain(*groups)], self._for_typing
         # One at a time, since each device function that is compiled adds a selector.
-        for kind, table in {
-            "functions": target._defns,
-            "getattrs": target._getattrs,
-            "setattrs": target._setattrs,
-            "casts": {None: target._casts},
-            "constants": {None: target._get_constants},
-        }.items():
+        for kind, table in self._selector_tables().items():
             for subject, selector in list(table.items()):
                 versions = selector.versions
                 yield selector, versions, functools.partial(_lowerings, kind, subject, versions)
         entries = gc.get_referents(*Watch(table for _, table in tables.by_class()).containers)
         yield "types", entries, self._for_classes
+
+    def _selector_tables(self) -> dict[str, dict[object, Any]]:
+        """For each kind of lowering, the selector of each subject."""
+        target = self._tables.target.target_context
+        return {
+            "functions": target._defns,
+            "getattrs": target._getattrs,
+            "setattrs": target._setattrs,
+            "casts": {None: target._casts},
+            "constants": {None: target._get_constants},
+        }
 
     def _registries(self) -> list[object]:
         if self._module_count != len(sys.modules):

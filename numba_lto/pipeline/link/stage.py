@@ -48,12 +48,19 @@ class Link:
         backend = libraries.backend()
         strict = settings.current().check_prototypes
         numbered = {f"input {number}": item for number, item in enumerate(self.inputs)}
-        parts = {part: f"{item.kind.name} {item.digest}" for part, item in numbered.items()}
+        parts = {
+            part: f"{item.kind.name} {item.digest} {item.builtin} {item.made_by}"
+            for part, item in numbered.items()
+        }
         labels = {part: f"{part} ({item.name})" for part, item in numbered.items()}
         derived = self.exact_options is None
         parts["options"] = repr((self._options(), fast_math_flags(request), derived))
         parts["linker"] = backend.identity
         parts["prototypes"] = repr(strict and self._declarations)
+        for number, source in enumerate(self._checked_sources):
+            part = f"source {number}"
+            parts[part] = keys.digest(source.identity, source.user_manifest)
+            labels[part] = f"the text of {source.code.name} or its headers"
         key = keys.Key("link", request.name, parts, labels)
         entry = self.cache.fetch(key, lambda: self._attempt(backend))
         if failure := entry.notes.get("failure"):
@@ -68,13 +75,22 @@ class Link:
     def _attempt(self, backend: libraries.Backend) -> Entry:
         """A failure that has a way around it is stored, so that later runs go straight there."""
         try:
-            return self._link(backend)
+            entry = self._link(backend)
         except (LinkError, WorkerError) as error:
             options = self.request.options
             is_known = DEBUG_FLAG_CONFLICT in error.log or (options.debug and is_debug_fault(error))
             if not (is_known and options.lto and self.request.ir) or self.to_ptx:
                 raise
-            return Entry((), {"failure": [error.message, error.log]})
+            entry = Entry((), {"failure": [error.message, error.log]})
+        entry.storable = all(source.user_manifest for source in self._checked_sources)
+        return entry
+
+    @property
+    def _checked_sources(self) -> list[CompiledSource]:
+        """Return the sources whose C++ types the check reads, which equal code does not show."""
+        if not (settings.current().check_prototypes and self._declarations):
+            return []
+        return [source for source in self.compiled if not source.code.builtin]
 
     def _lacking(self, log: str) -> dict[str, int]:
         """The arguments of `_with` that may mend a failed link."""

@@ -150,10 +150,12 @@ class _Nvcc(Compiler):
         self.identity = keys.digest(programs, survey.steps, *variables)
         roots = (self._folder, *(os.path.join(self._cwd, d) for d in survey.include_dirs))
         named = "\n".join([*own, *own_options, *variables])
+        installed = request.environment.toolkit_include_dirs
         toolkit = (
             index
             for index, folder in enumerate(survey.include_dirs, 1)
-            if not re.search(rf"{re.escape(folder)}/*(?![\w./-])", named)
+            if (folder in installed or survey.is_installed(folder))
+            and not re.search(rf"{re.escape(folder)}/*(?![\w./-])", named)
         )
         self.search = SearchPath(roots, frozenset(toolkit))
 

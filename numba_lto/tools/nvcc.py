@@ -23,6 +23,8 @@ _SEARCH_LIST = re.compile(r'(?s)#include "\.\.\." search starts here:(.*?)End of
 _MISSING_FOLDER = re.compile(r'ignoring nonexistent directory "(.*)"')
 _COMMAND = re.compile(r"(?m)^(?:#\$ (?!\w+=)| (?=\S+ .*-E ))(.*)")
 _COMPLAINT = re.compile(r"(?mi)^(?!#\$ | |Configured|COLLECT).*(?:error|fatal|No such|not found).*")
+_COMPILER = re.compile(r"(.*)/(?:bin/(?:nvcc|clang[^/]*)|lib\w*/gcc[^/]*/.*/cc1plus)")
+_INSTALLED_HEADERS = r"/(include|targets|lib\w*/(gcc[^/]*|clang)|[\w-]+-linux-\w+)(/|$)"
 
 
 class Survey(NamedTuple):
@@ -33,6 +35,15 @@ class Survey(NamedTuple):
     programs: tuple[str, ...]
     include_dirs: tuple[str, ...]
     """Those that do not exist, and then the others in the order of the search."""
+
+    def is_installed(self, folder: str) -> bool:
+        """Say whether the folder came with nvcc, the host compiler or the system."""
+        compilers = map(_COMPILER.fullmatch, map(os.path.realpath, self.programs))
+        homes = ["/usr", *(match[1] for match in compilers if match)]
+        return os.path.isabs(folder) and any(
+            re.match(re.escape(home) + _INSTALLED_HEADERS, os.path.realpath(folder))
+            for home in homes
+        )
 
 
 @dataclass(frozen=True)

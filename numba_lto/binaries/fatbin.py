@@ -6,7 +6,7 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from . import releases
+from . import arithmetic, releases
 from .model import ENTRY_LIMIT, Arch, Code, Kind, Unit, Version, cut_short, too_large
 
 MAGIC = b"\x50\xed\x55\xba"
@@ -17,6 +17,7 @@ _KINDS = {1: Kind.PTX, 2: Kind.CUBIN, 8: Kind.LTOIR}
 _PACK = 0x100
 _LZ4, _ZSTANDARD, _OPAQUE = 0x2000, 0x8000, 0x10000
 _ARCH_SPECIFIC, _FAMILY_SPECIFIC = 0x100000, 0x200000
+_OPTIONS = re.compile(rb"-ftz=[ -~]*")
 _PADDING = re.compile(rb"\0*+")
 
 
@@ -74,13 +75,14 @@ def _codes(data: memoryview, relocatable: bool) -> Iterator[Code | None]:
             raise cut_short("a fatbin entry holds only zeros")
         unpack = functools.partial(_unpack, payload, entry.flags, entry.packed, entry.unpacked)
         if entry.kind != _PACK:
-            yield _code(entry, entry.unpacked if entry.packed else 0, relocatable, unpack)
+            yield _code(entry, header, entry.unpacked if entry.packed else 0, relocatable, unpack)
             continue
         parts = _parts(header[entry.extra_at :])
         if not parts:
             yield None
         for part in parts:
-            yield _code(part, part.stored, relocatable, functools.partial(_cut, unpack, part))
+            cut = functools.partial(_cut, unpack, part)
+            yield _code(part, header, part.stored, relocatable, cut)
 
 
 def _parts(table: memoryview) -> list[_Entry]:
@@ -103,7 +105,11 @@ def _cut(unpack: Callable[[], bytes | None], part: _Entry) -> bytes | None:
 
 
 def _code(
-    entry: _Entry, size: int, relocatable: bool, image: Callable[[], bytes | None]
+    entry: _Entry,
+    header: memoryview,
+    size: int,
+    relocatable: bool,
+    image: Callable[[], bytes | None],
 ) -> Code | None:
     kind = _KINDS.get(entry.kind)
     if kind is None:
@@ -114,6 +120,7 @@ def _code(
         toolkit = releases.oldest_by_ptx_isa(version)
     elif kind is Kind.LTOIR:
         toolkit = releases.oldest_by_container(version)
+    recorded = _OPTIONS.findall(header) if kind is Kind.LTOIR else []
     suffix = "a" if entry.flags & _ARCH_SPECIFIC else "f" if entry.flags & _FAMILY_SPECIFIC else ""
     return Code(
         kind,
@@ -123,6 +130,7 @@ def _code(
         relocatable=relocatable,
         in_fatbin=True,
         size=size,
+        arithmetic=arithmetic.asked_by(text.decode() for text in recorded),
         image=image,
     )
 

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from .arithmetic import Arithmetic
+
 SIZE_LIMIT = 2 << 30
 ENTRY_LIMIT = 512 << 20
 """For one compressed fatbin entry, which is unpacked and searched in the program itself."""
@@ -58,9 +60,9 @@ class Arch(NamedTuple):
         return Arch(self.number, self.suffix or ("a" if self.number >= 90 else ""))
 
     def runs_on(self, gpu: "Arch") -> bool:
-        """Whether a cubin for this architecture loads there."""
+        """Tell whether a cubin for this architecture loads there, or on all of an `f` family."""
         if self.number == gpu.number:
-            return True
+            return (self.suffix, gpu.suffix) != ("a", "f")
         is_later = self.number // 10 == gpu.number // 10 and self.number < gpu.number
         # Tegra's GPUs take only their own cubins.
         return is_later and self.suffix != "a" and not {self.number, gpu.number} & {72, 87, 101}
@@ -97,6 +99,8 @@ class Code:
     in_fatbin: bool = False
     size: int = 0
     """What a fatbin entry unpacks to."""
+    arithmetic: Arithmetic = frozenset()
+    """The options that a fatbin records for its LTO-IR."""
     image: Callable[[], bytes | None] = field(default=lambda: None, compare=False, repr=False)
     """Returns the bytes, unpacking them if need be."""
 

@@ -102,6 +102,7 @@ def examine(code: Code) -> Code:
         toolkit=inner.toolkit or code.toolkit,
         relocatable=code.relocatable and inner.relocatable,
         in_fatbin=code.in_fatbin,
+        arithmetic=code.arithmetic,
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from ..binaries import buffers, text
+from ..binaries.arithmetic import EXACT, FAST, Arithmetic, asked_by
 from ..errors import SettingError
 
 _INCLUDE_DIR = re.compile(r"(?:-I|--include-path)[= ]?(.*)")
@@ -31,8 +32,19 @@ class SourceOptions:
     pre_includes: tuple[str, ...] = ()
     headers: tuple[tuple[str, bytes], ...] = ()
     fastmath: bool | None = None
-    """None follows the kernel."""
+    """With None the source is exact, unless the kernel's link options ask for something else."""
     compiler: str = "nvrtc"
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        """Return what the source asks for itself, also through nvcc's variables."""
+        flags = [flag for flag in self.flags if not _MACRO_OPTION.fullmatch(flag)]
+        if self.compiler == "nvcc":
+            for name in "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS":
+                flags += os.environ.get(name, "").split()
+        if self.fastmath is None:
+            return asked_by(flags)
+        return asked_by(flags) | (FAST if self.fastmath else EXACT)
 
 
 NO_OPTIONS = SourceOptions()

@@ -40,7 +40,7 @@ class Source(Linkable):
         include_dirs: Folders to search for headers.
         defines: Maps each macro to its value, or to None for a bare ``-DNAME``.
         std: The C++ standard, such as ``"c++20"`` or ``20``.
-        fastmath: Whether to use fast maths. None follows the kernel.
+        fastmath: Whether to use fast maths. The kernel's ``fastmath`` does not reach a source.
         options: Other options of the compiler.
         compiler: ``"nvrtc"``, or ``"nvcc"`` for code that needs a host compiler, such as Thrust.
         setup_callback: Is called with the module after it is loaded, as for ``cuda.CUSource``.

@@ -29,7 +29,8 @@ UNPROVABLE = activity.Miss(
     "decides",
 )
 _STANDARD_HEADERS = str(Path(__file__).parents[1] / "include")
-_LINE_TABLES = {"-G", "--device-debug", "-lineinfo", "--generate-line-info"}
+_DEBUG = {"-G", "--device-debug"}
+_LINE_TABLES = {*_DEBUG, "-lineinfo", "--generate-line-info"}
 _Names = tuple[str, ...] | None
 
 
@@ -201,13 +202,13 @@ def _flags(source: Input, request: BuildRequest, lto: bool) -> tuple[str, ...]:
     known = [number for number in libraries.supported_architectures() if number <= arch.number]
     if known and known[-1] != arch.number:
         arch = Arch(known[-1])
-    fastmath = options.fastmath if source.options.fastmath is None else source.options.fastmath
+    is_debugged = options.debug_sources or not _DEBUG.isdisjoint(source.options.flags)
     wanted = {
         f"-arch={arch if lto else arch.virtual}": True,
         "-rdc=true": True,
         "-dlto": lto,
-        "--use_fast_math": fastmath,
-        "-G": options.debug and not source.builtin,
-        "-lineinfo": options.lineinfo and not options.debug and not source.builtin,
+        "--use_fast_math": source.options.fastmath,
+        "-G": options.debug_sources and not source.builtin,
+        "-lineinfo": (options.lineinfo or options.debug) and not (is_debugged or source.builtin),
     }
     return (*(flag for flag, is_wanted in wanted.items() if is_wanted), *source.options.flags)

@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import dataclass
 
+from ..binaries import arithmetic
 from ..binaries.model import Kind
 from ..binaries.shapes import Prototype
 from ..cache import keys
@@ -43,9 +44,8 @@ def compile_source(
     as_ptx: bool = False,
 ) -> CompiledSource:
     options = request.options
-    # Fast maths at link time rewrites all LTO-IR, so a source that opts out must stay out of LTO.
-    opts_out = options.fastmath and source.options.fastmath is False
-    lto = options.lto and not as_ptx and not opts_out
+    has_links_arithmetic = source.options.arithmetic <= arithmetic.of_link(options.link_options)
+    lto = options.lto and not as_ptx and has_links_arithmetic
     compiler = compilers.for_source(source, request, lto=lto)
     search = compiler.search
     recipe = {"source": source.digest, **compiler.recipe}

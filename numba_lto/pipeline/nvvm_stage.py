@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .. import activity
+from ..binaries import arithmetic
 from ..binaries.model import Kind
 from ..cache import keys
 from ..cache.entry import Entry
@@ -16,16 +17,10 @@ from ..tools.result import Result
 from ..workers import pool
 from .request import BuildRequest, Input
 
-_FAST_MATH = ("-ftz=1", "-fma=1", "-prec-div=0", "-prec-sqrt=0")
-
 
 class KernelCode(NamedTuple):
     images: list[Input]
     log: str
-
-
-def fast_math_flags(request: BuildRequest) -> tuple[str, ...]:
-    return _FAST_MATH if request.options.fastmath else ()
 
 
 def compile_kernel(request: BuildRequest, cache: Cache, *, lto: bool) -> KernelCode:
@@ -33,11 +28,11 @@ def compile_kernel(request: BuildRequest, cache: Cache, *, lto: bool) -> KernelC
     options = request.options
     modules = [module.encode() for module in request.ir.modules]
     flags = (
-        f"-opt={3 if options.optimize else 0}",
+        f"-opt={options.nvvm_level}",
         f"-arch={request.target.ir_arch.virtual}",
         *(["-g"] if options.debug else []),
         *(["-gen-lto"] if lto else []),
-        *fast_math_flags(request),
+        *(arithmetic.as_options(arithmetic.FAST) if options.fastmath else []),
     )
     library = libraries.find("nvvm")
     libdevice = request.environment.libdevice

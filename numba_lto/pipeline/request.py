@@ -77,9 +77,12 @@ class Target(NamedTuple):
 class Options:
     lto: bool = False
     debug: bool = False
+    debug_sources: bool = False
+    """Whether sources get -G, which changes their arithmetic. With `debug` alone they get lines."""
     lineinfo: bool = False
     fastmath: bool = False
-    optimize: bool = True
+    """It is for NVVM alone, as on the hosts."""
+    nvvm_level: int = 3
     max_registers: int | None = None
     link_options: tuple[str, ...] = ()
 

@@ -14,7 +14,7 @@ def fits(code: Code, target: Arch) -> bool:
     # Only a fatbin's entry binds LTO-IR to the target that its suffix names.
     suffix = "" if code.kind is Kind.LTOIR and not code.in_fatbin else code.arch.suffix
     if suffix == "a":
-        return built == wanted
+        return built == wanted and target.suffix != "f"
     if suffix == "f" or code.kind is Kind.CUBIN:
         return built // 10 == wanted // 10 and built <= wanted
     return built <= wanted or code.arch.number <= target.number

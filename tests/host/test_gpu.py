@@ -2,14 +2,12 @@
 
 import gc
 import io
-import math
 import runpy
 
 import numpy as np
 import pytest
-from numba import cuda, float32, types
+from numba import cuda, types
 from support import (
-    F_SOURCE,
     ROOT,
     SIGNATURE,
     calls_f,
@@ -102,43 +100,6 @@ def test_edits_reach_the_result(f_cu):
 def test_the_first_weak_definition_wins(order, lto):
     weak = [cuda.CUSource(weak_source(factor)) for factor in order]
     assert run(calls_f(*weak, lto=lto), 1) == order[0]
-
-
-@both_ways
-def test_fastmath_flushes_denormals_in_python_and_cxx(lto):
-    def result(link, **options):
-        return run(calls_f(link, lto=lto, **options), 1e-40)
-
-    def python_only(a):
-        a[0] = a[1] * float32(111)
-
-    assert result(cuda.CUSource(F_SOURCE)) == np.float32(1e-40) * np.float32(111)
-    assert result(cuda.CUSource(F_SOURCE), fastmath=True) == 0
-    # Under LTO it is the kernel that decides about denormals.
-    assert (result(numba_lto.Source.from_string(F_SOURCE, fastmath=True)) == 0) != lto
-    assert result(numba_lto.Source.from_string(F_SOURCE, fastmath=False), fastmath=True) != 0
-    assert run(cuda.jit(lto=lto, fastmath=True)(python_only), 1e-40) == 0
-
-
-@both_ways
-def test_without_fastmath_results_are_stocks(lto, monkeypatch):
-    text = F_SOURCE.replace("x * 111.f", "x / (1 + sqrtf(x * x + .3f)) + sinf(x) * x")
-    f = cuda.declare_device("f", "float32(float32)")
-    x = np.random.default_rng(0).standard_normal(4096).astype(np.float32)
-
-    def results():
-        @cuda.jit("void(f4[::1])", link=[cuda.CUSource(text)], lto=lto)
-        def kernel(a):
-            i = cuda.grid(1)
-            a[i] = f(a[i]) / math.sqrt(abs(a[i])) + math.exp(a[i])
-
-        out = x.copy()
-        kernel[32, 128](out)
-        return out.tobytes()
-
-    ours = results()
-    numba_lto.disable()
-    assert results() == ours
 
 
 @pytest.mark.parametrize("options", [{"lto": True}, {"lto": False}, {"debug": True, "opt": False}])

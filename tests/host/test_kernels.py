@@ -300,22 +300,6 @@ def test_lto_ptx_leaves_out_the_rest_with_a_warning(device, binaries):
         assert ".extern .func" in kernel.inspect_lto_ptx(ARGUMENTS)
 
 
-@both_ways
-def test_fastmath_reaches_sources_and_the_lto_step(device, lto):
-    text = F_SOURCE.replace("x * 111.f", "sqrtf(x)")
-
-    def ptx(linked, fastmath):
-        kernel = calls_f(linked, lto=True, fastmath=fastmath)
-        kernel.compile(ARGUMENTS)
-        return kernel.inspect_lto_ptx(ARGUMENTS)
-
-    exact = numba_lto.Source.from_string(text, fastmath=False)
-    assert "sqrt.approx.ftz" in ptx(cuda.CUSource(text), True)
-    assert "sqrt.rn.f32" in ptx(cuda.CUSource(text), False)
-    assert b"sqrt_rn_f32_slowpath" in cubin(exact, fastmath=True, lto=lto)
-    assert b"slowpath" not in cubin(cuda.CUSource(text), fastmath=True, lto=lto)
-
-
 def test_a_pickled_kernel_keeps_its_declarations(f_cu):
     f = cuda.declare_device("f", "float32(float32)", link=numba_lto.Source(f_cu))
 

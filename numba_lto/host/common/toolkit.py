@@ -116,7 +116,7 @@ def nvrtc_hook(
 
         if not isinstance(src, SourceText):
             return stock(src, name, cc, ltoir, lineinfo, debug)
-        options = Options(lto=bool(ltoir), lineinfo=bool(lineinfo), debug=bool(debug))
+        options = Options(lto=bool(ltoir), lineinfo=bool(lineinfo), debug_sources=bool(debug))
         request = toolkit.bare_request("the module", architectures.from_tuple(cc), options)
         with stock_errors():
             compiled = nvrtc_stage.compile_source(src.input, request, layers.current())

@@ -5,7 +5,7 @@ import dataclasses
 from numba_cuda_mlir import linker
 from numba_cuda_mlir.descriptor import MLIRDispatcher
 from numba_cuda_mlir.numba_cuda import types
-from numba_cuda_mlir.numba_cuda.core import sigutils
+from numba_cuda_mlir.numba_cuda.core import config, sigutils
 from numba_cuda_mlir.numba_cuda.cudadrv import devices
 from numba_cuda_mlir.numba_cuda.np import numpy_support
 from numba_cuda_mlir.numba_cuda.typing.typeof import Purpose, typeof
@@ -49,14 +49,17 @@ class _Mlir:
         kind = Kind.LTOIR if lowered.is_ltoir else Kind.PTX
         modules = tuple(filter(None, [lowered.metadata.get(lowering.IR_WITH_LINES)]))
         code = Input("<kernel>", kind, lowered.code, builtin=True, made_by="nvvm")
+        inputs, flags = tuple(map(links.read, lowered.items)), tuple(lowered.link_options)
+        if config.CUDA_DISABLE_LTO_OPT and any(item.kind is Kind.LTOIR for item in (code, *inputs)):
+            flags = ("-O0", *(flag for flag in flags if not flag.startswith("-O")))
         options = dataclasses.replace(
-            spec.request.options, lto=lowered.is_ltoir, link_options=tuple(lowered.link_options)
+            spec.request.options, lto=lowered.is_ltoir, link_options=flags
         )
         return dataclasses.replace(
             spec.request,
             options=options,
             ir=KernelIR(modules, lowered.entry_name, tuple(lowered.declarations), code),
-            inputs=tuple(map(links.read, lowered.items)),
+            inputs=inputs,
             cooperative=lowered.needs_runtime,
         )
 

@@ -108,7 +108,7 @@ def lower(
         metadata.get("ltoir") or metadata["ptx"].encode(),
         bool(metadata.get("ltoir")),
         {name: metadata[name] for name in KEPT if name in metadata},
-        _link_options(linker, is_ltoir=bool(metadata.get("ltoir"))),
+        _link_options(linker),
         items,
         len(items) < len(needs.items),
         needs.declarations,
@@ -137,12 +137,12 @@ def _ir_with_lines(result: CUDACompileResult) -> str | None:
     return text.replace('i32 2, !"Debug Info Version"', 'i32 1, !"Debug Info Version"')
 
 
-def _link_options(linker: Linker, *, is_ltoir: bool) -> list[str]:
-    level = 0 if is_ltoir and config.CUDA_DISABLE_LTO_OPT else linker._optimization_level
-    used = linker.variables_used
+def _link_options(linker: Linker) -> list[str]:
+    level, used = linker._optimization_level, linker.variables_used
     return [
         *([f"-O{level}"] if level != 3 else []),
-        *(["-g"] if linker._debug else ["-lineinfo"] if linker.lineinfo else []),
+        *(["-g"] if linker._debug else []),
+        *(["-lineinfo"] if linker.lineinfo else []),
         *(f"-Xptxas={option}" for option in _listed(linker._ptxas_options)),
         *(f"-variables-used={name}" for name in _listed(used)),
         *(["-optimize-unused-variables"] if used else []),

@@ -8,6 +8,7 @@ from numba_cuda_mlir.descriptor import MLIRDispatcher
 from numba_cuda_mlir.numba_cuda.core.caching import NullCache
 
 from ...binaries.model import Arch
+from ...errors import SettingError
 from ...pipeline.request import Options
 from ..link_items import link_list
 from ..protocol import ArgTypes, KernelSpec
@@ -32,14 +33,21 @@ def describe(dispatcher: MLIRDispatcher, argtypes: ArgTypes, arch: Arch) -> Spec
     given = launch[1] if launch and launch[0] is dispatcher else dispatcher.targetoptions
     # As on a GPU, a chip= that is older gives only the code, and the GPU's own gives the link too.
     chip = Arch.parse(getattr(dispatcher, CHIP, None) or "")
+    if chip and (chip.suffix, arch.suffix) == ("a", "f"):
+        raise SettingError(
+            f"{kernel_name(dispatcher)} has chip={str(chip)!r}, whose code does not run on the "
+            f"whole family {arch}. Remove chip=, or build for {chip}."
+        )
     if chip and chip.number == arch.number:
         arch = chip
     items = tuple(link_list(given.get("link")))
     options = {**given, "link": [*items], "chip": str(chip if chip and chip < arch else arch)}
     for_tools = Options(
         debug=bool(options.get("debug")),
+        debug_sources=bool(options.get("debug")),
         lineinfo=bool(options.get("lineinfo")),
-        fastmath=options.get("fastmath") is True,
+        # NVVM runs again only below sm_100, where the host gives it this level and no fast maths.
+        nvvm_level=given.get("opt_level", 2),  # type: ignore[arg-type]
         max_registers=given.get("max_registers") or None,  # type: ignore[arg-type]
     )
     request = targets.TOOLKIT.bare_request(kernel_name(dispatcher), arch, for_tools)

@@ -77,7 +77,7 @@ def describe(dispatcher: CUDADispatcher, argtypes: ArgTypes, arch: Arch) -> Spec
         debug=bool(options.debug),
         lineinfo=bool(options.lineinfo),
         fastmath=bool(options.fastmath),
-        optimize=bool(options.opt),
+        nvvm_level=3 if options.opt else 0,
         max_registers=options.max_registers or None,
         link_options=source_options.words(link_options, f"link_options of {name}"),
     )

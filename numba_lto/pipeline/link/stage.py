@@ -14,9 +14,8 @@ from ...cache.layers import Cache
 from ...errors import LinkError, WorkerError
 from ...toolchain import libraries
 from ..nvrtc_stage import CompiledSource, compile_source
-from ..nvvm_stage import fast_math_flags
 from ..request import BuildRequest, Declaration, Input
-from . import checks, prototypes, runner
+from . import checks, lto_step, prototypes, runner
 from .diagnosis import (
     DEBUG_FLAG_CONFLICT,
     Diagnosis,
@@ -54,7 +53,7 @@ class Link:
         }
         labels = {part: f"{part} ({item.name})" for part, item in numbered.items()}
         derived = self.exact_options is None
-        parts["options"] = repr((self._options(), fast_math_flags(request), derived))
+        parts["options"] = repr((self._options(), request.options.lto, derived))
         parts["linker"] = backend.identity
         parts["prototypes"] = repr(strict and self._declarations)
         for number, source in enumerate(self._checked_sources):
@@ -129,16 +128,16 @@ class Link:
 
     def _link(self, backend: libraries.Backend) -> Entry:
         request = self.request
-        checked = [checks.check(item, request.target.arch, backend) for item in self.inputs]
+        given = [checks.check(item, request.target.arch, backend) for item in self.inputs]
+        checked = self._as_linked(given, backend)
         notes = [item.warning for item in checked if item.warning]
         diagnosis = Diagnosis(request, backend, checked, self._symbols_of)
         options = self._options()
         ltoir = [item for item in checked if item.has_ltoir]
         if ltoir and self.exact_options is None:
-            if backend.library:
-                options += ["-lto", *fast_math_flags(request)]
-            elif only := [i for i in ltoir if {c.kind for c in i.contents.codes} <= {Kind.LTOIR}]:
-                raise libraries.needs_nvjitlink(f"The LTO-IR in {only[0].input.label}")
+            if not backend.library:
+                raise libraries.needs_nvjitlink(f"The LTO-IR in {ltoir[0].input.label}")
+            options.append("-lto")
         if self.to_ptx:
             notes += [left_out(item.input) for item in checked if not item.has_ltoir]
             checked = [_only_ltoir(item) for item in ltoir]
@@ -148,7 +147,7 @@ class Link:
         elif backend.library:
             self._refuse_silent_duplicates(checked, diagnosis)
         declared = self._declarations if settings.current().check_prototypes else ()
-        definitions = prototypes.Definitions(request, self.compiled, checked, self.cache, backend)
+        definitions = prototypes.Definitions(request, self.compiled, given, self.cache, backend)
         verdict = prototypes.check(declared, definitions)
         notes += verdict.warnings
 
@@ -175,6 +174,21 @@ class Link:
         syncs_grid = kernel is not None and grid_sync.syncs_grid(output, kernel.entry_name)
         logs = {"log": result.log, "error_log": result.error_log}
         return Entry((output,), {**logs, "warnings": notes, "syncs_grid": syncs_grid})
+
+    def _as_linked(
+        self, given: list[checks.Checked], backend: libraries.Backend
+    ) -> list[checks.Checked]:
+        """Return the inputs with the images that the linker is to take."""
+        arch, options = self.request.target.arch, self._options()
+        if self.exact_options is not None:
+            return given
+        # Like the hosts, a link without lto=True has an LTO step only if an input needs one.
+        wants_lto = self.request.options.lto or self.to_ptx or "-lto" in options
+        if not wants_lto and (plain := lto_step.without_ltoir(given, arch)):
+            return plain
+        if not backend.library:
+            return given
+        return [lto_step.with_own_arithmetic(i, arch, options, backend, self.cache) for i in given]
 
     def _symbols_of(self, source: Input) -> list[str]:
         code = compile_source(source, self.request, self.cache, as_ptx=True).code

@@ -104,7 +104,7 @@ class Definitions:
 
     def _debug_ptx(self, code: Input) -> bytes:
         assert code.source
-        options = dataclasses.replace(self.request.options, debug=True)
+        options = dataclasses.replace(self.request.options, debug_sources=True)
         request = dataclasses.replace(self.request, options=options)
         try:
             return compile_source(code.source, request, self._cache, as_ptx=True).code.data

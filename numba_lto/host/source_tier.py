@@ -19,7 +19,9 @@ from ..proof.fingerprint import Fingerprint
 from ..proof.purity import VOUCH
 from ..proof.rules import FOLLOWS_TOOLKIT
 from ..proof.values import Unprovable
+from ..proof.vouching import NVMATH_COMPILER
 from ..toolchain import libraries
+from . import vouched_files
 from .protocol import Dispatcher, Host, KernelSpec, Result, Spec
 
 FrontEnd = Callable[[bool], Result]
@@ -81,9 +83,12 @@ def fetch(
 
 def prove(host: Host[Spec, Result], spec: Spec) -> Fingerprint:
     try:
-        return host.prove(spec)
+        fingerprint = host.prove(spec)
     except RecursionError:
         raise Unprovable("a value is nested too deeply", "Flatten it") from None
+    if fingerprint.has_registered_keys:
+        fingerprint.conditions = vouched_files.conditions(fingerprint.conditions)
+    return fingerprint
 
 
 def unmatched(spec: KernelSpec, why: Unprovable) -> CacheError:
@@ -111,7 +116,10 @@ def _proven(
             if prove(host, spec).summary != fingerprint.summary:
                 what = "something that it reads changed while it was being compiled"
                 raise Unprovable(what, VOUCH)
-            return host.to_entry(spec, fresh[0], fingerprint)
+            entry = host.to_entry(spec, fresh[0], fingerprint)
+            if fingerprint.has_registered_keys:
+                vouched_files.note(entry, host.complete(spec, fresh[0]))
+            return entry
         except Unprovable as why:
             reason = Miss(Cause.UNPROVABLE, _located(why, spec))
             return Entry((), storable=False, unreported_miss=reason)
@@ -133,6 +141,7 @@ def key_for(
     }
     if is_portable:
         del parts[FOLLOWS_TOOLKIT]
+        parts.pop(NVMATH_COMPILER, None)
     else:
         parts["libNVVM"] = libraries.find("nvvm").identity
     return Key("frontend", spec.request.name, parts)

@@ -89,9 +89,11 @@ def from_file(
     options: SourceOptions = NO_OPTIONS,
     *,
     builtin: bool = False,
+    data: bytes = b"",
 ) -> Input:
+    """Read the file, unless `data` is what it held."""
     kind = kind or kind_by_extension(path)
-    data = read_file(path, kind)
+    data = data or read_file(path, kind)
     path = absolute(path)
     if not data:
         raise InputError(f"{path} is empty. Build it or copy it again.")

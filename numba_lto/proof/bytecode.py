@@ -3,8 +3,10 @@
 import builtins
 import dis
 import functools
+import itertools
 import linecache
 import os
+import sys
 from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import NamedTuple
@@ -16,6 +18,32 @@ MISSING = object()
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _STORE_ATTR = dis.opmap["STORE_ATTR"]
 _MOST_REMEMBERED = 4096
+_TESTED_PYTHONS = ((3, 11), (3, 12), (3, 13), (3, 14))
+# Beside `_LOADS`, these take their operands from the stack, the frame or the code itself.
+# `purity.check` refuses those that import or write outside the frame.
+_UNDERSTOOD = """
+    BEFORE_WITH BINARY_OP BINARY_SLICE BINARY_SUBSCR BUILD_CONST_KEY_MAP BUILD_LIST BUILD_MAP
+    BUILD_SET BUILD_SLICE BUILD_STRING BUILD_TUPLE CACHE CALL CALL_FUNCTION_EX CALL_INTRINSIC_1
+    CALL_KW CHECK_EXC_MATCH CLEANUP_THROW COMPARE_OP CONTAINS_OP CONVERT_VALUE COPY COPY_FREE_VARS
+    DELETE_ATTR DELETE_DEREF DELETE_FAST DELETE_GLOBAL DELETE_NAME DELETE_SUBSCR DICT_MERGE
+    DICT_UPDATE END_FOR END_SEND EXTENDED_ARG FORMAT_SIMPLE FORMAT_VALUE FORMAT_WITH_SPEC FOR_ITER
+    GET_ITER GET_LEN GET_YIELD_FROM_ITER IMPORT_FROM IMPORT_NAME IS_OP JUMP_BACKWARD
+    JUMP_BACKWARD_NO_INTERRUPT JUMP_FORWARD JUMP_IF_FALSE_OR_POP JUMP_IF_TRUE_OR_POP KW_NAMES
+    LIST_APPEND LIST_EXTEND LIST_TO_TUPLE LOAD_ASSERTION_ERROR LOAD_ATTR LOAD_BUILD_CLASS
+    LOAD_CLOSURE LOAD_COMMON_CONSTANT LOAD_CONST LOAD_FAST LOAD_FAST_AND_CLEAR LOAD_FAST_BORROW
+    LOAD_FAST_BORROW_LOAD_FAST_BORROW LOAD_FAST_CHECK LOAD_FAST_LOAD_FAST LOAD_LOCALS LOAD_METHOD
+    LOAD_SMALL_INT LOAD_SPECIAL LOAD_SUPER_ATTR MAKE_CELL MAKE_FUNCTION MAP_ADD MATCH_CLASS
+    MATCH_KEYS MATCH_MAPPING MATCH_SEQUENCE NOP NOT_TAKEN POP_EXCEPT POP_ITER
+    POP_JUMP_BACKWARD_IF_FALSE POP_JUMP_BACKWARD_IF_NONE POP_JUMP_BACKWARD_IF_NOT_NONE
+    POP_JUMP_BACKWARD_IF_TRUE POP_JUMP_FORWARD_IF_FALSE POP_JUMP_FORWARD_IF_NONE
+    POP_JUMP_FORWARD_IF_NOT_NONE POP_JUMP_FORWARD_IF_TRUE POP_JUMP_IF_FALSE POP_JUMP_IF_NONE
+    POP_JUMP_IF_NOT_NONE POP_JUMP_IF_TRUE POP_TOP PRECALL PUSH_EXC_INFO PUSH_NULL RAISE_VARARGS
+    RERAISE RESUME RETURN_CONST RETURN_GENERATOR RETURN_VALUE SEND SET_ADD SET_FUNCTION_ATTRIBUTE
+    SET_UPDATE STORE_ATTR STORE_DEREF STORE_FAST STORE_FAST_LOAD_FAST STORE_FAST_STORE_FAST
+    STORE_GLOBAL STORE_NAME STORE_SLICE STORE_SUBSCR SWAP TO_BOOL UNARY_INVERT UNARY_NEGATIVE
+    UNARY_NOT UNARY_POSITIVE UNPACK_EX UNPACK_SEQUENCE WITH_EXCEPT_START YIELD_VALUE
+"""
+_OPCODES = {dis.opmap.get(name) for name in (*_LOADS, *_UNDERSTOOD.split())}
 
 
 class Reference(NamedTuple):
@@ -39,13 +67,26 @@ def with_inner(code: CodeType) -> Iterator[CodeType]:
             yield from with_inner(constant)
 
 
+def check_python() -> None:
+    """Raise `Unprovable` on a Python whose opcodes may mean something else than they do here."""
+    if sys.implementation.name != "cpython" or sys.version_info[:2] not in _TESTED_PYTHONS:
+        release = "{} {}.{}".format(sys.implementation.name, *sys.version_info)
+        raise values.Unprovable(f"numba_lto was not tested on {release}", "Upgrade numba_lto")
+
+
+def unknown_opcode(code: CodeType) -> str | None:
+    """Return the name of an opcode in the code that the proofs do not understand."""
+    unknown = {opcode for part in with_inner(code) for opcode in part.co_code[::2]} - _OPCODES
+    return dis.opname[min(unknown)] if unknown else None
+
+
 def digest(code: CodeType) -> str:
     """Covers the code and its constants, but not its place in a file."""
     fields: list[bytes | str] = []
     for part in with_inner(code):
         counts = part.co_argcount, part.co_posonlyargcount, part.co_kwonlyargcount, part.co_flags
         constants = values.encode(part.co_consts, _inner_code)
-        described = repr((counts, part.co_name, _names(part)))
+        described = repr((counts, part.co_name, part.co_qualname, _names(part)))
         fields += [part.co_code, part.co_exceptiontable, described, constants]
     return keys.digest(*fields)
 
@@ -73,6 +114,21 @@ def instructions(code: CodeType) -> tuple[dis.Instruction, ...]:
 
 def global_names(code: CodeType) -> list[str]:
     return [name for part in with_inner(code) for name in part.co_names]
+
+
+def is_only_searched(code: CodeType, name: str) -> bool:
+    """Say whether the code uses this name only on the right of ``in``."""
+    pairs = (pair for part in with_inner(code) for pair in itertools.pairwise(instructions(part)))
+    return all(after.opname == "CONTAINS_OP" for step, after in pairs if step.argval == name)
+
+
+def outer_variables_set(code: CodeType) -> Iterator[str]:
+    """Yield the names of the globals and closure variables that the code sets or deletes."""
+    for step in (step for part in with_inner(code) for step in instructions(part)):
+        if step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL") or (
+            step.opname in ("STORE_DEREF", "DELETE_DEREF") and step.argval in code.co_freevars
+        ):
+            yield step.argval
 
 
 def stored_attributes(code: CodeType) -> Iterator[str]:

@@ -6,9 +6,11 @@ front end makes equal code of them. Where that cannot be shown, `Unprovable` is 
 
 from collections.abc import Callable, Collection
 
+import numpy as np
+
 from ..cache import keys
 from ..cache.layers import Conditions
-from . import bytecode, vouching
+from . import bytecode, purity, values, vouching
 from .purity import VOUCH
 from .registrations import Foreign, Reach
 from .rules import Rules
@@ -20,6 +22,7 @@ class Fingerprint(Walk):
     """The walk of a kernel, and of each extension that it could use."""
 
     def __init__(self, rules: Rules, dispatcher: object, argtypes: tuple[object, ...] = ()) -> None:
+        bytecode.check_python()
         super().__init__(rules, dispatcher)
         self.add("argument types", argtypes)
         self.conditions: Conditions | None = None
@@ -28,31 +31,40 @@ class Fingerprint(Walk):
             self.add(f"the replacement of {name}", function, is_extension=True)
         everything = self._unused = list(rules.registrations())
         self.used: dict[Foreign, str] = {}
-        while self._unused and (found := list(filter(self._reach().uses, self._unused))):
-            self.used |= {foreign: add_extension(self, foreign) for foreign in found}
-            self._unused = [foreign for foreign in self._unused if foreign not in self.used]
+        self._add_extensions()
+        if id(np.ndarray) in self.reached and (names := self._named & purity.BEYOND_AN_ARRAY):
+            raise Unprovable(f"an extension may read the {min(names)} of an array", VOUCH)
+        while self.open_vouched():
+            self._add_extensions()
+        self._put("which values are one", repr(values.shared_parts(self._seen_by_extensions)))
         self._put("the extensions", " ".join(filter(None, map(self.used.get, everything))))
         self.key_parts = self.parts
         positions = [bytecode.position(f.__code__) for f in self.functions if self.has_line_tables]
         self.key_parts |= {"source positions": repr(positions), **rules.environment()}
 
+    def _add_extensions(self) -> None:
+        while self._unused and (found := list(filter(self.reach().uses, self._unused))):
+            self.used |= {foreign: add_extension(self, foreign) for foreign in found}
+            self._unused = [foreign for foreign in self._unused if foreign not in self.used]
+
     @property
     def modules(self) -> list[str]:
-        return [str(function.__module__) for function in self.functions]  # None if exec made it
+        defined: list[Callable[..., object]] = [*self.functions, *self.classes]
+        return [str(each.__module__) for each in defined]  # None if exec made it
 
     @property
     def summary(self) -> tuple[str, list[object]]:
         """Equal summaries mean equal code and equal links."""
         return keys.digest(*self.key_parts.values(), *self.modules), self.externs
 
-    def _reach(self) -> Reach:
+    def reach(self) -> Reach:
         codes = [function.__code__ for function in self.functions]
         return Reach(self.reached, codes, vouching.NVMATH if self.uses_nvmath else "")
 
     def check_operations(self, operations: Collection[str]) -> None:
         """`operations` are all that the front end asked for, also within the host's own code."""
         if doubtful := [foreign for foreign in self._unused if foreign.operation in operations]:
-            reach = self._reach()
+            reach = self.reach()
             for foreign in doubtful:
                 if reach.uses(foreign, operations):
                     raise Unprovable(

@@ -45,7 +45,7 @@ class _Follower:
     def results(self, function: FunctionType, given: Sequence[object], depth: int) -> list[object]:
         """What each path returns. A path that raises has no result."""
         code = function.__code__
-        if depth > _MOST_DEPTH or code.co_exceptiontable:
+        if depth > _MOST_DEPTH or code.co_exceptiontable or bytecode.unknown_opcode(code):
             raise _Undecided
         listed = bytecode.instructions(code)
         at_offset = {step.offset: index for index, step in enumerate(listed)}

@@ -1,8 +1,11 @@
 """What an extension may do while Numba runs it, if its result is to follow from what it reads."""
 
+import builtins
+import dis
 import re
 import sys
-from types import CodeType
+from collections.abc import Sequence
+from types import CodeType, FunctionType
 
 import numpy as np
 
@@ -13,8 +16,8 @@ VOUCH = "Do that outside the extension, or vouch for the extension with numba_lt
 
 _PURE = {
     "builtins": "abs all any bin bool bytearray bytes callable chr classmethod complex dict divmod "
-    "enumerate filter float format frozenset hasattr hex int isinstance issubclass iter len list "
-    "map max min next object ord pow property range repr reversed round set slice sorted "
+    "enumerate filter float format hex int isinstance issubclass iter len list "
+    "map max min next object ord pow property range repr reversed round slice sorted "
     "staticmethod str sum super tuple type zip",
     "numpy": "all any arange argmax argmin array asarray ascontiguousarray concatenate cumprod "
     "cumsum dot dtype eye finfo full iinfo issubdtype linspace max mean min ndarray ndindex ones "
@@ -34,16 +37,26 @@ _TAKING_NAMES = ("attrgetter", "methodcaller")
 # Python's own notes on a class or a function, which a key leaves out, and a hash.
 NOTES = re.compile(
     r"__(dict|weakref|doc|module|slots|hash|firstlineno|static_attributes|abstractmethods"
-    r"|annot\w+|dataclass_\w+|match_args|slotnames|orig_bases|parameters|classdictcell)__|_abc_impl"
+    r"|annot\w+|dataclass_\w+|slotnames|orig_bases|parameters|classdictcell)__|_abc_impl"
+)
+_SPECIAL = re.compile(r"__\w+__")
+_KEYED_SPECIALS = re.compile(
+    r"__(name|qualname|class|bases|mro|members|defaults|kwdefaults|new|init|post_init|call|len|iter"
+    r"|contains|[gs]etitem|eq|ne|lt|le|gt|ge|bool|int|float|index|enter|exit)__"
 )
 # Through these, code gets from an object that was walked to something that was not.
 _ESCAPES = re.compile(
-    r"__(globals|builtins|closure|code|dict|subclasses|getattribute|self|func|import)__"
-    r"|f_(back|globals|locals|builtins)|(gi|tb|cr)_frame|py_func|dlopen|tofile|dump|ctypes"
-    rf"|from_path(_or_obj)?|{NOTES.pattern}"
+    r"f_(back|globals|locals|builtins)|(gi|tb|cr)_(frame|code)|py_func|dlopen|tofile|dump|ctypes"
+    r"|from_path(_or_obj)?|_abc_impl|overloads|(nopython_)?signatures|targetoptions|specializations"
 )
-_WRITES = ("STORE_GLOBAL", "DELETE_GLOBAL")
-_BY_PLAIN_NAME = re.compile(r"LOAD_(FAST\w*|DEREF)( LOAD_ATTR)*( LOAD_CONST){1,2} (PRE)?CALL\b")
+BEYOND_AN_ARRAY = frozenset({"base", "flags"})
+"""These attributes tell whose memory an array uses, which a key leaves out."""
+BY_NAME = ("getattr", "setattr", "hasattr")
+FORMATTING = ("builtins.str", "builtins.repr", "builtins.format")
+_BY_PLAIN_NAME = re.compile(
+    r"LOAD_(FAST\w*|DEREF|GLOBAL)( LOAD_ATTR| LOAD_(CONST|SMALL_INT) BINARY_\w+)*"
+    r" LOAD_CONST( LOAD_(CONST|SMALL_INT))? (PRE)?CALL\b"
+)
 
 
 def name_if_pure(value: object) -> str | None:
@@ -67,24 +80,52 @@ def name_if_pure(value: object) -> str | None:
     return f"{module}.{name}" if is_pure and getattr(home, name, None) is value else None
 
 
-def check(code: CodeType) -> None:
-    """Raise `Unprovable` if the code imports, keeps state or computes a name."""
+def check(function: FunctionType) -> None:
+    """Raise `Unprovable` if the function imports, keeps state or reads what no key holds."""
+    code = function.__code__
+    names: object = function.__builtins__  # type: ignore[attr-defined]
+    if type(function.__globals__) is not dict or names is not vars(builtins):
+        what = f"{code.co_qualname} has globals or built-ins of an unusual kind"
+        raise Unprovable(what, VOUCH, bytecode.place(code))
+    for name in bytecode.outer_variables_set(code):
+        what = f"{code.co_qualname} sets the outer variable {name}"
+        raise Unprovable(what, VOUCH, bytecode.place(code, name))
     for part in bytecode.with_inner(code):
         listed = bytecode.instructions(part)
         for index, step in enumerate(listed):
-            name = step.argval
-            if step.opname == "IMPORT_NAME":
-                fault = f"imports {name}"
-            elif step.opname in _WRITES or (
-                step.opname == "STORE_DEREF" and name in code.co_freevars
-            ):
-                fault = f"sets the outer variable {name}"
-            elif isinstance(name, str) and "LOAD" in step.opname and _ESCAPES.fullmatch(name):
-                fault = f"uses {name}"
-            elif name in ("getattr", "setattr") and step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-                if _BY_PLAIN_NAME.match(" ".join(s.opname for s in listed[index + 1 : index + 9])):
-                    continue
-                fault = f"computes a name for {name}"
-            else:
-                continue
-            raise Unprovable(f"{code.co_qualname} {fault}", VOUCH, bytecode.place(code, name))
+            if fault := _fault(step, listed[index + 1 : index + 12]):
+                place = bytecode.place(code, step.argval)
+                raise Unprovable(f"{code.co_qualname} {fault}", VOUCH, place)
+
+
+def _fault(step: dis.Instruction, following: Sequence[dis.Instruction]) -> str | None:
+    operation, name = step.opname, step.argval
+    if operation == "IMPORT_NAME":
+        return f"imports {name}"
+    if operation in ("BUILD_SET", "SET_UPDATE") or isinstance(name, frozenset):
+        is_searched = following[0].opname == "CONTAINS_OP"
+        return None if is_searched else "makes a set, whose order differs between runs"
+    if name in BY_NAME and operation in ("LOAD_GLOBAL", "LOAD_NAME"):
+        is_plain = _BY_PLAIN_NAME.match(" ".join(each.opname for each in following))
+        return None if is_plain else f"computes a name for {name}"
+    if isinstance(name, str) and "LOAD" in operation:
+        # A template for str.format reads attributes too.
+        for word in [name, *re.findall(r"\{\w*[^\s{}]*\.(\w+)", name)]:
+            is_unkeyed = _SPECIAL.fullmatch(word) and not _KEYED_SPECIALS.fullmatch(word)
+            if is_unkeyed or _ESCAPES.fullmatch(word):
+                return f"uses {word}"
+    return None
+
+
+def may_format(code: CodeType) -> bool:
+    """Say whether the code could turn a value into text without a function in `FORMATTING`."""
+    steps = (step for part in bytecode.with_inner(code) for step in bytecode.instructions(part))
+    return any(
+        step.opname.startswith("FORMAT") or step.argrepr in ("%", "%=") or "format" in step.argrepr
+        for step in steps
+    )
+
+
+def print_options() -> str:
+    """Return the options that decide the text of NumPy's arrays and scalars."""
+    return repr(np.get_printoptions())

@@ -13,6 +13,7 @@ import numpy as np
 
 REFERENCE = re.compile("\0(\\d+)\0")
 """Stands for an object, by its id. No other text has a NUL."""
+_EMPTY = ()
 
 
 class Unprovable(Exception):
@@ -28,11 +29,14 @@ class Unprovable(Exception):
         )
 
 
-def encode(value: Any, other: Callable[[object], str]) -> str:
-    """The text for `value`. `other` gives it for whatever is not plain data, or raises."""
+def encode(value: Any, other: Callable[[object], str], *, is_ordered: bool = False) -> str:
+    """Return the text for `value`. `other` gives it for whatever is not plain data, or raises.
+
+    `is_ordered` says that the order in which a set yields its items counts too.
+    """
 
     def each(items: Iterable[object]) -> str:
-        return ",".join([encode(item, other) for item in items])
+        return ",".join([encode(item, other, is_ordered=is_ordered) for item in items])
 
     kind = type(value)
     if value is None or value is ... or value is NotImplemented or kind in (bool, str, bytes):
@@ -43,9 +47,11 @@ def encode(value: Any, other: Callable[[object], str]) -> str:
         return f"({each(value)})"
     if kind in (float, complex):
         return f"{kind.__name__}:{struct.pack('<dd', value.real, value.imag).hex()}"
+    if kind is frozenset and is_ordered:
+        return f"{{{each(value)}}}"
     if kind is frozenset:
         # Objects are numbered as they are met, and neither order may follow their addresses.
-        texts = [encode(item, other) for item in sorted(value, key=_name)]
+        texts = [encode(item, other) for item in sorted(value, key=name_of)]
         return f"{{{','.join(sorted(texts, key=lambda text: REFERENCE.sub('', text)))}}}"
     if kind in (slice, range):
         return f"{kind.__name__}({each((value.start, value.stop, value.step))})"
@@ -59,15 +65,15 @@ def encode(value: Any, other: Callable[[object], str]) -> str:
         flags = value.flags
         layout = value.shape, value.strides, flags.aligned, flags.f_contiguous, flags.writeable
         contents = hashlib.sha256(value.tobytes()).hexdigest()
-        return f"{other(kind)}({_dtype(value.dtype)},{layout},{contents})"
+        return f"{other(kind)}({each([value.dtype])},{layout},{contents})"
     if issubclass(kind, np.dtype):
-        return _dtype(value) + each((value.metadata or {}).items())
+        return f"dtype({each(_dtype(value))})"
     return other(value)
 
 
-def _name(value: object) -> str:
-    """What an object is called, found without running its code."""
-    if isinstance(value, type | types.FunctionType):
+def name_of(value: object) -> str:
+    """Return what an object is called, without running its code."""
+    if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
         return value.__qualname__
     names = (inspect.getattr_static(value, key, None) for key in ("__qualname__", "name"))
     return next((name for name in names if type(name) is str), type(value).__qualname__)
@@ -92,12 +98,20 @@ def is_namedtuple(cls: object) -> bool:
     return "_fields" in vars(maker) and isinstance(cls.__new__, types.FunctionType)
 
 
-def _dtype(dtype: np.dtype) -> str:
+def shared_parts(values: Iterable[object]) -> list[tuple[int, int]]:
+    """Return the places of the tuples, sets and arrays that are the same object, as ``is`` sees."""
+    parts, first, shared = list(values), dict[int, int](), []
+    for place, part in enumerate(parts):
+        if isinstance(part, tuple | frozenset | np.ndarray) and part is not _EMPTY:
+            if first.setdefault(id(part), place) != place:
+                shared.append((first[id(part)], place))
+            elif isinstance(part, tuple):
+                parts += part
+    return shared
+
+
+def _dtype(dtype: np.dtype) -> tuple[object, ...]:
     if dtype.hasobject:
         raise Unprovable("an array of Python objects", "Give it a numeric dtype")
-    if dtype.subdtype:
-        return f"{_dtype(dtype.base)}{dtype.shape}"
-    if dtype.fields:
-        fields = [(name, _dtype(field[0]), *field[1:]) for name, field in dtype.fields.items()]
-        return f"record{fields}{dtype.itemsize},{dtype.isalignedstruct}"
-    return f"dtype({dtype.str})"
+    tables = (tuple((table or {}).items()) for table in (dtype.fields, dtype.metadata))
+    return dtype.str, dtype.char, dtype.isalignedstruct, dtype.subdtype, dtype.names, *tables

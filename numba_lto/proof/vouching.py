@@ -1,18 +1,25 @@
 """Keys for extensions that cannot be proven: those that users register, and nvmath-python's."""
 
+import contextlib
 import functools
+import os
+import re
 import sys
 from collections.abc import Callable
 from types import FunctionType
 from typing import TypeVar
 
 from ..cache import identity
-from ..errors import SettingError
+from ..errors import SettingError, ToolchainError
 
 T = TypeVar("T")
 NVMATH = "nvmath"
+NVMATH_COMPILER = "nvmath's NVRTC"
+"""The part of a key that a portable bundle leaves out, as it does the rest of the toolkit."""
+_INSTALLED = re.compile(r"(.*[/\\](site|dist)-packages[/\\][^/\\]+)[/\\]")
 
 _keys: dict[int, tuple[object, Callable[..., object]]] = {}
+_scratch: dict[int, object] = {}
 
 
 def register_key(type_or_function: type[T] | T, key: Callable[[T], str]) -> None:
@@ -22,7 +29,7 @@ def register_key(type_or_function: type[T] | T, key: Callable[[T], str]) -> None
         type_or_function: A Python class, a subclass of Numba's ``Type``, or a function that has
             an ``@overload`` or is an ``@intrinsic``.
         key: Gets a value of that class, or the function, and returns a string. The string must
-            change whenever the extension would give other code.
+            change whenever something that numba_lto cannot read would give other code.
 
     Example::
 
@@ -40,6 +47,32 @@ def has_keys() -> bool:
     return bool(_keys)
 
 
+def is_subject(value: object) -> bool:
+    """Say whether a key was registered for this very value, and not for its class."""
+    return id(value) in _keys
+
+
+def is_scratch(value: object) -> bool:
+    """Say whether a container was empty when it was first met, as a memo or a log of calls is."""
+    if type(value) in (list, dict, set) and not value:
+        _scratch[id(value)] = value
+    return id(value) in _scratch
+
+
+def is_opaque(value: object) -> bool:
+    """Say whether a walk leaves the value closed when it is behind a registered key."""
+    return is_scratch(value) or installed_identity(value) is not None
+
+
+def installed_identity(value: object) -> str | None:
+    """Return the identity of the installed package that defines a function or class, if any."""
+    module = value.__module__ if isinstance(value, type) else None
+    if isinstance(value, FunctionType):
+        module = value.__globals__.get("__name__")
+    installed = _INSTALLED.match(str(getattr(sys.modules.get(str(module)), "__file__", "")))
+    return identity.of_folder(installed[1]) if installed else None
+
+
 def key_of(value: object) -> str | None:
     """What the user has vouched that this value stands for."""
     subjects = [] if isinstance(value, type) else [value]
@@ -55,7 +88,7 @@ def key_of(value: object) -> str | None:
 
 
 def nvmath_contents(value: object) -> object | None:
-    """What stands for one of nvmath-python's objects, beside `nvmath_identity`."""
+    """What stands for one of nvmath-python's objects, beside `nvmath_parts`."""
     if isinstance(value, FunctionType):
         home, kind = value.__globals__.get("__name__"), value.__code__.co_qualname
     else:
@@ -70,35 +103,46 @@ def nvmath_contents(value: object) -> object | None:
         return home, kind, value.__name__, None if is_unique else min(aliases, default=None)
     if hasattr(value, "_code") and hasattr(value, "mangling_args"):  # a Numba type
         return home, kind, str(value), getattr(value, "instance_type", None)
-    return home, kind, attributes(value)
+    return home, kind, attributes(value, is_derived=lambda function: True)
 
 
-def attributes(value: object) -> tuple[tuple[str, object], ...]:
-    """An object's own, without those that it works out on first use."""
+def attributes(
+    value: object, is_derived: Callable[[Callable[..., object]], bool]
+) -> tuple[tuple[str, object], ...]:
+    """Return an object's own, but for the cached properties whose functions are `is_derived`."""
     kind = type(value)
     slots = (name for base in kind.__mro__ for name in vars(base) if _is_slot(vars(base)[name]))
     held = {name: getattr(value, name) for name in slots if hasattr(value, name)}
     held |= getattr(value, "__dict__", {})
-    return tuple(
-        (name, item)
-        for name, item in held.items()
-        if not isinstance(getattr(kind, name, None), functools.cached_property)
-    )
+    for name in list(held):
+        member = getattr(kind, name, None)
+        if isinstance(member, functools.cached_property) and is_derived(member.func):
+            del held[name]
+    return tuple(held.items())
 
 
 def _is_slot(member: object) -> bool:
     return type(member).__name__ == "member_descriptor"
 
 
+def nvmath_parts() -> dict[str, str]:
+    """Return what decides nvmath's code, which is for the current GPU whatever the target is."""
+    gpu = None
+    with contextlib.suppress(RuntimeError):
+        gpu = sys.modules[f"{NVMATH}.device.common_cuda"].get_current_device_cc()
+    variables = sorted(item for item in os.environ.items() if "MATHDX_NVRTC" in item[0])
+    return {"nvmath's GPU": repr(gpu), "libmathdx's options": repr(variables), **_nvmath_identity()}
+
+
 @functools.cache
-def nvmath_identity() -> str:
-    """Of the package, and of libmathdx, which makes the code that it links."""
+def _nvmath_identity() -> dict[str, str]:
     from cuda import pathfinder
 
     from ..toolchain import libraries
 
-    try:
+    library = compiler = "none"
+    with contextlib.suppress(pathfinder.DynamicLibNotFoundError, ToolchainError):
         library = libraries.identify(pathfinder.load_nvidia_dynamic_lib("mathdx").abs_path)
-    except pathfinder.DynamicLibNotFoundError:
-        library = "none"
-    return f"{identity.version_of(sys.modules[NVMATH])} {library}"
+        compiler = libraries.find("nvrtc").identity
+    package = identity.version_of(sys.modules[NVMATH])
+    return {NVMATH: package, "libmathdx": library, NVMATH_COMPILER: compiler}

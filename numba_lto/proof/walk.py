@@ -1,18 +1,21 @@
 """A static walk through functions, and through the values and classes that they read.
 
 Code is walked as one of two kinds. The host compiles *device code*, and rejects what it cannot
-compile. An *extension* runs in Python during the compile, so it must be pure.
+compile. An *extension* runs in Python during the compile, so it must be pure. What is reached only
+through a value with a registered key is walked last, and there what cannot be read is *waived*.
 """
 
+import abc
 import collections
 import contextlib
 import dataclasses
 import enum
 import functools
+import inspect
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from ..cache import keys
 from . import attachments, bytecode, purity, values, vouching
@@ -50,13 +53,16 @@ class Walk:
         self.dispatchers: list[Any] = []
         self.functions: list[FunctionType] = []
         """All that are not the host's own, and those of the dispatchers."""
+        self.classes: list[type] = []
+        """Those that extensions use."""
         self.externs: list[Any] = []
         """Declarations and other things to link, as the host's rules gave them."""
         self.reached: dict[int, object] = {}
         """All that is not plain data, by its id."""
         self.states: dict[tuple[int, bool], tuple[Node, str]] = {}
         """What each node held. The text can be compared within one process."""
-        self.is_vouched = self.uses_nvmath = self.has_line_tables = False
+        self.is_vouched = self.has_registered_keys = False
+        self.uses_nvmath = self.has_line_tables = False
         self.root = root
         self._parts: dict[str, str] = {}
         self._numbers: dict[int, int] = {}
@@ -66,6 +72,9 @@ class Walk:
         """The attributes that extensions name."""
         self._attached: list[tuple[object, str]] = []
         self._examined = 0
+        self._vouched_for: list[Node] = []
+        self._is_waiving = False
+        self._seen_by_extensions: list[object] = []
         self._reading = Node(None, False, "", None)
         if root is not None:
             self.add("the function", root)
@@ -85,6 +94,36 @@ class Walk:
         self._open_pending()
         return text
 
+    def open_vouched(self) -> bool:
+        """Read what can be read behind the values with registered keys. Say if there were any."""
+        self._is_waiving, waiting, self._vouched_for = True, self._vouched_for, []
+        for node in waiting:
+            value = self.reached[id(node.value)] = node.value
+            name = f"the code behind {node.read_as}"
+            if vouching.is_subject(value):
+                self._reading = node
+                self._put(name, self._waived(self._encode_unvouched, value))
+            else:  # the key stands for the object's data
+                held = vouching.attributes(value, self.rules.library.has_code)
+                code = [item for _, item in held if callable(item)]
+                behind = type(value), type(self.rules.extension_type(value)), *code
+                self._read(Node(behind, True, name, node.reader))
+        self._open_pending()
+        return bool(waiting)
+
+    def _waived(self, describe: Callable[[Any], str], value: object) -> str:
+        try:
+            return describe(value)
+        except Unprovable:
+            if not self._is_waiving:
+                raise
+        return self._waive(value)
+
+    def _waive(self, value: object) -> str:
+        wrapped = inspect.getattr_static(value, "__wrapped__", None)  # as under functools.cache
+        inner = self._encode(wrapped) if isinstance(wrapped, FunctionType) else ""
+        return f"waived {values.name_of(value)} {inner}"
+
     def finish(self) -> None:
         """Read all that is still waiting behind errors, and pass over further ones."""
         count = None
@@ -99,7 +138,14 @@ class Walk:
                 node = self._pending.popleft()
                 key = id(node.value), node.is_extension
                 self.states[key] = node, "unprovable"  # for a caller that goes on after the error
-                self.states[key] = node, keys.digest(*self._open(node))
+                try:
+                    self.states[key] = node, self._open(node)
+                except Unprovable:
+                    if not self._is_waiving:
+                        raise
+                    self._put(f"what {node.read_as} holds", self._waive(node.value))
+                if self._is_waiving and vouching.is_opaque(node.value):
+                    del self.states[key]  # a walk that waives nothing would describe it in full
 
     def _read_attachment(self) -> bool:
         """Read one that an extension names, if any is left."""
@@ -123,15 +169,19 @@ class Walk:
         self._parts[f"{name} ({len(self._parts)})" if name in self._parts else name] = text
         return text
 
-    def _read(self, node: Node) -> str:
+    def _read(self, node: Node, *, is_only_searched: bool = False) -> str:
         self._reading = node
+        is_seen = node.is_extension and node.reader is not None and not is_only_searched
+        if is_seen:
+            self._seen_by_extensions.append(node.value)
         try:
-            return self._put(node.read_as, self._encode(node.value))
+            text = self._waived(functools.partial(self._encode, is_ordered=is_seen), node.value)
+            return self._put(node.read_as, text)
         except Unprovable as why:
             raise Unprovable(f"{node.read_as} is {why.what}", why.fix, node.place) from None
 
-    def _encode(self, value: object) -> str:
-        return values.encode(value, self._encode_object)
+    def _encode(self, value: object, *, is_ordered: bool = False) -> str:
+        return values.encode(value, self._encode_object, is_ordered=is_ordered)
 
     def _reference(self, value: object) -> str:
         """Two things that look alike are still two."""
@@ -145,11 +195,12 @@ class Walk:
         return self._reference(value)
 
     def _encode_object(self, value: object) -> str:
-        rules, is_extension = self.rules, self._reading.is_extension
         if value is bytecode.MISSING:
             return "unset"
-        if vouched := self._vouched(value):
-            return vouched
+        return self._vouched(value) or self._waived(self._encode_unvouched, value)
+
+    def _encode_unvouched(self, value: object) -> str:
+        rules, is_extension = self.rules, self._reading.is_extension
         self.reached[id(value)] = value
         if rules.is_dispatcher(value):
             _add_once(self.dispatchers, value)
@@ -157,18 +208,24 @@ class Walk:
                 self._encode(rules.jitted(value, is_root=False).function)
             return self._follow(value, is_extension=False)
         if (contents := vouching.nvmath_contents(value)) is not None:
+            if not self.uses_nvmath:
+                self._parts |= vouching.nvmath_parts()
             self.is_vouched = self.uses_nvmath = True
-            return f"{vouching.nvmath_identity()} {self._encode(contents)}"
+            return f"nvmath {self._encode(contents)}"
         if (contents := rules.contents(value)) is not None:
             return f"<{self._encode(contents)}>"
         if is_extension and (name := purity.name_if_pure(value)):
-            return name
+            return f"{name} {purity.print_options()}" if name in purity.FORMATTING else name
         if name := rules.library.name_of(value):
-            if is_extension and not (rules.is_pure(name) or value in (getattr, setattr)):
+            # `purity.check` knows these only under their own names.
+            used_as = self._reading.reader and self._reading.reader[1]
+            is_checked = used_as in purity.BY_NAME and name == f"builtins.{used_as}"
+            if is_extension and not (rules.is_pure(name) or is_checked):
                 raise Unprovable("not known to be pure", VOUCH)
             return name
         if declared := rules.extern(value):
-            _add_once(self.externs, declared[0])
+            if not self._is_waiving:  # the entry then keeps its files, which may be generated
+                _add_once(self.externs, declared[0])
             return f"extern {self._reference(declared[0])} {self._encode(declared[1])}"
         if isinstance(value, ModuleType):
             raise Unprovable("a module used as a value", "Write out module.name where it is used")
@@ -184,28 +241,32 @@ class Walk:
         return self._follow(value, is_extension=is_extension)
 
     def _vouched(self, value: object) -> str | None:
-        """Such a value is not noted as reached, so its registrations are left out."""
+        """Return the value's registered key, and leave the value itself for `open_vouched`."""
         key = vouching.key_of(value)
         if key is None and vouching.has_keys() and not self._reading.is_extension:
             key = vouching.key_of(self.rules.extension_type(value))
         if key is not None:
-            self.is_vouched = True
+            self.is_vouched = self.has_registered_keys = True
+            node, place = self._reading._replace(value=value), (~id(value), True)
+            if place not in self._met:
+                self._met.add(place)
+                self._vouched_for.append(node)
             if hasattr(value, "__name__"):  # Numba keeps what it has compiled for a function
-                node = self._reading._replace(value=value, is_extension=True)
-                self.states[id(value), True] = node, key
+                self.states[place] = node, key
         return key
 
-    def _open(self, node: Node) -> Iterator[str]:
-        value = node.value
+    def _open(self, node: Node) -> str:
+        value, self._reading = node.value, node
         if self.rules.is_dispatcher(value):
-            yield from self._dispatcher(node)
-        elif isinstance(value, FunctionType):
-            yield from self._function(value, node)
-        elif isinstance(value, type):
-            yield from self._class(value, node)
-        else:
-            name = f"what {node.read_as} holds"
-            yield self._read(Node(self._held_by(node), True, name, node.reader))
+            return keys.digest(*self._dispatcher(node))
+        if isinstance(value, FunctionType):
+            return keys.digest(*self._function(value, node))
+        if isinstance(value, type):
+            return keys.digest(*self._class(value, node))
+        if self._is_waiving and vouching.is_scratch(value):
+            return "scratch"
+        name = f"what {node.read_as} holds"
+        return keys.digest(self._read(Node(self._held_by(node), True, name, node.reader)))
 
     def _dispatcher(self, node: Node) -> Iterator[str]:
         jitted = self.rules.jitted(node.value, is_root=node.value is self.root)
@@ -224,35 +285,52 @@ class Walk:
 
     def _code(self, function: FunctionType, *, is_extension: bool) -> Iterator[str]:
         code, title = function.__code__, function.__qualname__
+        if opcode := bytecode.unknown_opcode(code):
+            what = f"{title} uses {opcode}, an opcode that numba_lto does not know"
+            raise Unprovable(what, "Write it another way", bytecode.place(code))
         self.functions.append(function)
         yield self._put(f"function {title}", f"{title} {function.__name__} {bytecode.digest(code)}")
+        if is_extension and purity.may_format(code):
+            yield self._put("NumPy's print options", purity.print_options())
+        its_own = {*bytecode.outer_variables_set(code)} if self._is_waiving else ()
         for reference, value in self._reads(function):
+            if reference.name in its_own:
+                continue
             reader = code, reference.name
             module = bytecode.look_up(function, reference.name, is_global=reference.is_global)
             for attribute in reference.attributes:  # a template may decide what a module has
                 self.reached[id(module)], module = module, getattr(module, attribute, None)
-            yield self._read(Node(value, is_extension, f"{reference} in {title}", reader))
+            node = Node(value, is_extension, f"{reference} in {title}", reader)
+            name = (reference.name, *reference.attributes)[-1]
+            is_set = is_extension and type(value) in (set, frozenset)
+            if is_set and bytecode.is_only_searched(code, name):
+                items = frozenset(cast(Iterable[object], value))
+                yield self._read(node._replace(value=items), is_only_searched=True)
+            else:
+                yield self._read(node)
 
     def _function(self, function: FunctionType, node: Node) -> Iterator[str]:
         code, title, is_extension = function.__code__, function.__qualname__, node.is_extension
         reader: tuple[CodeType, str | None] | None = code, None
         own: dict[str, object] = {"defaults": function.__defaults__}
-        if self.rules.library.has_code(function):
-            name = f"{function.__globals__['__name__']}.{code.co_qualname}"
-            if not self.rules.is_pure(name):
+        library, home = self.rules.library, function.__globals__.get("__name__")
+        package = vouching.installed_identity(function) if self._is_waiving else None
+        is_pythons = is_extension and library.is_pythons(function)
+        if library.has_code(function) or is_pythons or package:
+            name = f"{home}.{code.co_qualname}"
+            if not (self._is_waiving or (not is_pythons and self.rules.is_pure(name))):
                 raise Unprovable(f"{node.read_as} is not known to be pure", VOUCH, node.place)
-            yield self._put(f"function {title}", name)
+            yield self._put(f"function {title}", f"{name} {package}")
             cells = map(bytecode.contents, function.__closure__ or ())
             own["closure"] = tuple(map(self._with_module_by_name, cells))
             reader = node.reader
             if isinstance(inner := self.rules.device_code(function), FunctionType):
                 own = {}
                 yield self._put(f"the code of {title}", self._follow(inner, is_extension=False))
-        elif is_extension and self.rules.library.is_pythons(function):
-            raise Unprovable(f"{node.read_as} is not known to be pure", VOUCH, node.place)
         else:
+            if is_extension and not self._is_waiving:
+                purity.check(function)
             if is_extension:
-                purity.check(code)
                 self._named.update(attachments.names_in(code))
             yield from self._code(function, is_extension=is_extension)
             own["keyword defaults"] = tuple((function.__kwdefaults__ or {}).items())
@@ -268,6 +346,12 @@ class Walk:
     def _class(self, cls: type, node: Node) -> Iterator[str]:
         library, title = self.rules.library, cls.__qualname__
         members: Mapping[str, object] = vars(cls)
+        is_waivable = self._is_waiving and not self.rules.is_template(cls)
+        if is_waivable and (package := vouching.installed_identity(cls)):
+            yield self._put(f"class {title}", f"{title} {package}")
+            return
+        if node.is_extension:
+            self.classes.append(cls)
         if described := values.data_class(cls):
             yield self._read(node._replace(value=described, read_as=f"class {title}"))
             bases = attachments.own_bases(cls, library) if node.is_extension else ()
@@ -279,6 +363,8 @@ class Walk:
             }
         elif not cls.__flags__ & _HEAP_TYPE or library.is_pythons(cls):
             raise Unprovable(f"{node.read_as} is not known to be pure", VOUCH, node.place)
+        elif isinstance(cls, abc.ABCMeta) and vars(abc)["_get_dump"](cls)[0]:
+            raise Unprovable(f"{title} has virtual subclasses", VOUCH, node.place)
         else:
             head = title, cls.__name__, cls.__bases__, type(cls)
             yield self._read(Node(head, True, f"class {title}", node.reader))
@@ -297,7 +383,7 @@ class Walk:
         if kind in (list, set):
             return kind.__name__, tuple(value) if kind is list else frozenset(value)
         if kind in _MAPPINGS:
-            return kind.__name__, tuple(value.items())
+            return kind.__name__, tuple(value.items()), *getattr(value, "__dict__", {}).items()
         if kind in (staticmethod, classmethod):
             return kind.__name__, value.__func__
         if kind is property:
@@ -305,14 +391,15 @@ class Walk:
         if kind is functools.cached_property:
             return "property", value.func
         if kind is functools.partial:
-            return "partial", value.func, value.args, tuple(value.keywords.items())
+            keywords = tuple(value.keywords.items())
+            return "partial", value.func, value.args, keywords, *vars(value).items()
         if kind is MethodType:
             return "method", value.__func__, value.__self__
         library = self.rules.library
         is_plain = all(base.__flags__ & _HEAP_TYPE for base in kind.__mro__[:-1])
         is_ours = library.is_pythons(kind) or library.has_module(kind.__module__)
         if kind is SimpleNamespace or (is_plain and not is_ours):
-            held = self.rules.members(kind, dict(vouching.attributes(value)))
+            held = self.rules.members(kind, dict(vouching.attributes(value, library.has_code)))
             return kind, tuple(held.items())
         what = "not known to be pure" if callable(value) else f"an object of type {kind.__name__}"
         raise Unprovable(f"{node.read_as} is {what}", VOUCH, node.place)

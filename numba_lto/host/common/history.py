@@ -13,6 +13,7 @@ from contextlib import AbstractContextManager
 from types import FunctionType
 from typing import Generic, TypeVar
 
+from ...proof import vouching
 from ...proof.fingerprint import Fingerprint, add_extension
 from ...proof.freezing import freeze
 from ...proof.rules import Rules
@@ -135,7 +136,14 @@ class History:
 
     def survey(self) -> None:
         """In place of `check`, for code of which it is not known what it reaches."""
-        walk = Walk(self.rules)
+        walk = self._everything(Walk(self.rules))
+        if vouching.has_keys():
+            waiving = Walk(self.rules)
+            waiving.open_vouched()
+            walk.states |= self._everything(waiving).states
+        self._note(walk)
+
+    def _everything(self, walk: Walk) -> Walk:
         for callee in {
             id(c): c for hit in list(self._pending.values()) for c in hit.callees
         }.values():
@@ -145,7 +153,7 @@ class History:
             with contextlib.suppress(Exception):
                 add_extension(walk, foreign)
         walk.finish()
-        self._note(walk)
+        return walk
 
     def _note(self, walk: Walk) -> None:
         if self._is_replaying:

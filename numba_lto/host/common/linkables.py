@@ -29,7 +29,7 @@ _in_use: weakref.WeakValueDictionary[object, Input] = weakref.WeakValueDictionar
 
 
 class KeptFile(NamedTuple):
-    """What a file held that is no longer there."""
+    """What a file held when an entry was stored."""
 
     path: str
     data: bytes
@@ -56,8 +56,7 @@ def read(item: object, linkable_code: type, *, builtin: bool = False) -> Input:
     if isinstance(item, str | os.PathLike):
         found = inputs.from_file(os.fsdecode(item))
     elif isinstance(item, KeptFile):
-        name = os.path.basename(item.path)
-        found = inputs.from_bytes(item.data, inputs.kind_by_extension(name), name)
+        found = inputs.from_file(item.path, data=item.data)
     elif isinstance(item, Source):
         found = item._read()
     elif isinstance(item, linkable_code) and hasattr(item, "kind"):

@@ -55,5 +55,5 @@ class StoredLinks:
             return self._fingerprint.externs[int(name)]
         data = self.blobs[int(number)]
         if kind == "file":
-            return KeptFile(str(name), data) if data and not os.path.exists(str(name)) else name
+            return KeptFile(str(name), data) if data else name
         return getattr(self._classes, str(kind))(data, name)

@@ -38,6 +38,8 @@ SCALARS = {
     "float64": ("double", "double", "f8"),
 }
 BY_ADDRESS = {"pointer": "{}*", "reference": "const {}&", "address": "{}*"}
+# What else a right function may take for a pointer. It casts that back.
+IDIOMS = ("void*", "const char*", "struct Opaque*", "Several<{}>*", "{} (*)[3]")
 BY_VALUE = ("struct", "vector", "complex")
 
 
@@ -66,6 +68,7 @@ class Value:
     scalars: list[str]
     numbers: list[float]
     alignment: int = 0
+    idiom: str = ""
 
     def numba_type(self):
         kinds = [getattr(types, name) for name in self.scalars]
@@ -96,6 +99,8 @@ class Value:
     def cxx(self, name):
         """What must be defined first, the type, and an expression for each scalar of `name`."""
         names = [SCALARS[scalar][0] for scalar in self.scalars]
+        if self.idiom:
+            return "", f"Same<{self.idiom.format(names[0])}>", [f"*({names[0]}*){name}"]
         if self.form not in BY_VALUE:
             is_pointer = self.form in ("pointer", "address")
             return "", BY_ADDRESS.get(self.form, "{}").format(names[0]), ["*" * is_pointer + name]
@@ -113,7 +118,7 @@ def draw_number(rng, scalar):
         return 1
     if scalar.startswith("float"):
         return rng.randrange(-400, 400) + 0.5
-    bits = min(8 * int(SCALARS[scalar][2][1]), 50)
+    bits = min(8 * size_of(scalar), 50)
     magnitude = rng.randrange(1 << (bits - 2), 1 << (bits - 1))
     return magnitude * (2 if scalar.startswith("u") else rng.choice([1, -1]))
 
@@ -127,23 +132,25 @@ def draw_value(rng, forms):
     elif form == "complex":
         scalars = [rng.choice(["float32", "float64"])] * 2
     elif form in ("struct", "fields"):
-        wide = [name for name in SCALARS if SCALARS[name][2][1] in "48"]
+        wide = [name for name in SCALARS if size_of(name) >= 4]
         scalars = rng.choices(
             rng.choice([wide, list(SCALARS)]), k=rng.choice([1, 2, 2, 3, 4, 5, 9])
         )
         alignment = rng.choice([0, 0, 0, 8, 16, 32])
     else:
         scalars = [rng.choice([name for name in SCALARS if form == "scalar" or name != "boolean"])]
-    return Value(form, scalars, [draw_number(rng, scalar) for scalar in scalars], alignment)
+    idiom = rng.choice(IDIOMS) if form == "pointer" and rng.random() < 0.5 else ""
+    return Value(form, scalars, [draw_number(rng, scalar) for scalar in scalars], alignment, idiom)
 
 
 class Pair:
     def __init__(self, seed):
         rng = random.Random(seed)
         self.seed, self.abi, self.lto = seed, rng.choice(["numba", "c"]), rng.random() < 0.5
-        self.linked_as = rng.choice(["source"] * 5 + ["namespace", "PTX", "cubin"])
+        self.linked_as = rng.choice(["source", "LTOIR"] * 4 + ["namespace", "PTX", "cubin"])
+        self.is_for_older_gpu = rng.random() < 0.3
         structs = list(BY_VALUE) * 2 if rng.random() < 0.65 else []
-        forms = ["scalar", "scalar", "fields", *BY_ADDRESS, *structs]
+        forms = ["scalar", "scalar", "fields", "pointer", *BY_ADDRESS, *structs]
         self.arguments = [draw_value(rng, forms) for _ in range(rng.randint(1, 4))]
         self.result = draw_value(rng, ["scalar", *structs[:3]]) if rng.random() < 0.85 else None
         values = [*self.arguments, *filter(None, [self.result])]
@@ -164,6 +171,11 @@ class Pair:
             parameters.pop(rng.randrange(len(parameters)))
         elif self.mistake == "reference for a value":
             next(p for p in parameters if is_int64(p)).form = "reference"
+        elif self.mistake == "pointee":
+            value = next(p for p in parameters if points_to_numbers(p))
+            others = ["int16", "int32", "int64", "float32", "float64"]
+            old = size_of(value.scalars[0])
+            value.scalars = [rng.choice([name for name in others if size_of(name) != old])]
         elif self.mistake == "order of fields":
             value = next(p for p in parameters if is_lopsided(p))
             value.scalars = value.scalars[::-1]
@@ -178,11 +190,16 @@ class Pair:
 
     def _draw_mistake(self, rng, parameters):
         possible = {"ABI": True, "one more": True, "one less": True}
+        by_value = any(p.form not in BY_ADDRESS for p in parameters)
         if self.linked_as in ("source", "namespace"):  # the others do not show the types
             possible["result"] = self.result
             possible["reference for a value"] = any(map(is_int64, parameters))
             possible["order of fields"] = any(map(is_lopsided, parameters))
-            by_value = any(p.form not in BY_ADDRESS for p in parameters)
+            if any(map(points_to_numbers, parameters)) and rng.random() < 0.6:
+                return "pointee"
+            possible["type"] = possible["another type"] = possible["a third type"] = by_value
+        elif self.linked_as == "LTOIR" and not self.has_struct:  # whose padding it does not show
+            possible["result"] = self.result and self.abi == "c"
             possible["type"] = possible["another type"] = possible["a third type"] = by_value
         return rng.choice([mistake for mistake, can in possible.items() if can])
 
@@ -215,6 +232,8 @@ class Pair:
         function += "\n  ".join(body) + "\n}\n"
         return (
             "#include <cuda_fp16.h>\n" * is_half
+            + "template <class T> using Same = T;\n"
+            + "template <class T> struct Several { T a, b[4]; };\n"
             + f"{structs}static __device__ double seen[64];\n"
             + 'extern "C" __device__ double received(int index) { return seen[index]; }\n'
             + (f"namespace inner {{ {function} }}\n" if self.linked_as == "namespace" else function)
@@ -237,8 +256,9 @@ class Pair:
 
     def kernel(self, arch):
         link = cuda.CUSource(self.source, "f.cu")
-        if self.linked_as in ("PTX", "cubin"):
-            link = prebuilt(self.source, self.linked_as, arch)
+        if self.linked_as in ("PTX", "cubin", "LTOIR"):
+            is_older = self.is_for_older_gpu and self.linked_as != "cubin"
+            link = prebuilt(self.source, self.linked_as, "sm_75" if is_older else arch)
         scope = dict(globals())
         scope["f"] = cuda.declare_device("f", self.signature, abi=self.abi)
         scope["received"] = cuda.declare_device("received", "float64(int32)", abi="c")
@@ -247,8 +267,8 @@ class Pair:
 
     def fault(self, refusal, got=None):
         """What is wrong with this outcome, with all that is needed to see why."""
-        if refusal and not (self.mistake or self.has_struct):
-            problem = f"matching scalars and pointers were refused: {refusal}"
+        if refusal and not (self.mistake or self._is_excused(str(refusal))):
+            problem = f"a matching pair was refused: {refusal}"
         elif self.mistake and not refusal:
             problem = f"it linked, although it has a mistake ({self.mistake})"
         elif got is not None and got != self.wanted:
@@ -256,6 +276,15 @@ class Pair:
         else:
             return None
         return self.describe(problem)
+
+    def _is_excused(self, refusal):
+        """Whether a struct that has the declared fields still does not match, or may not."""
+        if "receives the result" in refusal:
+            return self.result.alignment  # it is then larger than the tuple
+        # In prebuilt code, padding cannot be told from more fields.
+        is_prebuilt = self.linked_as not in ("source", "namespace")
+        is_padded = any(map(has_padding, filter(None, [*self.arguments, self.result])))
+        return self.has_struct and ("registers" in refusal or (is_prebuilt and is_padded))
 
     def describe(self, problem):
         return (
@@ -268,6 +297,20 @@ def is_int64(value):
     return value.form == "scalar" and value.scalars[0].endswith("int64")
 
 
+def size_of(scalar):
+    return int(SCALARS[scalar][2][1])
+
+
+def has_padding(value):
+    sizes = {size_of(scalar) for scalar in value.scalars}
+    return value.form == "struct" and (value.alignment or len(sizes) > 1)
+
+
+def points_to_numbers(value):
+    is_typed = value.form in ("pointer", "reference") and "{}" in (value.idiom or "{}")
+    return is_typed and size_of(value.scalars[0]) > 1
+
+
 def is_lopsided(value):
     classes = [SCALARS[scalar][2] for scalar in value.scalars]
     return value.form == "struct" and classes != classes[::-1]
@@ -276,7 +319,7 @@ def is_lopsided(value):
 def prebuilt(text, kind, arch):
     """C++ as "PTX", a "cubin" or "LTOIR"."""
     folders = [f"-I{folder}" for folder in targets.TOOLKIT.environment().toolkit_include_dirs]
-    flags = [f"-arch={arch if kind == 'cubin' else 'compute_75'}", "-rdc=true", *folders]
+    flags = [f"-arch={arch}", "-rdc=true", *folders]
     flags += ["-dlto"] * (kind == "LTOIR")
     program = nvrtc.nvrtcCreateProgram(text.encode(), b"f.cu", 0, [], [])[1]
     assert not nvrtc.nvrtcCompileProgram(program, len(flags), [*map(str.encode, flags)])[0], text

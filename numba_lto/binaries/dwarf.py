@@ -23,6 +23,7 @@ _DECLARATION, _TYPE = 60, 73
 _LINKAGE_NAMES = (0x2007, 110)
 _ORIGINS = (49, 71)
 _ENCODINGS = {2: Class.BOOLEAN, 4: Class.FLOAT}
+_HALVES = {"__half": Class.HALF, "__nv_bfloat16": Class.BFLOAT}
 _FIXED_FORMS = {1: 8, 5: 2, 6: 4, 7: 8, 11: 1, 12: 1, 14: 4, 17: 1, 18: 2, 19: 4, 20: 8, 23: 4}
 _BLOCK_FORMS = {3: 2, 4: 4, 10: 1}
 _STRING_FORM, _ADDRESS_FORM, _PRESENT_FORM = 8, 16, 25
@@ -142,6 +143,8 @@ class DebugInfo:
         if kind.tag == _ARRAY:
             return self._array(kind)
         size = self._number(kind, _SIZE)
+        if size == 2 and (half := _HALVES.get(self._text(kind, _NAME))):
+            return Shape(Class.STRUCT, size, fields=(Field(0, Shape(half, size)),))
         if kind.tag in _RECORDS and size:
             return _struct(size, self._members(kind))
         if kind.tag in (_SCALAR, _ENUM) and size:

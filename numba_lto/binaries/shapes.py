@@ -10,6 +10,8 @@ class Class(enum.StrEnum):
     BOOLEAN = "boolean"
     INTEGER = "integer"
     FLOAT = "float"
+    HALF = "float16"
+    BFLOAT = "bfloat16"
     POINTER = "pointer"
     REFERENCE = "reference"
     STRUCT = "struct"
@@ -47,6 +49,11 @@ VOID = Shape(Class.VOID, 0)
 class Prototype(NamedTuple):
     result: Shape
     parameters: tuple[Shape, ...]
+
+    @classmethod
+    def from_json(cls, data: Sequence[Any]) -> "Prototype":
+        result, parameters = data
+        return cls(Shape.from_json(result), tuple(map(Shape.from_json, parameters)))
 
     @property
     def shapes(self) -> tuple[Shape, ...]:

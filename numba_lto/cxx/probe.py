@@ -1,6 +1,6 @@
 """Learn the prototypes of a source's functions from the compile that makes its code.
 
-PTX cannot tell a float from an integer, and LTO-IR cannot be read. So C++ is appended that names
+PTX cannot tell a float from an integer, and LTO-IR is opaque. So C++ is appended that names
 a deprecated template with each function's type. It emits no code, and the warning has their shapes.
 """
 
@@ -20,6 +20,7 @@ _NOT_CODE = re.compile(
 _STATEMENT = re.compile(r"([^{};]*+)([{};]|\Z)")
 _FUNCTION = re.compile(r"\w[\s*&]++([A-Za-z_]\w*+)\s*+\([^()]*+\)\s*+(?:noexcept\s*+)?\Z")
 _NOT_LINKABLE = re.compile(r"\b(?:static|inline|__forceinline__|constexpr|template|__global__)\b")
+_WEAK = re.compile(r"(?i)(?<![a-z])weak(?![a-z])")
 _SCOPE = re.compile(r'\bnamespace\b|"C"\s*+\Z')
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _DIAGNOSTIC = re.compile(r"^(?=\S)", re.MULTILINE)
@@ -33,8 +34,13 @@ _CLASSES = {
     6: Class.REFERENCE,
     7: Class.BOOLEAN,
 }
-# The commonest structs, by the shape of their fields. The last is any like __half.
-_VECTORS = {8: Shape(Class.FLOAT, 4), 9: Shape(Class.FLOAT, 8), 10: Shape(Class.INTEGER, 2)}
+# The commonest structs, by the shape of their fields.
+_VECTORS = {
+    8: Shape(Class.FLOAT, 4),
+    9: Shape(Class.FLOAT, 8),
+    10: Shape(Class.HALF, 2),
+    11: Shape(Class.BFLOAT, 2),
+}
 _INTEGERS = ["char", "wchar_t", "char16_t", "char32_t"] + [
     f"{sign} {size}"
     for sign in ("signed", "unsigned")
@@ -46,12 +52,15 @@ _INTEGERS = ["char", "wchar_t", "char16_t", "char32_t"] + [
 # Each $ becomes a prefix that keeps the user's macros away from these names.
 _PRELUDE = """
 #pragma nv_diag_default 1215, 1444
+struct __half;
+struct __nv_bfloat16;
 namespace __nl {
 template <long...> struct $codes {};
 template <class $T, class = void> struct $value { static const long $v = 0; };
 template <class $T> struct $value<$T, decltype(void(sizeof($T)))> { static const long $v =
-  10000 * sizeof($T) + (__is_enum($T) ? 2 :
-  sizeof($T) == 2 && alignof($T) == 2 && __is_trivially_copyable($T) ? 10 : 5); };
+  10000 * sizeof($T) + (__is_enum($T) ? 2 : 5); };
+template <> struct $value<__half> { static const long $v = 20010; };
+template <> struct $value<__nv_bfloat16> { static const long $v = 20011; };
 @SCALARS
 template <class $T> struct $code : $value<$T> {};
 template <> struct $code<void> { static const long $v = 1; };
@@ -106,6 +115,7 @@ class Found(NamedTuple):
     name: str
     is_exported: bool
     """Whether it can be linked to by that name."""
+    may_be_weak: bool
 
 
 @functools.lru_cache(maxsize=32)
@@ -125,7 +135,8 @@ def definitions(source: bytes) -> tuple[Found, ...]:
                 in_c_block.append(has_c_linkage)
                 continue
             if not depth and (function := _FUNCTION.search(head)):
-                found.append(Found(function[1], has_c_linkage and not _NOT_LINKABLE.search(head)))
+                is_exported = has_c_linkage and not _NOT_LINKABLE.search(head)
+                found.append(Found(function[1], is_exported, bool(_WEAK.search(head))))
             depth += 1
     return tuple(found)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..binaries.model import Arch, Kind
-from ..binaries.shapes import Prototype, Shape
+from ..binaries.shapes import Prototype
 from ..cache import keys
 from ..cxx.source_options import NO_OPTIONS, SourceOptions
 
@@ -49,9 +49,8 @@ class Declaration(NamedTuple):
 
     @classmethod
     def from_json(cls, data: Sequence[Any]) -> "Declaration":
-        name, abi, signature, (result, parameters) = data
-        shapes = tuple(map(Shape.from_json, parameters))
-        return cls(name, abi, signature, Prototype(Shape.from_json(result), shapes))
+        name, abi, signature, prototype = data
+        return cls(name, abi, signature, Prototype.from_json(prototype))
 
 
 @dataclass(frozen=True)

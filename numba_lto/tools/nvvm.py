@@ -52,23 +52,14 @@ def compile_stub(
     library: libraries.Library, names: Sequence[str], options: Sequence[str]
 ) -> Result:
     """Compile a module that defines each name as an empty function."""
+    text = "".join(f'define void @"{name}"() {{\n  ret void\n}}\n' for name in names)
+    return compile_text(library, text, options)
+
+
+def compile_text(library: libraries.Library, text: str, options: Sequence[str]) -> Result:
+    """Compile LLVM IR that lacks the target and the version."""
     libraries.load(library)
     from cuda.bindings import nvvm
 
-    text = _EMPTY_MODULE % tuple(nvvm.ir_version())
-    text += "".join(f'define void @"{name}"() {{\n  ret void\n}}\n' for name in names)
-    return compile_modules(library, [text.encode()], options, None)
-
-
-def compile_user(
-    library: libraries.Library, names: Sequence[str], options: Sequence[str]
-) -> Result:
-    """Compile a module that uses each name, so that LTO keeps its definition."""
-    libraries.load(library)
-    from cuda.bindings import nvvm
-
-    used = ", ".join(f'i8* bitcast (void ()* @"{name}" to i8*)' for name in names)
-    text = _EMPTY_MODULE % tuple(nvvm.ir_version())
-    text += "".join(f'declare void @"{name}"()\n' for name in names)
-    text += f'@llvm.used = appending global [{len(names)} x i8*] [{used}], section "llvm.metadata"'
-    return compile_modules(library, [text.encode()], options, None)
+    module = _EMPTY_MODULE % tuple(nvvm.ir_version()) + text
+    return compile_modules(library, [module.encode()], options, None)

@@ -74,6 +74,9 @@ def call_source(signature, prototype, abi="c", **options):
         ("Tuple((int32, float32))()", "int g(Mixed*)", "numba", "receives the result"),
         ("UniTuple(float32, 2)()", "int g(double*)", "numba", "receives the result"),
         ("complex128()", "int g(float (&)[4])", "numba", "receives the result"),
+        ("Tuple((float32, int32))()", "int g(float*)", "numba", "receives the result"),
+        ("Tuple((int32, int64))()", "int g(int&)", "numba", "receives the result"),
+        ("Tuple((float32, float32, int32))()", "int g(float2*)", "numba", "receives the result"),
     ],
 )
 def test_a_wrong_call_is_refused_with_a_prototype_that_links(signature, prototype, abi, problem):
@@ -116,7 +119,6 @@ def test_the_commonest_structs_need_no_second_compile(runs):
         ("void(CPointer(int64))", "void g(long1)", "c"),
         ("void(uint64)", "void g(float&)", "c"),
         ("int32()", "int g(char*)", "numba"),
-        ("Tuple((int32, float64))()", "int g(int*)", "numba"),
     ],
 )
 def test_a_call_that_is_right_only_if_meant_warns(signature, prototype, abi):
@@ -246,10 +248,10 @@ def test_the_probe_asks_only_about_functions_that_can_be_linked_to():
     assert probe.names_to_ask((), text) == ["one", "two"]
 
 
-def ptx_of(kernel):
+def ptx_of(kernel, arch="sm_90"):
     """The PTX after LTO, or else the kernel's own."""
     arguments = (types.float64[::1],)
-    done = building.build_kernel(HOST, kernel, arguments, Arch(90), is_launch=False)
+    done = building.build_kernel(HOST, kernel, arguments, Arch.parse(arch), is_launch=False)
     if done.request.options.lto:
         return HOST.link(done.request, layers.current(), to_ptx=True).linked.output.decode()
     return compile_kernel(done.request, layers.current(), lto=False)[0][0].data.decode()
@@ -268,19 +270,23 @@ def stored_constants(code):
     return [struct.unpack("d", struct.pack("Q", pattern))[0] for pattern in bits]
 
 
-def without_a_gpu(pair):
+def without_a_gpu(pair, arch):
     """Returns how far the pair was followed, and its fault."""
     try:
         if not pair.lto or pair.linked_as in ("PTX", "cubin"):
-            return "linked", build(pair.kernel("sm_90"), SIGNATURE) and pair.fault(None)
-        got = stored_constants(ptx_of(pair.kernel("sm_90")))
+            return "linked", build(pair.kernel(arch), SIGNATURE, arch) and pair.fault(None)
+        got = stored_constants(ptx_of(pair.kernel(arch), arch))
     except numba_lto.PrototypeError as refusal:
         return "refused", pair.fault(refusal)
     return "linked" if got is None else "folded", pair.fault(None, got)
 
 
-def test_generated_pairs_are_refused_or_right():
-    outcomes, faults = zip(*(without_a_gpu(Pair(seed)) for seed in range(28, 44)), strict=True)
+@pytest.mark.parametrize(("arch", "first"), [("sm_90", 0), ("sm_100", 48)])
+def test_generated_pairs_are_refused_or_right(arch, first):
+    pairs = [Pair(seed) for seed in range(first, first + 20)]
+    assert any(pair.linked_as == "LTOIR" for pair in pairs)
+    assert any(pair.mistake == "pointee" for pair in pairs)
+    outcomes, faults = zip(*(without_a_gpu(pair, arch) for pair in pairs), strict=True)
     assert not any(faults), "\n".join(filter(None, faults))
     assert set(outcomes) == {"refused", "linked", "folded"}
 

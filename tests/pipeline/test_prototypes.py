@@ -85,6 +85,8 @@ def test_what_the_linker_reports_about_other_inputs(binaries, lto):
         ("float32(uint64)", "numba", "int g(float&, struct Opaque*)"),
         ("complex64(complex64)", "numba", "int g(float2*, float, float)"),
         ("complex64(complex64)", "numba", "int g(float*, float, float)"),
+        ("UniTuple(float32, 4)(int8)", "numba", "int g(float2*, char)"),
+        ("UniTuple(float16, 2)(int8)", "numba", "int g(__half*, char)"),
         ("complex128(float32)", "c", "double2 g(float)"),
         ("Tuple((int8, float64))(int8)", "numba", "int g(Pair*, char)"),
         ("float32(boolean)", "numba", "int g(void*, bool)"),
@@ -213,12 +215,6 @@ def test_structs_are_compared_by_size(signature, abi, prototype):
     g = cuda.declare_device("g", signature, link=defined(prototype), abi=abi)
     with pytest.raises(numba_lto.PrototypeError):
         build(cuda.jit(lambda x: (g(x), None)[1]), g.sig.args)
-
-
-def test_declaring_the_result_slot_as_the_result_only_warns():
-    g = cuda.declare_device("g", "CPointer(int32)()", link=defined("int g(int*)"))
-    with pytest.warns(UserWarning, match="(?s)receives the result.*must not be used"):
-        build(cuda.jit(lambda: (g(), None)[1]), ())
 
 
 def test_each_declaration_of_one_name_is_checked(f_cu):

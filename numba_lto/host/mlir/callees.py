@@ -48,7 +48,7 @@ def call_external(
 ) -> None:
     stock(self, target, fn_value, *rest)
     needs_of(self).externs.append(fn_value)
-    needs_of(self).declarations += filter(None, [declarations.describe(self, fn_value)])
+    needs_of(self).declarations += filter(None, [declarations.describe(self, fn_value, target)])
 
 
 def take_over(stock: Callable[..., None], self: MLIRLower, linker: Linker) -> None:

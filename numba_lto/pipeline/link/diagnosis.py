@@ -12,7 +12,7 @@ from ...toolchain import libraries, rules
 from ...toolchain.libraries import Backend
 from ...tools.result import Result
 from ..request import BuildRequest, Declaration, Input
-from . import checks, prototypes, runner
+from . import checks, prototypes, runner, stubs
 from .checks import Checked
 from .undefined import lacks_rdc, mangle, only_for_other_gpus
 
@@ -109,11 +109,10 @@ class Diagnosis:
         return [symbol.name for symbol in item.symbols]
 
     def _defines(self, item: Checked, names: list[str]) -> str | None:
+        symbols = list(item.symbols)
         if item.has_ltoir:
-            arch = self.request.target.arch
-            if found := runner.defined_in_ltoir(names, item.input, arch, self.backend):
-                return found
-        return next((s.name for s in item.symbols if s.name in names and not s.weak), None)
+            symbols += stubs.defined_in(item.input, names, self.request.target, self.backend)
+        return next((s.name for s in symbols if s.name in names and not s.weak), None)
 
     def _declaration(self, name: str) -> Declaration | None:
         declarations = self.request.ir.declarations if self.request.ir else ()

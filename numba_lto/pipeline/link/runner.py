@@ -6,10 +6,9 @@ import re
 from collections.abc import Sequence
 
 from ...binaries import reader
-from ...binaries.model import Arch, Kind
 from ...toolchain import libraries
 from ...toolchain.libraries import Backend, Library
-from ...tools import culink, nvjitlink, nvvm, unused_variables
+from ...tools import culink, nvjitlink, unused_variables
 from ...tools.result import LinkItem, Result
 from ...workers import pool
 from ..request import Input
@@ -63,33 +62,3 @@ def _load(needed: Sequence[Library]) -> Result:
         libraries.load(library)
         importlib.import_module(f"cuda.bindings.{library.name.lower()}")
     return Result(b"", "")
-
-
-def defined_in_ltoir(names: Sequence[str], item: Input, arch: Arch, backend: Backend) -> str | None:
-    """Return one of `names` that the input's LTO-IR defines strongly.
-
-    Its symbols cannot be read, so the linker is offered a rival definition of each name.
-    """
-    assert backend.library
-    job = functools.partial(
-        _link_with_rivals,
-        libraries.find("nvvm"),
-        backend.library,
-        names,
-        _link_items(item),
-        arch,
-    )
-    result, printed = pool.run(job, f"reading the symbols of {item.label}")
-    match = MULTIPLY_DEFINED.search(printed + result.error_log)
-    name = match and (match[1] or match[2])
-    return name if name in names else None
-
-
-def _link_with_rivals(
-    compiler: Library, linker: Library, names: Sequence[str], parts: list[LinkItem], arch: Arch
-) -> Result:
-    stub = nvvm.compile_stub(compiler, names, [f"-arch={arch.virtual}", "-gen-lto"])
-    if stub.output is None:
-        return stub
-    items = [LinkItem("<rivals>", Kind.LTOIR, stub.output), *parts]
-    return nvjitlink.link(linker, items, [f"-arch={arch}", "-lto", "-ptx"])

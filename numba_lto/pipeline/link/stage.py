@@ -15,7 +15,7 @@ from ...errors import LinkError, WorkerError
 from ...toolchain import libraries
 from ..nvrtc_stage import CompiledSource, compile_source
 from ..request import BuildRequest, Declaration, Input
-from . import checks, lto_step, prototypes, runner
+from . import checks, lto_step, overrides, prototypes, runner
 from .diagnosis import (
     DEBUG_FLAG_CONFLICT,
     Diagnosis,
@@ -145,7 +145,8 @@ class Link:
                 raise LinkError("PTX can only be produced from LTO-IR, and no input has any.")
             diagnosis = dataclasses.replace(diagnosis, checked=checked)
         elif backend.library:
-            self._refuse_silent_duplicates(checked, diagnosis)
+            checked = overrides.settled(checked, diagnosis)
+            diagnosis = dataclasses.replace(diagnosis, checked=checked)
         declared = self._declarations if settings.current().check_prototypes else ()
         definitions = prototypes.Definitions(request, self.compiled, given, self.cache, backend)
         verdict = prototypes.check(declared, definitions)
@@ -193,20 +194,6 @@ class Link:
     def _symbols_of(self, source: Input) -> list[str]:
         code = compile_source(source, self.request, self.cache, as_ptx=True).code
         return [symbol.name for symbol in ptx.defined_symbols(code.data)]
-
-    def _refuse_silent_duplicates(self, checked: Sequence[checks.Checked], why: Diagnosis) -> None:
-        """nvJitLink lets a definition in LTO-IR win over one in PTX or a cubin, without a word."""
-        users = [item for item in checked if not item.input.builtin]
-        # An archive is meant to give way to other definitions.
-        loose = [item for item in users if item.input.kind is not Kind.ARCHIVE]
-        for item in users:
-            if item.has_ltoir:
-                names = sorted({s.name for other in loose for s in other.symbols if not s.weak})
-                arch = self.request.target.arch
-                if names and (
-                    name := runner.defined_in_ltoir(names, item.input, arch, why.backend)
-                ):
-                    raise why.duplicate(name, "")
 
 
 def left_out(item: Input) -> str:

@@ -153,7 +153,7 @@ def lower(options: JitOptions, argtypes: ArgTypes, capability: tuple[int, int]) 
         edited = [declarations.ready_to_link(text, used) for text in edited]
         canonical, entry_name = canonicalize(edited, entry.name, inlined_names.counters)
     units, canonical = seams.gather(wrappers, canonical)
-    described = tuple(dict.fromkeys(map(declarations.describe, used)))
+    described = tuple(dict.fromkeys(declarations.describe(each, modules) for each in used))
     origins = list(filter(None, map(device_functions.origin, libraries)))
     callees += (callee for origin in origins for callee in origin.dispatchers)
     asked.update(device_functions.subroutine_operations, *(each.operations for each in origins))

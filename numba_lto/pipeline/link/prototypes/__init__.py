@@ -2,11 +2,13 @@
 
 from .declared import check
 from .definitions import Definitions
+from .ltoir import as_call
 from .reported import without_harmless_reports
 from .text import expected_text, mismatch, parameter_types
 
 __all__ = [
     "Definitions",
+    "as_call",
     "check",
     "expected_text",
     "mismatch",

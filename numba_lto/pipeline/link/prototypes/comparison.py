@@ -1,12 +1,13 @@
 """The comparison of a call's shapes with a definition's, scalar by scalar."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ....binaries.shapes import Class, Field, Prototype, Shape, fields_at, struct_of
 
 _ADDRESSES = (Class.POINTER, Class.REFERENCE)
+_HALVES = {Class.HALF, Class.BFLOAT}
 _RESULT = "the result"
 _SLOT = "the first parameter, which receives the result,"
 
@@ -19,6 +20,11 @@ class Place(NamedTuple):
     value: int
     """0 is the result, and 1 the first parameter."""
     offset: int
+
+    def of(self, prototype: Prototype) -> Shape:
+        """Return the scalar there, or the whole struct if its fields are unknown."""
+        whole = prototype.shapes[self.value]
+        return dict(fields_at(0, whole)).get(self.offset, whole)
 
 
 class Piece(NamedTuple):
@@ -58,19 +64,29 @@ class Comparison:
         slot, written = self.called.parameters[0].pointee, self.defined.parameters[0].pointee
         if slot is None or written is None:
             return
-        fields = fields_at(0, slot)
-        if written.kind is Class.STRUCT:
-            if written.size == slot.size and self._same_fields(slot, written, _SLOT):
-                return
-        elif all(_agree(field.shape, written) for field in fields):
-            return  # a tuple may be written through a pointer to its first field
-        elif _is_byte(written) or _agree(fields[0].shape, written):
-            self.doubts.append(f"{_SLOT} points to only a part of it")
+        is_whole = written.kind is Class.STRUCT and written.size == slot.size
+        if is_whole and self._same_fields(slot, written, _SLOT):
             return
-        elif slot.pointee and _agree(slot.pointee, written):  # as in numba-cuda's own tests
-            self.doubts.append(f"{_SLOT} points to another type, so the result must not be used")
+        element, fields = _element(written), fields_at(0, slot)
+        if element and written.size <= slot.size and all(agree(f.shape, element) for f in fields):
+            return  # a tuple may be written through a pointer to its first field
+        if _is_byte(written):
+            self.doubts.append(f"{_SLOT} points to bytes, so all of the result's must be written")
             return
         raise Mismatch(f"{_SLOT} points to another type")
+
+    def compare_pointees(self, *, has_slot: bool) -> None:
+        for piece, passed, taken in self.pointees():
+            if not (has_slot and piece.called.value == 1) and _are_other_numbers(passed, taken):
+                what = f"parameter {piece.defined.value}" if piece.defined.value else _RESULT
+                raise Mismatch(f"{what} points to numbers of another size")
+
+    def pointees(self) -> Iterator[tuple[Piece, Shape, Shape]]:
+        """Yield what the two sides of each pointer point to, where both say so."""
+        for piece in self.pieces:
+            passed, taken = piece.called.of(self.called), piece.defined.of(self.defined)
+            if passed.pointee and taken.pointee:
+                yield piece, passed.pointee, taken.pointee
 
     def _compare_parameters(self) -> None:
         sides = self.called.parameters, self.defined.parameters
@@ -121,7 +137,7 @@ class Comparison:
         if (
             fields is None
             or len(fields) > len(scalars)
-            or not all(_agree(s, field.shape) for s, field in zip(scalars, fields, strict=False))
+            or not all(agree(s, field.shape) for s, field in zip(scalars, fields, strict=False))
         ):
             raise Mismatch(f"{what} is a struct whose fields are not what Numba passes")
         for scalar, field in zip(scalars, fields, strict=False):
@@ -133,21 +149,21 @@ class Comparison:
             return True
         fields = fields_at(0, expected)
         return len(fields) == len(struct.fields) and all(
-            one.offset == other.offset and _agree(one.shape, other.shape)
+            one.offset == other.offset and agree(one.shape, other.shape)
             for one, other in zip(fields, struct.fields, strict=True)
         )
 
     def _is_packed_into(self, scalar: Shape, struct: Shape, what: str) -> bool:
         """Such as a uint32 that holds a uchar4."""
         kinds = [field.shape.kind for field in struct.fields or ()]
-        is_packed = len(kinds) > 1 and {scalar.kind, *kinds} == {Class.INTEGER}
+        is_packed = len(kinds) > 1 and {scalar.kind, *kinds} - _HALVES == {Class.INTEGER}
         if is_packed and scalar.size == struct.size:
             self.doubts.append(f"{what} has several fields, which share the bits of one integer")
             return True
         return False
 
     def _compare_scalars(self, passed: Shape, taken: Shape, what: str) -> None:
-        if not _agree(passed, taken):
+        if not agree(passed, taken):
             raise Mismatch(f"{what} has another size or class")
         if passed.kind is Class.INTEGER and taken.kind in _ADDRESSES:
             self._takes_addresses.add(True)
@@ -161,13 +177,32 @@ class Comparison:
             self.doubts.append(f"{what} is an integer, and is declared as a pointer")
 
 
-def _agree(one: Shape, other: Shape) -> bool:
+def agree(one: Shape, other: Shape) -> bool:
+    """Say whether one scalar can stand for another. An integer can hold the bits of a half."""
     kinds = {one.kind, other.kind}
-    if Class.STRUCT in kinds:
+    if Class.STRUCT in kinds or kinds == _HALVES:
         return False
     if Class.SCALAR in kinds:
         return max(one.size, 4) == max(other.size, 4)
     return one.size == other.size and (len(kinds) == 1 or Class.FLOAT not in kinds)
+
+
+def _element(shape: Shape) -> Shape | None:
+    """Return the only kind of scalar that a value consists of, if there is one."""
+    scalars = [field.shape for field in fields_at(0, shape)]
+    return scalars[0] if scalars and all(agree(scalars[0], each) for each in scalars) else None
+
+
+def holds_numbers(shape: Shape) -> bool:
+    """Say whether it is made of one kind of number. Bytes can stand for anything."""
+    element = _element(shape)
+    return element is not None and element.size > 1 and element.kind not in _ADDRESSES
+
+
+def _are_other_numbers(one: Shape, other: Shape) -> bool:
+    if one.size == other.size or not (holds_numbers(one) and holds_numbers(other)):
+        return False
+    return fields_at(0, one)[0].shape.size != fields_at(0, other)[0].shape.size
 
 
 def _is_byte(shape: Shape) -> bool:

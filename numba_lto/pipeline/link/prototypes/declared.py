@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ....binaries.shapes import VOID, Class, Prototype, Shape
 from ...request import Declaration
 from . import registers, text
-from .comparison import Comparison, Mismatch
+from .comparison import Comparison, Mismatch, holds_numbers
 from .definitions import Definition, Definitions
 
 
@@ -21,7 +21,7 @@ def check(declarations: Sequence[Declaration], definitions: Definitions) -> Verd
     """Raises `PrototypeError`."""
     verdict = Verdict(set(), [])
     for declaration in declarations:
-        for candidate in definitions.of(declaration.name):
+        for candidate in definitions.of(declaration):
             found: Definition | None = candidate
             if candidate.text is None:
                 if _is_plainly_right(declaration, candidate.prototype, definitions):
@@ -32,6 +32,8 @@ def check(declarations: Sequence[Declaration], definitions: Definitions) -> Verd
             shown = declaration, found.origin.label, found.text or ""
             try:
                 comparison = compare(declaration, found.prototype)
+                if found.has_other_types:
+                    raise Mismatch("a parameter or the result has another size or class")
                 registers.confirm(comparison, definitions.request.target.arch, definitions.backend)
             except Mismatch as problem:
                 raise text.mismatch(*shown, str(problem)) from None
@@ -57,6 +59,7 @@ def compare(declaration: Declaration, defined: Prototype) -> Comparison:
         raise
     if has_slot:
         comparison.compare_slots()
+    comparison.compare_pointees(has_slot=has_slot)
     return comparison
 
 
@@ -77,5 +80,9 @@ def _is_plainly_right(
     with suppress(Mismatch):
         comparison = compare(declaration, answer)
         registers.confirm(comparison, definitions.request.target.arch, definitions.backend)
-        return not comparison.doubts
+        return not comparison.doubts and not any(
+            taken.kind is Class.STRUCT and taken.fields is None and taken.size != passed.size
+            for _, passed, taken in comparison.pointees()
+            if holds_numbers(passed)
+        )
     return False

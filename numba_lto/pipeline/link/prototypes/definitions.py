@@ -11,17 +11,18 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ....binaries import dwarf, ptx
-from ....binaries.model import Arch, Kind
+from ....binaries.model import Kind
 from ....binaries.shapes import Class, Prototype, Shape
 from ....cache.layers import Cache
 from ....cxx import probe
 from ....errors import CompileError
 from ....toolchain.libraries import Backend
 from ...nvrtc_stage import CompiledSource, compile_source
-from ...request import BuildRequest, Input
-from .. import runner
+from ...request import BuildRequest, Declaration, Input, Target
+from .. import stubs
 from ..checks import Checked
-from .text import ptx_text
+from . import ltoir
+from .text import ltoir_text, ptx_text
 
 
 class Definition(NamedTuple):
@@ -29,6 +30,8 @@ class Definition(NamedTuple):
     prototype: Prototype
     text: str | None
     """None for an answer of the probe, which `confirm` has yet to see."""
+    has_other_types: bool = False
+    """Whether it is known not to have the declared types, although `prototype` does not show it."""
 
 
 class Definitions:
@@ -42,10 +45,14 @@ class Definitions:
     ) -> None:
         self.request, self.backend, self._cache = request, backend, cache
         self._sources = {s.code: s for s in compiled if not s.code.builtin}
+        self._builtins = [source.code for source in compiled if source.code.builtin]
+        self._declarations = request.ir.declarations if request.ir else ()
         self._binaries = [item for item in checked if not (item.input.builtin or item.input.source)]
 
-    def of(self, name: str) -> Iterator[Definition]:
+    def of(self, declaration: Declaration) -> Iterator[Definition]:
+        name = declaration.name
         yield from self._in_ptx.get(name, ())
+        yield from self._in_ltoir.get(declaration, ())
         for code, source in self._sources.items():
             text = _text_of(code)
             count = sum(found.name == name for found in probe.definitions(text))
@@ -83,11 +90,31 @@ class Definitions:
         return found
 
     @functools.cached_property
+    def _in_ltoir(self) -> dict[Declaration, list[Definition]]:
+        """Read only what no other input settles, since that takes as long as a link."""
+        found: dict[Declaration, list[Definition]] = {}
+        request, missing = self.request, set(self._unplaced)
+        for item in self._binaries:
+            asked = [each for each in self._declarations if each.name in missing]
+            if not (asked and item.has_ltoir and self.backend.library):
+                continue
+            answers = ltoir.answers(item.input, asked, request.target, self.backend, self._cache)
+            for each, (weak, prototype, has_other_types) in answers.items():
+                text = ltoir_text(each.name, prototype)
+                definition = Definition(item.input, prototype, text, has_other_types)
+                found.setdefault(each, []).append(definition)
+                if not weak and item.input.kind is not Kind.ARCHIVE:
+                    missing.discard(each.name)
+        return found
+
+    @functools.cached_property
     def _unplaced(self) -> set[str]:
         """The declared functions that a macro, a header or prebuilt LTO-IR may define."""
-        names = {d.name for d in self.request.ir.declarations} if self.request.ir else set()
+        names = {declaration.name for declaration in self._declarations}
+        for code in self._builtins:
+            names -= {found.name for found in probe.definitions(_text_of(code))}
         for code, source in self._sources.items():
-            found = probe.definitions(_text_of(code))
+            found = [f for f in probe.definitions(_text_of(code)) if not f.may_be_weak]
             names -= {f.name for f in found if f.is_exported and f.name in source.prototypes}
         for item in self._binaries:
             if names and item.input.kind is not Kind.ARCHIVE:
@@ -100,7 +127,7 @@ class Definitions:
         if len(self._sources) == 1 and not self._binaries:
             return True
         names = tuple(sorted(self._unplaced.difference(self._sources[code].prototypes)))
-        return _exports_any(code, names or (name,), self.request.target.arch, self.backend)
+        return _exports_any(code, names or (name,), self.request.target, self.backend)
 
     def _debug_ptx(self, code: Input) -> bytes:
         assert code.source
@@ -118,8 +145,8 @@ def _text_of(code: Input) -> bytes:
 
 
 @functools.lru_cache(maxsize=64)
-def _exports_any(code: Input, names: tuple[str, ...], arch: Arch, backend: Backend) -> bool:
-    return runner.defined_in_ltoir(names, code, arch, backend) is not None
+def _exports_any(code: Input, names: tuple[str, ...], target: Target, backend: Backend) -> bool:
+    return bool(stubs.defined_in(code, names, target, backend))
 
 
 @functools.lru_cache(maxsize=8)

@@ -4,7 +4,6 @@ It compares them as PTX spells them, so it also reports a ``__half`` that is pas
 the unread pointer that Numba returns from a void function.
 """
 
-import functools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -13,11 +12,8 @@ from ....binaries import elf, ptx
 from ....binaries.model import Kind
 from ....binaries.shapes import VOID, Class, Prototype
 from ....errors import PrototypeError
-from ....toolchain import libraries
-from ....tools import nvvm
-from ....workers import pool
 from ...request import Input
-from .. import runner
+from .. import runner, stubs
 from ..checks import Checked
 from . import registers, text
 from .comparison import Comparison, Mismatch
@@ -121,10 +117,7 @@ def _as_ptx(ltoir: Sequence[Input], others: Sequence[_Unit], definitions: Defini
     arch, inputs = definitions.request.target.arch, list(ltoir)
     used = {name for unit in others for name in unit.called}
     if used := used.difference(*(unit.defined for unit in others)):
-        flags = [f"-arch={definitions.request.target.ir_arch.virtual}", "-gen-lto"]
-        job = functools.partial(nvvm.compile_user, libraries.find("nvvm"), sorted(used), flags)
-        if user := pool.run(job, "reading prototypes")[0].output:
-            inputs.append(Input("<user>", Kind.LTOIR, user, builtin=True, made_by="nvvm"))
+        inputs.append(stubs.user_of(used, definitions.request.target))
     options = [f"-arch={arch}", "-lto", "-ptx"]
     return runner.run(definitions.backend, inputs, options, "a test").output or b""
 

@@ -1,10 +1,11 @@
 """Prototypes as messages show them."""
 
-from ....binaries.shapes import Class, Prototype, Shape, aligned
+from ....binaries.shapes import Class, Prototype, Shape, aligned, fields_at
 from ....errors import PrototypeError
 from ...request import Declaration
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long", 16: "__int128"}
+_NAMED = {Class.BOOLEAN: "bool", Class.HALF: "__half", Class.BFLOAT: "__nv_bfloat16"}
 
 
 def mismatch(declaration: Declaration, where: str, found: str, problem: str) -> PrototypeError:
@@ -32,7 +33,10 @@ def _both(declaration: Declaration, found: str) -> str:
 
 
 def parameter_types(declaration: Declaration) -> list[str]:
-    return [_cxx_type(shape) for shape in declaration.prototype.parameters]
+    parameters = declaration.prototype.parameters
+    types = [_cxx_type(shape) for shape in parameters]
+    slot = parameters[0].pointee if declaration.abi == "numba" else None
+    return ["Result*", *types[1:]] if slot and slot.fields else types
 
 
 def expected_text(declaration: Declaration) -> str:
@@ -42,6 +46,18 @@ def expected_text(declaration: Declaration) -> str:
     struct = _result_struct(returned) if returned and returned.fields else ""
     types = ", ".join(parameter_types(declaration))
     return f'{struct}extern "C" __device__ {_cxx_type(result)} {declaration.name}({types})'
+
+
+def ltoir_text(name: str, prototype: Prototype) -> str:
+    """Show as much of a prototype as LTO-IR has told."""
+
+    def spelled(shape: Shape) -> str:
+        if shape.fields:
+            return f"struct {{ {' '.join(f'{_cxx_type(field)};' for _, field in shape.fields)} }}"
+        is_unknown = shape.kind in (Class.STRUCT, Class.SCALAR)
+        return f"<{shape.size} bytes>" if is_unknown else _cxx_type(shape)
+
+    return f"{spelled(prototype.result)} {name}({', '.join(map(spelled, prototype.parameters))})"
 
 
 def ptx_text(name: str, prototype: Prototype) -> str:
@@ -68,7 +84,9 @@ def _cxx_type(shape: Shape | None) -> str:
     if shape is None or shape.kind is Class.VOID:
         return "void"
     if shape.kind is Class.POINTER:
-        return _cxx_type(shape.pointee) + "*"
+        return _cxx_type(shape.pointee and fields_at(0, shape.pointee)[0].shape) + "*"
+    if shape.kind in _NAMED:
+        return _NAMED[shape.kind]
     if shape.kind is Class.FLOAT:
         return "float" if shape.size == 4 else "double"
     return "Result" if shape.kind is Class.STRUCT else _INTEGERS[shape.size]

@@ -1,0 +1,102 @@
+"""Prebuilt LTO-IR is checked like any other input."""
+
+import pytest
+from numba import cuda, types
+from prototype_calls import both_hosts, cuda_of, definition, faults, library, refusal
+from prototype_pairs import prebuilt
+from support import build, calls_f, forget
+
+from numba_lto.pipeline.link import stubs
+
+TYPES = """
+struct __half { unsigned short bits; };
+struct Mixed { float a; int b; };
+struct Nested { float a[2]; };
+struct State { int a; double b; };
+"""
+CLASS = "another size or class"
+MANY = "float, " * 8
+CASES = [
+    ("float32(float32)", "numba", "float g(float)", 'declare it with abi="c"'),
+    ("float32(float32)", "c", "int g(float*, float)", 'without abi="c"'),
+    ("float32(float32)", "c", "float g(float, float)", "takes 2 parameters"),
+    ("float32(float32)", "c", "float g(double)", CLASS),
+    ("float32(float32)", "c", "float g(int)", "found:    float g4(int)"),
+    ("float32(int32)", "c", "float g(short)", CLASS),
+    ("int64(int32)", "c", "double g(int)", "return types differ"),
+    ("void(voidptr, float64)", "c", "void g(State*, long)", CLASS),
+    ("void(float16, int32)", "c", "void g(__half, float)", CLASS),
+    ("void(int32, int32)", "c", "void g(Mixed)", "fields"),
+    (f"void({'int32, ' * 8}voidptr)", "c", f"void g({MANY}State*)", CLASS),
+    ("void(int64, voidptr)", "c", "void g(void*, long)", "changed places"),
+    (f"void({'float32, ' * 8}voidptr)", "c", f"void g({MANY}State*)", None),
+    ("float32(P(float32), uint64)", "numba", "int g(void*, float4*, State&)", None),
+    ("boolean(boolean, uint16, uint8)", "c", "bool g(bool, short, char)", None),
+    ("float16(float16)", "c", "__half g(__half)", None),
+    ("complex64(complex64)", "c", "float2 g(float2)", None),
+    ("void(float32, float32)", "c", "void g(Nested)", None),
+    ("float64(P(int32))", "numba", "int g(double*, float*)", None),
+    ("int32(int32)", "c", "__attribute__((used)) inline int g(int)", None),
+]
+# From sm_100 on, LTO-IR does not say what a pointer points to.
+POINTEES = [
+    ("float32(float32)", "numba", "int g(double*, float)", "receives the result"),
+    ("int32(voidptr)", "numba", "int g(float&, void*)", "receives the result"),
+    ("void(P(int64), P(float32))", "c", "void g(int*, void*)", "numbers of another size"),
+]
+
+
+def as_ltoir(text, arch, host="numba.cuda"):
+    return cuda_of(host).LTOIR(prebuilt(text, "LTOIR", arch).data, "library.ltoir")
+
+
+@pytest.mark.filterwarnings("error:The definition of")
+@pytest.mark.parametrize(
+    ("host", "built_for", "arch"),
+    [
+        ("numba.cuda", "sm_90", "sm_90"),
+        ("numba_cuda_mlir.cuda", "sm_100", "sm_100"),
+        pytest.param("numba_cuda_mlir.cuda", "sm_75", "sm_90", marks=pytest.mark.long),
+        pytest.param("numba.cuda", "sm_75", "sm_100", marks=pytest.mark.long),
+    ],
+)
+def test_counts_sizes_and_classes_are_compared(host, built_for, arch):
+    cases = CASES + POINTEES * (arch == "sm_90")
+    assert faults(host, cases, as_ltoir(TYPES + library(cases), built_for, host), arch) == []
+
+
+@both_hosts
+@pytest.mark.parametrize("name", ["lto.fatbin", "lto.o", "lto.a"])
+def test_ltoir_in_a_container(host, name, binaries):
+    link = str(binaries[name])
+    assert refusal(host, "float32(float32)", link, "numba", "f") is None
+    assert name in refusal(host, "float32(int32)", link, "numba", "f")
+
+
+@pytest.mark.parametrize("lineinfo", [False, True])
+def test_what_cuda_compile_made(lineinfo):
+    def g(pointer, flag, value):
+        pointer[0] = value.real if flag else 1
+
+    signature = types.void(types.CPointer(types.float32), types.boolean, types.complex64)
+    options = {"abi": "c", "cc": (9, 0), "output": "ltoir", "lineinfo": lineinfo}
+    link = cuda.LTOIR(cuda.compile(g, signature, abi_info={"abi_name": "g"}, **options)[0])
+    assert refusal("numba.cuda", "void(P(float32), boolean, complex64)", link) is None
+    assert CLASS in refusal("numba.cuda", "void(P(float32), boolean, int32, float32)", link)
+
+
+def test_a_weak_default_in_a_source_does_not_hide_the_definition():
+    weak = cuda.CUSource(definition("__attribute__((weak, used)) inline float g(float)"))
+    strong = as_ltoir(definition("float g(int)"), "sm_90")
+    assert CLASS in refusal("numba.cuda", "float32(float32)", [weak, strong])
+
+
+def test_an_input_is_read_once_for_all_kernels_and_runs(monkeypatch):
+    link, reads = as_ltoir(definition("int g(float*, float)", "f"), "sm_90"), []
+    read = stubs.read
+    monkeypatch.setattr(stubs, "read", lambda *given: reads.append(given) or read(*given))
+    first = build(calls_f(link)).cubin
+    assert len(reads) == 1
+    forget()
+    assert build(calls_f(link, max_registers=40, lineinfo=True)).cubin != first
+    assert len(reads) == 1

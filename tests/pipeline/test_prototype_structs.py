@@ -281,7 +281,7 @@ def without_a_gpu(pair, arch):
     return "linked" if got is None else "folded", pair.fault(None, got)
 
 
-@pytest.mark.parametrize(("arch", "first"), [("sm_90", 0), ("sm_100", 48)])
+@pytest.mark.parametrize(("arch", "first"), [("sm_90", 0), ("sm_100", 34)])
 def test_generated_pairs_are_refused_or_right(arch, first):
     pairs = [Pair(seed) for seed in range(first, first + 20)]
     assert any(pair.linked_as == "LTOIR" for pair in pairs)

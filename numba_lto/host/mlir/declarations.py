@@ -79,6 +79,6 @@ def _shape(text: str) -> Shape:
         return Shape(Class.FLOAT, int(text[1:]) // 8)
     if part := re.fullmatch(r"complex<(\w+)>", text):
         return struct_of([_shape(part[1])] * 2, packed=False)
-    if fields := re.fullmatch(r"!llvm\.struct<\(([^<>]+)\)>", text):
+    if fields := re.fullmatch(r'!llvm\.struct<(?:"[^"]*", )?\(([^<>]+)\)>', text):
         return struct_of(map(_shape, fields[1].split(", ")), packed=False)
     raise ValueError(text)

@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from ..binaries import buffers, text
@@ -22,6 +22,15 @@ _RESERVED_BY_NVCC = re.compile(
     r"--?(o|output-file|odir|output-directory|c|compile|E|preprocess|M[MDF]*|ptx|cubin|fatbin|cuda|"
     r"ltoir|lto|code|gpu-code|gencode|generate-code|optf|options-file|dryrun|run)(?:[= ].*)?"
 )
+# The argument of one of these can look like an option of nvcc's own.
+_PASSES_ON = re.compile(r"-X[a-z]+|--[a-z]+-options")
+_LISTS = {"-D": "-D", "-U": "-U", "-I": "-I", "--define-macro": "-D", "--undefine-macro": "-U"}
+_LISTS |= {"--include-path": "-I", "-include": "-include=", "--pre-include": "-include="}
+_LIST = re.compile(
+    rf"(?s)(?:(?P<short>-[DUI])[= ]?|(?P<long>{'|'.join(_LISTS)})[= ])(?P<values>.*)"
+)
+_QUOTED = r'"(?:\\.|[^"\\])*"'
+_LIST_ITEM = re.compile(rf"(?:{_QUOTED}|\\.|[^,])+")
 _MACRO = re.compile(r"[A-Za-z_]\w*(\([\w\s,.]*\))?")
 
 
@@ -80,7 +89,13 @@ def parse(
     folders = list(words(include_dirs, f"{label}: include_dirs"))
     flags = [*_define_flags(label, defines), *_standard_flag(label, std)]
     pre_includes = []
-    remaining = iter(words(options, f"{label}: options"))
+    given = words(options, f"{label}: options")
+    if re.search(r"(?:-Xptxas|--ptxas-options)[= ](?:\S*,)?--?fmad\b", " ".join(given)):
+        raise SettingError(
+            f"{label}: the linker runs ptxas, so a source cannot give it -fmad. Give -fmad=false "
+            "to the compiler itself."
+        )
+    remaining = _as_nvcc_reads(label, given) if compiler == "nvcc" else iter(given)
     for option in remaining:
         if _RESERVED.fullmatch(option):
             raise SettingError(f"{label}: remove the option {option}, which numba_lto controls.")
@@ -102,6 +117,30 @@ def parse(
         split_for_nvcc(label, parsed.flags)
         _check_names_for_nvcc(label, parsed)
     return parsed
+
+
+def _as_nvcc_reads(label: str, options: Iterable[str]) -> Iterator[str]:
+    """Yield each option with its argument in one word, and a list option once for each value."""
+    remaining = iter(options)
+    for option in remaining:
+        if _PASSES_ON.fullmatch(option) or option in _LISTS:
+            if (argument := next(remaining, None)) is None:
+                raise SettingError(f"{label}: the option {option} needs an argument.")
+            option = f"{option}={argument}"
+        if (match := _LIST.fullmatch(option)) is None:
+            yield option
+            continue
+        name = _LISTS[match["short"] or match["long"]]
+        for value in _LIST_ITEM.findall(match["values"]):
+            if name not in ("-D", "-U"):
+                yield name + value.replace('"', "")
+            elif _MACRO.fullmatch(value.partition("=")[0]):
+                yield name + re.sub(rf"({_QUOTED})|\\(.)", lambda part: part[1] or part[2], value)
+            else:
+                raise SettingError(
+                    f"{label}: nvcc splits the option {option} at commas, and {value!r} is not a "
+                    "macro. Pass it in defines."
+                )
 
 
 def split_for_nvcc(label: str, flags: Iterable[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -2,7 +2,6 @@
 
 import atexit
 import functools
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, cast
@@ -54,13 +53,6 @@ def build_kernel(
     report.on_miss = None
     GUESSES.remember(Wanted(some_host, kernel, argtypes, arch), job, report)
     lowered, request, built = steps
-    if built.linked.syncs_grid and not lowered.cooperative:
-        warnings.warn(
-            f"Code that is linked into {request.name} syncs the grid, which fails unless the "
-            "launch is cooperative. Pass use_cooperative=True to the cuda.declare_device of that "
-            "function.",
-            stacklevel=2,
-        )
     miss = report.steps[0].miss
     is_proven = miss is None or miss.cause is not activity.Cause.UNPROVABLE
     return BuiltKernel(spec, lowered, request, built, arch, report.hit, is_proven)

@@ -139,7 +139,8 @@ class _Nvcc(Compiler):
         # Only for headers that nvcc's own toolkit lacks, such as cuRAND's from a wheel.
         last = (f"-idirafter{folder}" for folder in request.environment.toolkit_include_dirs)
         folders = (*(f"-I{folder}" for folder in own), *last)
-        self._nvcc_options = "-ltoir" if lto else "-ptx", *options
+        # Under NVRTC too, device code may call a constexpr function such as std::max.
+        self._nvcc_options = "-ltoir" if lto else "-ptx", "--expt-relaxed-constexpr", *options
         self._host_options = *folders, *macros
 
         variables = [self._variables.get(name, "") for name in nvcc.VARIABLES]

@@ -14,10 +14,13 @@ from ..cxx.manifest import Recorder
 from ..cxx.overlay import DIRECTIVE, include, spelled
 from ..tools.nvcc import Nvcc
 from ..tools.result import Result
+from . import host_calls
 from .nvrtc_job import NO_WARNINGS, Outcome, as_define
 from .request import Input
 
 _PRAGMA_ONCE = re.compile(rb"(?m)^[ \t]*#[ \t]*pragma[ \t]+once\b")
+_OUTPUTS = {"-ptx", "-ltoir", "-dlto"}
+_HOST_CALL_WARNING = re.compile(r'#20011-D: .* __device__ function\("(.*?) ?"\)')
 
 
 @dataclass(frozen=True)
@@ -45,10 +48,13 @@ class NvccJob:
             path.write_bytes(_line(name) + content)
 
         names = probe.names_to_ask(self.names, source.data)
-        result, read = self._compile(includes, recorder.before, names)
+        options = [option for option in self.options if option not in NO_WARNINGS]
+        result, read = self._compile(includes, recorder.before, names, options)
         prototypes = probe.answers(result.log, names)
         if result.failed and probe.caused_errors(result.log):
-            result, read = self._compile(includes, recorder.before, [])
+            result, read = self._compile(includes, recorder.before, [], options)
+        if self.names is not None and not result.failed:
+            result = self._unless_host_code_is_called(result, includes, recorder.before, options)
         log = probe.without_question(result.log).replace(f"{scratch}/source.cu", source.name)
         if self.names is not None and not result.failed and NO_WARNINGS & {*self.options}:
             log = ""
@@ -57,8 +63,22 @@ class NvccJob:
         refusal = _refusal(recorder.before, read)
         return Outcome(result._replace(log=log), manifest, prototypes, seconds, refusal)
 
+    def _unless_host_code_is_called(
+        self, result: Result, includes: bytes, scan: Scan, options: Sequence[str]
+    ) -> Result:
+        to_ptx = ["-ptx", *(option for option in options if option not in _OUTPUTS), "-Xcicc=-O0"]
+        unoptimised = self._compile(includes, scan, [], to_ptx)[0].output
+        if unoptimised is None:  # some inline assembly compiles only with optimisation
+            callers = _HOST_CALL_WARNING.findall(result.log)
+        else:
+            callers = host_calls.callers(unoptimised, self.nvcc.assemble)
+        if not callers:
+            return result
+        status = f"device code calls host code, which nvcc would drop, in {', '.join(callers[:5])}"
+        return Result(None, result.log, status)
+
     def _compile(
-        self, includes: bytes, scan: Scan, names: Sequence[str]
+        self, includes: bytes, scan: Scan, names: Sequence[str], options: Sequence[str]
     ) -> tuple[Result, list[str] | None]:
         source, own_folder = self.source, self.search.roots[0]
         line = _line(source.label if self.keeps_path else source.name)
@@ -67,7 +87,6 @@ class NvccJob:
         host_options = [f"-I{self.nvcc.scratch_folder}/headers", *self.host_options]
         if own_folder and SOURCE in scan.computing:
             host_options += ["-iquote", own_folder]
-        options = [option for option in self.options if option not in NO_WARNINGS]
         return self.nvcc.compile(body, source.digest[:16], options, host_options)
 
 

@@ -103,6 +103,15 @@ class Nvcc:
             steps = steps.replace(folder, "")
         return Survey(steps, tuple(filter(os.path.isfile, programs)), include_dirs)
 
+    def assemble(self, ptx: str) -> bytes | None:
+        """Return a cubin of what the kernels in this PTX reach, or None if that fails."""
+        source, output = (Path(self.scratch_folder, file) for file in ("code.ptx", "code.cubin"))
+        source.write_text(ptx)
+        arch = re.findall(r"\.target\s+(\w+)", ptx)[0]
+        # With -ewp it takes calls of functions that other inputs define.
+        status, _ = self._run("-cubin", "-ewp", f"-arch={arch}", f"-o={output}", str(source))
+        return None if status else output.read_bytes()
+
     def compile(
         self, source: bytes, name: str, options: Sequence[str], host_options: Sequence[str]
     ) -> tuple[Result, list[str] | None]:
@@ -117,15 +126,15 @@ class Nvcc:
         response.write_bytes(os.fsencode("\n".join(re.sub(r"(\W)", r"\\\1", w) for w in words)))
         # Undocumented: without these, the temporary folder would show in the names of symbols.
         naming = f"--orig_src_path_name=/numba_lto/{name}.cu,--orig_src_file_name={name}.cu"
-        status, log = self._run(
-            *options, "-Xcicc", naming, "-Xcompiler", f"@{response}", "-o", str(output), str(main)
-        )
+        own = "-Xcicc", naming, "-Xcompiler", f"@{response}", "-o", str(output), str(main)
+        # These come last, so that one whose argument is missing cannot take a word of ours.
+        status, log = self._run(*own, *options)
         read = None
         if listing.exists():
             listed = _DEPENDENCY.findall(os.fsdecode(listing.read_bytes()))[1:]
             paths = (re.sub(r"\\([ \t#])|\$(\$)", r"\1\2", path) for path in listed)
-            own = self.scratch_folder
-            read = [os.path.join(self.working_folder, p) for p in paths if not p.startswith(own)]
+            outside = (path for path in paths if not path.startswith(self.scratch_folder))
+            read = [os.path.join(self.working_folder, path) for path in outside]
         if status or not output.exists():
             return Result(None, log, f"nvcc's exit status was {status}"), read
         return Result(output.read_bytes(), log), read

@@ -141,7 +141,9 @@ def cases(cuda, seed, folder, per_kind):
                 for name in "f", "product", "quotient":
                     names[name] = cuda.declare_device(name, "float32(float32, float32)", abi="c")
                 exec(compile(python, str(folder / "kernel.py"), "exec"), names)
-                return cuda.jit(SIGNATURE, link=[*links[kind]], **options | changes)(names["kernel"])
+                return cuda.jit(SIGNATURE, link=[*links[kind]], **options | changes)(
+                    names["kernel"]
+                )
 
             yield (kind, options), compiled
 

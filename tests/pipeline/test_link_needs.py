@@ -1,4 +1,4 @@
-"""What linked code needs from the kernel: the device runtime, registers, a cooperative launch."""
+"""What linked code needs from the kernel: the device runtime and registers."""
 
 import re
 import warnings
@@ -10,7 +10,6 @@ from support import build, calls_f, cubin, forget, link, source
 
 import numba_lto
 from numba_lto.host.numba_cuda import targets
-from numba_lto.toolchain import libraries
 from test_binary_generation import nvcc
 
 both_ways = pytest.mark.parametrize("lto", [True, False])
@@ -20,17 +19,6 @@ extern "C" __device__ int f(float* r, float x) { child<<<1, 1>>>(nullptr); *r = 
 extern "C" __device__ int spawn(float* r, unsigned long long out, int count) {
   child<<<1, count>>>((float*)out);
   *r = 1;
-  return 0;
-}"""
-GRID = """#include <cooperative_groups.h>
-namespace cg = cooperative_groups;
-__device__ __noinline__ void wait_for_all() { cg::this_grid().sync(); }
-__global__ void unrelated() { wait_for_all(); }
-extern "C" __device__ int f(float* r, float x) { wait_for_all(); *r = x; return 0; }
-extern "C" __device__ int rank(float* r, float x) {
-  __syncthreads();
-  if (x < 0) __trap();
-  *r = cg::this_grid().thread_rank();
   return 0;
 }"""
 HUNGRY = """extern "C" __device__ int f(float* r, float x) {
@@ -106,60 +94,6 @@ def test_a_prebuilt_file_that_needs_too_many_registers(binaries, tmp_path, optio
     flag = re.search(r"`(-maxrregcount=\d+)`", caught.value.message)[1]
     nvcc.run("f.cu", "-dc", "-arch=sm_90", flag, "-o", "f.o")
     assert registers(build(calls_f("f.o", **options))) <= 32
-
-
-def syncs(link, name="f", cooperative=False, **options):
-    f = cuda.declare_device(name, "float32(float32)", link=link, use_cooperative=cooperative)
-
-    @cuda.jit(**options)
-    def reverse(x, scratch, out):
-        i = cuda.grid(1)
-        scratch[i] = 2 * x[i]
-        one = f(np.float32(1))
-        out[i] = one * scratch[x.size - 1 - i]
-
-    return reverse
-
-
-def warns_of_the_grid(kernel, arch="sm_90"):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        build(kernel, "void(float32[::1], float32[::1], float32[::1])", arch)
-    return any("use_cooperative=True" in str(warning.message) for warning in caught)
-
-
-@pytest.mark.parametrize("options", [{}, {"lto": False}, {"debug": True, "opt": False}])
-def test_a_grid_sync_without_use_cooperative(options, runs):
-    text = cuda.CUSource(GRID)
-    assert warns_of_the_grid(syncs(text, cache=True, **options))
-    runs(), forget()
-    assert warns_of_the_grid(syncs(text, cache=True, **options))
-    assert "link" not in runs()
-    assert not warns_of_the_grid(syncs(text, cooperative=True, **options))
-    if "debug" not in options:  # unoptimised code reads the workspace even for a rank
-        assert not warns_of_the_grid(syncs(text, "rank", **options))
-
-
-def test_a_grid_sync_in_machine_code_for_each_generation(binaries, tmp_path):
-    (tmp_path / "f.cu").write_text(GRID)
-    nvcc.run("f.cu", "-ptx", "-rdc=true", "-arch=compute_75", "-o", "f.ptx")
-    nvcc.run("f.ptx", "-cubin", "-rdc=true", "-arch=sm_90", "-o", "f.cubin")
-    assert warns_of_the_grid(syncs("f.cubin"))
-    for number in {n // 10: n for n in libraries.supported_architectures() if n >= 75}.values():
-        assert warns_of_the_grid(syncs("f.ptx"), f"sm_{number}"), number
-
-
-def test_a_child_launch_is_no_grid_sync():
-    assert not warns_of_the_grid(syncs(cuda.CUSource(CHILD)))
-
-
-@pytest.mark.gpu
-@both_ways
-def test_a_grid_sync_in_linked_code_gives_the_right_result(lto):
-    x = np.arange(64 * 128, dtype=np.float32)
-    scratch, out = cuda.to_device(np.zeros_like(x)), cuda.to_device(np.zeros_like(x))
-    syncs(cuda.CUSource(GRID), cooperative=True, lto=lto)[64, 128](cuda.to_device(x), scratch, out)
-    np.testing.assert_array_equal(out.copy_to_host(), 2 * x[::-1])
 
 
 def compiled_twice(output="ltoir", **options):

@@ -10,6 +10,8 @@ from support import (
     ENDLESS_SOURCE,
     F_SOURCE,
     QUICK_NVCC,
+    build,
+    calls_f,
     cubin,
     forget,
     multiplies_by,
@@ -22,6 +24,7 @@ import numba_lto
 from numba_lto import Source
 from numba_lto.cxx import manifest
 from numba_lto.toolchain import nvcc
+from test_binary_generation.nvcc import run as run_nvcc
 
 pytestmark = [pytest.mark.nvcc, posix_only]
 
@@ -75,6 +78,9 @@ def test_what_nvcc_would_change_is_refused(tmp_path, monkeypatch):
     for options, reason in [
         ({"options": ["-Xcompiler=$(date)"]}, "to a shell"),
         ({"options": ["--options-file=more"]}, "remove the option"),
+        ({"options": ["-Xcompiler"]}, "needs an argument"),
+        ({"options": ["-DSUM(a,b)=a+b"]}, "at commas"),
+        ({"options": ["-Xptxas", "-O2,--fmad=false"]}, "the linker runs ptxas"),
         ({"headers": {"../up.h": ""}}, "a relative name"),
         ({"include_dirs": ["a\nb"]}, "line break"),
     ]:
@@ -115,6 +121,8 @@ def test_errors_name_the_file_and_the_fix(f_cu):
         cubin(Source(f_cu, options=QUICK_NVCC, compiler="nvcc"))
     with pytest.raises(numba_lto.ToolchainError, match=r"(?s)empty file.*Unknown option '--bogus'"):
         cubin(through_nvcc(F_SOURCE, options=["--bogus"]))
+    with pytest.raises(numba_lto.ToolchainError, match=r"argument expected after '-isystem'"):
+        cubin(through_nvcc(F_SOURCE, options=["-isystem"]))
 
 
 def test_missing_tools_get_their_install_commands(tmp_path, monkeypatch):
@@ -142,3 +150,63 @@ def test_a_timeout_leaves_no_process_and_no_file(tmp_path, monkeypatch):
 
     wait_until(lambda: not any(str(scratch) in command for command in commands()))
     assert os.listdir(scratch) == []
+
+
+def test_device_code_may_call_constexpr_functions_of_the_host():
+    prefix = "constexpr float larger(float a, float b) { return a < b ? b : a; }\n"
+    text = source("larger(x, 0) * 111.f", prefix=prefix)
+    assert multiplies_by(cubin(through_nvcc(text)), 111)
+
+
+HOST_CODE = """
+inline float host(float x) { return x; }
+template <class T> __host__ __device__ constexpr bool is_byte() { return sizeof(T) == 1; }
+template <class T> __host__ __device__ T warned(T x) { return host(x); }
+#pragma nv_exec_check_disable
+template <class T> __host__ __device__ T silenced(T x) { return host(x); }
+constexpr float indirect(float x) { return x > 5 ? host(x) : x; }
+constexpr float throwing(float x) { if (x > 5) throw 1; return x; }
+template <class T> __host__ __device__ T only_for_bytes(T x) { return is_byte<T>() ? warned(x) : x; }
+__device__ float optional(float x) { float (*g)(float) = nullptr; return g ? g(x) : x; }
+double on_the_host(double x) { return warned(x) + silenced(x); }
+"""  # noqa: E501
+
+
+@pytest.mark.parametrize("arch", ["sm_90", pytest.param("sm_100", marks=pytest.mark.long)])
+def test_a_call_of_host_code_is_refused_only_where_device_code_can_reach_it(arch):
+    def built(*functions):
+        calls = " + ".join(f"{name}(x)" for name in functions)
+        text = source(f"({calls}) * 111.f", prefix=HOST_CODE)
+        return build(calls_f(through_nvcc(text, options=[*QUICK_NVCC, "-w"])), arch=arch).cubin
+
+    assert multiplies_by(built("only_for_bytes", "optional"), 111)
+    dropped = "warned", "silenced", "indirect", "throwing"
+    with pytest.raises(numba_lto.CompileError, match="calls host code") as caught:
+        built(*dropped)
+    assert all(name in caught.value.message for name in dropped)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["-Xcompiler", "-DK=111"],
+        ["--compiler-options", "-Itwo", "-include", "k.h"],
+        ["-Xcompiler=-DA=100,-DK=A+11"],
+        ["-DA=100,K=A+11"],
+        ["--define-macro", 'A=1,K=sizeof("a,b")+107', "-D=B"],
+        ["-DK=(1\\,111),A,B", "-UA,B"],
+        ["-Ione,two", "--pre-include=empty.h,k.h"],
+        ["-I", 'one,"th,ree"', "-include=k.h"],
+    ],
+    ids=" ".join,
+)
+def test_options_are_read_as_nvcc_reads_them(options, tmp_path):
+    for folder in "two", "th,ree":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "empty.h").write_text("")
+        (tmp_path / folder / "k.h").write_text("#define K 111")
+    text = source("float(K)")
+    (tmp_path / "f.cu").write_text(text)
+    run_nvcc("f.cu", "-ptx", "-rdc=true", *QUICK_NVCC, *options, "-o", "oracle.ptx")
+    assert multiplies_by(cubin("oracle.ptx"), 111)
+    assert multiplies_by(cubin(through_nvcc(text, options=[*QUICK_NVCC, *options])), 111)

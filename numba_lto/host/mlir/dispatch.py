@@ -20,7 +20,7 @@ from .. import building, decorated
 from ..building import BuiltKernel
 from ..common.cache_option import CacheRequested
 from ..protocol import ArgTypes
-from . import callees, links, spec, targets
+from . import callees, grid_sync, links, spec, targets
 from .adapter import HOST
 from .lowering import Lowered
 from .spec import Spec
@@ -82,6 +82,9 @@ class _Result:
         self.metadata.setdefault("gpu_target", tools.resolve_gpu_target(options))
         self.metadata.setdefault("linked_external_link_items", tuple(lowered.items))
         self.metadata.update(cubin=kernel.built.linked.output, targetoptions=options)
+        if kernel.built.linked.syncs_grid and not lowered.cooperative:
+            self.metadata["use_cooperative"] = True
+            grid_sync.MADE_COOPERATIVE.add(kernel.spec.dispatcher)
 
     def front_end(self) -> CUDACompileResult:
         lowered = self.kernel.lowered

@@ -47,6 +47,7 @@ _ON = [
     Hook(_DISPATCHER + "disable_compile", "self", "dispatch:disable_compile"),
     Hook(_DISPATCHER + "enable_caching", "self", "dispatch:enable_caching"),
     Hook(".descriptor:MLIRTarget.ensure_initialized", "self", "dispatch:ensure_initialized"),
+    Hook(".descriptor:_raise_as_cuda_error", "e", "grid_sync:after_failed_launch"),
     Hook(".mlir_optimization:get_lto_ptx", "cres linker", "dispatch:get_lto_ptx"),
     Hook(".numba_cuda.cudadrv.nvrtc:compile", "src name cc ltoir", "links:compile_with_nvrtc"),
     Hook(".cuda:is_available", "", ".decorated:is_available"),
@@ -56,6 +57,7 @@ PATCHES = Patches("numba_cuda_mlir", str(__package__), HOOKS)
 
 # Not patched, but called.
 ALSO_NEEDED = {
+    ".descriptor:_ArgMarshaller._launch": "self argtypes launch_args launch_values",
     ".mlir_lowering:get_mlir_module_str": "metadata",
     ".mlir_optimization:_nrt_memsys_setup_callback": "",
     ".tools:resolve_gpu_target": "targetoptions",

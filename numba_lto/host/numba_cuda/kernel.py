@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import threading
 
 from cuda.core import ObjectCode
@@ -27,6 +28,8 @@ from .frontend.lowering import Fresh, Lowered
 from .link.kernel_link import link
 from .spec import Spec
 from .stock_errors import also_as_stock
+
+_Dim3 = tuple[int, int, int]
 
 
 class KernelLibrary(CUDACodeLibrary):
@@ -143,6 +146,18 @@ class Kernel(_Kernel):
         self.lifted: list[object] = []
         self._referenced_environments: list[object] = []
         self._setup_lock = threading.RLock()
+        if built.built.linked.syncs_grid and not lowered.cooperative:
+            self._plain = Kernel.__new__(Kernel)
+            self._plain.__dict__ = dict(vars(self))
+            # On this kernel alone, so that no other launch pays for it.
+            self.cooperative, self.launch = True, self._launch_cooperatively_if_it_fits
+
+    def _launch_cooperatively_if_it_fits(
+        self, args: object, griddim: _Dim3, blockdim: _Dim3, stream: object = 0, sharedmem: int = 0
+    ) -> None:
+        """Launch a grid that is too large in the plain way, since it may never reach the sync."""
+        fits = math.prod(griddim) <= self.max_cooperative_grid_blocks(blockdim, sharedmem or 0)
+        _Kernel.launch(self if fits else self._plain, args, griddim, blockdim, stream, sharedmem)
 
     @functools.cached_property
     def _type_annotation(self) -> object:

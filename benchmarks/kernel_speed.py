@@ -59,7 +59,9 @@ def milliseconds(run):
 
 
 def compare(loop, fastmath):
-    kernel = cuda.jit(lto=True, fastmath=fastmath, link=[cuda.CUSource(STEP)])(loop)
+    link = [numba_lto.Source.from_string(STEP, fastmath=fastmath)]
+    link_options = ["-ftz=1", "-prec-div=0", "-prec-sqrt=0"] if fastmath else []
+    kernel = cuda.jit(lto=True, fastmath=fastmath, link=link, link_options=link_options)(loop)
     options = ProgramOptions(arch=f"sm_{device.arch}", use_fast_math=fastmath)
     whole = Program(WHOLE, "c++", options).compile("cubin").get_kernel("loop")
     config = LaunchConfig(grid=BLOCKS, block=THREADS)

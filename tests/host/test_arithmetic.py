@@ -126,8 +126,8 @@ def cases(cuda, seed, folder, per_kind):
         for fastmath in (True, False)
         for lto in ({}, {"lto": True}, {"lto": False})
         for information in informations
-        # The hosts alone cannot link these.
-        if not (lto.get("lto") and "debug" in information)
+        # numba-cuda alone cannot link a debug kernel with LTO.
+        if "mlir" in cuda.__name__ or not (lto.get("lto") and "debug" in information)
     ]
     generator.shuffle(choices)
     remaining = itertools.cycle(choices)
@@ -163,7 +163,7 @@ def by_the_host_alone(compiled):
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 2, 3))])
 def test_the_instructions_are_those_of_the_host_alone(cuda, stand_in, seed, tmp_path):
     different, seen = [], set()
-    for case, compiled in cases(cuda, seed, tmp_path, per_kind=22 if seed == 1 else 3):
+    for case, compiled in cases(cuda, seed, tmp_path, per_kind=24 if seed == 1 else 3):
         expected = arithmetic_of(cubin_of(by_the_host_alone(compiled)))
         seen.add(frozenset(expected.items()))
         if arithmetic_of(cubin_of(compiled())) != expected:

@@ -77,10 +77,10 @@ def _without_rebuilds(chosen: Sequence[tuple[Unit, Code]]) -> list[tuple[Unit, C
 
 def wrong_architecture(item: Input, offered: list[Code], target: Arch, member: str = "") -> str:
     built = sorted({(code.arch, code.kind.value) for code in offered if code.arch})
-    plain = Arch(target.number)
+    plain = target if target.suffix == "f" else Arch(target.number)
     kinds = {code.kind for code in offered}
     prefix = "lto" if kinds == {Kind.LTOIR} else "compute" if kinds == {Kind.PTX} else "sm"
-    flag = f"-gencode arch={plain.virtual},code={prefix}_{plain.number}"
+    flag = f"-gencode arch={plain.virtual},code={prefix}_{plain.number}{plain.suffix}"
     advice = f"Rebuild it with `{flag}` (or `-arch={plain}`)."
     if item.builtin:  # users cannot rebuild libcudadevrt.a
         advice = f"Install a CUDA toolkit that supports {plain}: {libraries.INSTALL_TOOLKIT}."

@@ -14,9 +14,28 @@ WATCHED = {
     "numba.cuda": "numba_cuda",
     "numba.cuda.np.arrayobj": "numba_cuda",
     "numba.cuda.np.npdatetime_helpers": "numba_cuda",
+    "numba.cuda.libdeviceimpl": "numba_cuda",
     "numba_cuda_mlir.cuda": "mlir",
+    "numba_cuda_mlir.ufunc_db": "mlir",
 }
 """The modules whose import a host must see, each with that host's folder in ``host/``."""
+PACKAGES = {
+    **dict.fromkeys(["numba", "numba_cuda", "llvmlite"], "numba_cuda"),
+    "numba_cuda_mlir": "mlir",
+}
+"""The packages that make up each host. All of their modules are noted as they are imported."""
+
+
+def is_hosts(module: str, path: "str | None") -> bool:
+    """Return whether the module was installed as a part of a host, and not just named so."""
+    package = module.partition(".")[0]
+    if package not in PACKAGES or ".tests" in module:
+        return False
+    homes = [getattr(sys.modules.get(name), "__file__", None) or "" for name in PACKAGES]
+    folders = tuple(home.rpartition("__init__")[0] for home in homes if home)
+    # numba-cuda's files are loaded under Numba's name, before its own package is imported.
+    is_redirected = module.startswith("numba.cuda") and "numba_cuda" in (path or "")
+    return path is None or module == package or path.startswith(folders) or is_redirected
 
 
 def host_module(folder: str, name: str) -> "ModuleType":
@@ -25,8 +44,8 @@ def host_module(folder: str, name: str) -> "ModuleType":
 
 
 class _WatchedLoader:
-    def __init__(self, loader: "Loader", folder: str) -> None:
-        self._loader, self._folder = loader, folder
+    def __init__(self, loader: "Loader") -> None:
+        self._loader = loader
 
     def __getattr__(self, name: str) -> object:
         return getattr(self._loader, name)
@@ -34,8 +53,14 @@ class _WatchedLoader:
     def exec_module(self, module: "ModuleType") -> None:
         assert module.__spec__
         module.__loader__ = module.__spec__.loader = self._loader
-        with host_module(self._folder, "activation").ACTIVATION.importing(module.__name__):
-            self._loader.exec_module(module)
+        name, folder = module.__name__, PACKAGES[module.__name__.partition(".")[0]]
+        provenance = __import__(f"{__package__}.proof.provenance", fromlist=["of"])
+        with provenance.of(folder).importing(module):
+            if name in WATCHED:
+                with host_module(folder, "activation").ACTIVATION.importing(name):
+                    self._loader.exec_module(module)
+            else:
+                self._loader.exec_module(module)
 
 
 class _Finder:
@@ -46,13 +71,14 @@ class _Finder:
     def find_spec(
         self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        if name not in WATCHED or name in self._searching:
+        if name.partition(".")[0] not in PACKAGES or name in self._searching:
             return None
         self._searching.add(name)
         try:
             for finder in sys.meta_path:
                 if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
-                    spec.loader = _WatchedLoader(spec.loader, WATCHED[name])  # type: ignore
+                    if spec.loader and is_hosts(name, spec.origin):
+                        spec.loader = _WatchedLoader(spec.loader)  # type: ignore[assignment]
                     return spec
             return None
         finally:

@@ -49,6 +49,8 @@ class Activation(abc.ABC):
     package: str
     """The module that has the host's ``jit``."""
     patches: Patches
+    target: str
+    """The place of the object that has the host's typing context and target context."""
 
     def __init__(self) -> None:
         self._lock = forks.lock()
@@ -98,6 +100,8 @@ class Activation(abc.ABC):
                     Linkable.derive_from(cu_source)
                 if self._obstacle is None:
                     self.patches.install(When.ALWAYS)
+                    # Contexts that are made during the host's import are noted as its own.
+                    getattr(*self.patches.locate(self.target)).target_context  # noqa: B018
         # The other hooks lead to our modules. Amid the import of one, they wait for a decorator.
         if not any(map(_is_ours_and_half_imported, list(sys.modules))):
             self._follow_switch()

@@ -24,7 +24,9 @@ def find(value: object, library: Library) -> Iterator[tuple[object, str]]:
     elif isinstance(value, type):
         holders = [*own_bases(value, library)] if values.is_namedtuple(value) else []
         known = {*_NAMEDTUPLE_API, *getattr(value, "_fields", ())} if holders else set()
-    elif kind is FunctionType or (kind is not ModuleType and library.has_module(kind.__module__)):
+    elif kind is FunctionType or (
+        not isinstance(value, ModuleType) and library.has_module(kind.__module__)
+    ):
         holders, known = [value], _set_by(kind)
     else:
         return

@@ -13,7 +13,9 @@ from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 
 import numpy as np
 
+from .. import _startup
 from . import bytecode
+from .provenance import Provenance
 
 _PYTHON = ("builtins", "math", "cmath", "operator", "_operator", "numpy")
 # Their functions only wrap others, and `abc` is where a class seems to be from if `type` made it.
@@ -27,6 +29,7 @@ class Library:
         self,
         packages: Collection[str],
         namespace: str,
+        provenance: Provenance,
         parts_of: Callable[[object], Iterable[object] | None],
     ) -> None:
         """`namespace` is the module through which users reach the host.
@@ -34,7 +37,7 @@ class Library:
         `parts_of` gives what the host's own objects and generated classes are made of, or None.
         """
         self._packages = {*_PYTHON, *packages}
-        self._namespace = namespace
+        self._namespace, self._provenance = namespace, provenance
         self._parts_of = parts_of
         self._has_module = functools.cache(self._is_own_module)
         self._own: dict[int, object] = {}
@@ -44,7 +47,11 @@ class Library:
         return isinstance(name, str) and self._has_module(name)
 
     def _is_own_module(self, name: str) -> bool:
-        return name.partition(".")[0] in self._packages and ".tests" not in name
+        package = name.partition(".")[0]
+        if package in _startup.PACKAGES:
+            path = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+            return package in self._packages and _startup.is_hosts(name, path)
+        return package in self._packages and ".tests" not in name
 
     def has_code(self, function: Callable[..., object]) -> bool:
         """Whether the function was written in the library, whatever it has captured."""
@@ -54,7 +61,7 @@ class Library:
     def is_pythons(self, value: type | FunctionType) -> bool:
         """Whether it is from the standard library."""
         home = value.__module__ if isinstance(value, type) else value.__globals__.get("__name__")
-        return str(home).partition(".")[0] in sys.stdlib_module_names and not (
+        return is_standard(str(home)) and not (
             isinstance(value, type)
             and home in (*_WRAPPING, "builtins")
             and not _name_in(home, value)
@@ -78,9 +85,13 @@ class Library:
         self._own[id(value)] = value
         return self._names.setdefault(id(value), name)
 
-    def are_known(self, values: Iterable[object]) -> bool:
-        """A quick test, which only says yes to what `foreign_part` has already accepted."""
-        return self._own.keys() >= set(map(id, values))
+    def is_product(self, value: object) -> bool:
+        """Return whether it looks like the host's own, but was made for the program."""
+        if isinstance(value, type):
+            return value.__module__ == "abc" and id(value) not in self._provenance.noted
+        is_hosts = type(value).__module__.partition(".")[0] in _startup.PACKAGES
+        is_type = hasattr(type(value), "mangling_args")
+        return is_hosts and not is_type and not hasattr(value, "__name__")
 
     def foreign_part(self, value: object) -> object | None:
         """The first thing in `value` that cannot be shown to be the library's, if there is one."""
@@ -142,8 +153,17 @@ class Library:
         return *cls.__bases__, *(vars(cls).values() if members is None else members)
 
 
+def is_standard(module: str) -> bool:
+    """Return whether the module is from the standard library, and not just named like one."""
+    package = module.partition(".")[0]
+    if package not in sys.stdlib_module_names:
+        return False
+    path = getattr(sys.modules.get(package), "__file__", None) or ""
+    return not path.endswith(".py") or path.startswith(os.path.dirname(os.__file__) + os.sep)
+
+
 def _is_pythons(cls: type) -> bool:
-    return str(cls.__module__).partition(".")[0] in sys.stdlib_module_names
+    return is_standard(str(cls.__module__))
 
 
 def _has_virtual_subclass(cls: type) -> bool:

@@ -59,11 +59,13 @@ class Registration(NamedTuple):
     """What looks at the types of a call, and may decline."""
     precedence: object = None
     """What decides whether it comes before the host's own entries for the subject."""
+    table: object = None
+    """The host's list or dictionary that it was added to. None for a context's."""
 
     @property
     def identity(self) -> tuple[int, ...]:
-        name = hash(self.subject) if isinstance(self.subject, str) else 0
-        return id(self.code), name, *map(id, self.signature or (self.subject,))
+        subject = hash(self.subject) if isinstance(self.subject, str) else id(self.subject)
+        return id(self.code), subject, *map(id, self.signature)
 
 
 class Foreign:
@@ -74,8 +76,16 @@ class Foreign:
         self.registration, self._library, self.number = registration, library, number
         subject, code = registration.subject, registration.code
         is_own = isinstance(subject, tuple) or library.foreign_part(subject) is None
+        is_own = is_own and not library.is_product(subject)
         self.function = None if is_own or not callable(subject) else subject
-        parts = list(map(library.foreign_part, registration.signature))
+        for kind in registration.signature:  # as `vectorize` gives each of its products attributes
+            typed = None if isinstance(kind, type) else getattr(kind, "typing_key", None)
+            if self.function is None and callable(typed) and not library.name_of(typed):
+                self.function = typed
+        parts = [
+            part if library.is_product(part) else library.foreign_part(part)
+            for part in registration.signature
+        ]
         self.modules = [part for part in parts if isinstance(part, ModuleType)]
         self.classes = [part for part in parts if isinstance(part, type)]
         self.operation = operation_name(subject)

@@ -39,6 +39,9 @@ class Rules(Protocol):
     def contents(self, value: object) -> object | None:
         """For one of the host's types, or another of its objects: the data that it stands for."""
 
+    def live_types(self) -> Sequence[object]:
+        """The types that exist in this process, in an order that is the same in every one."""
+
     def is_pure(self, name: str) -> bool:
         """Whether an extension may call the library's function or class of this name."""
 

@@ -151,7 +151,10 @@ class Walk:
         """Read one that an extension names, if any is left."""
         if not self._named:
             return False
-        new, self._examined = [*self.reached.values()][self._examined :], len(self.reached)
+        inferable = () if self._examined else self.rules.live_types()
+        new = [*self.reached.values()][self._examined :]
+        new += (each for each in inferable if id(each) not in self.reached)
+        self._examined = len(self.reached)
         self._attached += [a for value in new for a in attachments.find(value, self.rules.library)]
         for index, (holder, name) in enumerate(self._attached):
             if name in self._named:

@@ -1,21 +1,32 @@
-"""Notice a change in many lists and dictionaries, quickly enough to do so for each kernel."""
+"""Notice a change in many containers, quickly enough to do so for each kernel."""
 
+import ctypes
 import gc
+import operator
 from collections.abc import Iterable
-from types import MappingProxyType
+
+_POINTER = ctypes.sizeof(ctypes.c_void_p)
 
 
 class Watch:
-    def __init__(self, containers: Iterable[object]) -> None:
-        self.containers = [
-            gc.get_referents(each)[0] if type(each) is MappingProxyType else each
-            for each in containers
-        ]
-        self._seen = gc.get_referents(*self.containers)
+    """Remembers what containers held. Its loops run in C, and call none of their code."""
+
+    def __init__(self, containers: Iterable[object], attribute: str | None = None) -> None:
+        """With `attribute`, it watches only that attribute of each."""
+        self.containers, self._attribute = tuple(containers), attribute
+        self.held = self.read()
+        self._addresses = _addresses(self.held)
+
+    def read(self) -> list[object]:
+        if self._attribute:
+            return list(map(operator.attrgetter(self._attribute), self.containers))
+        return gc.get_referents(*self.containers)
 
     def is_same(self) -> bool:
-        """Both calls loop in C, and the comparison runs no Python code while items are the same."""
-        try:
-            return gc.get_referents(*self.containers) == self._seen
-        except Exception:
-            return False
+        return _addresses(self.read()) == self._addresses
+
+
+def _addresses(items: list[object]) -> bytes:
+    """Return the list's array of pointers, since ``==`` would take a proxy for what it wraps."""
+    array = ctypes.c_void_p.from_address(id(items) + list.__basicsize__ - 2 * _POINTER)
+    return ctypes.string_at(array, len(items) * _POINTER)

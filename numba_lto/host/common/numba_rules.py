@@ -2,9 +2,11 @@
 
 import abc
 import contextlib
+import functools
 import inspect
 import io
 import itertools
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,20 +15,19 @@ from typing import Any, cast
 
 import numpy
 
-from ... import forks
+from ... import _startup, forks
 from ...cache import bundles, identity, keys
 from ...concurrency import in_background
-from ...proof import bytecode
+from ...proof import bytecode, harmless, provenance, replacements, vouching
 from ...proof.library import Library
 from ...proof.registrations import Foreign
-from ...proof.replacements import Replacements
 from ...proof.rules import FOLLOWS_TOOLKIT, Rules
 from ...proof.values import Unprovable
 from ...proof.walk import Walk
 from ...toolchain import libraries
 from ..link_items import link_list
 from . import linkables
-from .registries import Registries, Tables
+from .registries import Conversions, Registries, Tables
 from .toolkit import Toolkit
 
 PYTHON_AND_NUMPY = {"Python": "{}.{}".format(*sys.version_info), "NumPy": numpy.__version__}
@@ -35,6 +36,8 @@ _TEMPLATE_STATE = {
     *("_impl_cache", "_compiled_overloads", "_inline_overloads", "_overload_cache"),
     "_overload_result_cache",
 }
+# A type's number in this process, and what Numba works out about it.
+_TYPE_STATE = {"_code", "_impl_keys", "_depth", "_literal_type_cache"}
 # These use the GPU, files or the environment.
 _IMPURE = re.compile(
     r"\.(cudadrv(?!\.linkable_code)|api|config|caching|serialize|testing|cuda_paths|binding|tools"
@@ -42,12 +45,14 @@ _IMPURE = re.compile(
 )
 # What they hold is registered, and so examined apart.
 _SHARED = re.compile(r"\w*(Registry|DataModelManager|Context|Target|^FFI)")
-_DUMPS = (
-    *("ANNOTATE", "DUMP_BYTECODE", "DUMP_CFG", "DUMP_IR", "DUMP_LLVM", "DUMP_SSA", "HTML"),
-    *("CHROME_TRACE", "DEBUG", "DEBUG_ARRAY_OPT", "DEBUG_INLINE_CLOSURE", "DEBUG_TYPEINFER"),
+# The settings that ask the front end for output.
+_OUTPUT = re.compile(
+    r"(CUDA_)?DUMP_\w+|DEBUG(_(ARRAY_OPT\w*|FRONTEND|INLINE_CLOSURE|PRINT_\w+|TYPEINFER))?"
+    r"|ANNOTATE|HTML|(CHROME_)?TRACE|JIT_COVERAGE|LLVM_PASS_TIMINGS"
 )
-_NUMBERS = "boolean voidptr complex64 complex128 float16 float32 float64"
-_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_FOLLOWING_TOOLKIT = ("CUDA_DEBUG_POLY", "CUDA_DEBUG_POLY_USE_TYPED_CONST")
+_asks_for_output = functools.cache(_OUTPUT.fullmatch)
+_is_harmless = functools.cache(harmless.SETTINGS.fullmatch)
 
 
 class NumbaRules(abc.ABC):
@@ -56,20 +61,19 @@ class NumbaRules(abc.ABC):
         tables: Tables,
         packages: Sequence[str],
         namespace: str,
-        compiler_modules: str,
+        config: ModuleType,
         linkable_code: ModuleType,
         typeof: Callable[[object], object],
     ) -> None:
-        """`compiler_modules` is a pattern for those whose functions decide a kernel's code."""
-        self._types, self._packages = tables.types, packages
+        self._types, self._packages, self._config = tables.types, packages, config
         self._linkable_code, self._typeof = linkable_code, typeof
-        self.library = Library((*packages, "numba_lto"), namespace, self._parts_of)
-        self.registries = Registries(tables, self.library)
-        self._replacements = Replacements(self.library, compiler_modules)
+        self.provenance = provenance.of(_startup.PACKAGES[packages[0]])
+        self.library = Library((*packages, "numba_lto"), namespace, self.provenance, self._parts_of)
+        self.registries = Registries(tables, self.library, self.provenance)
         self._target, self._is_warm, self._reading = tables.target, False, forks.lock()
         self.is_extended = self.registries.is_extended
-        codes = [getattr(self._types, name)._code for name in (*_NUMBERS.split(), *_INTEGERS)]
-        self._conversions = list(itertools.permutations(codes, 2))
+        types = list(vars(self._types).values())
+        self._named_types = {*map(id, types)} & self.provenance.holders.keys()
 
     def _parts_of(self, value: Any) -> Iterable[object]:
         if isinstance(value, type):
@@ -82,27 +86,34 @@ class NumbaRules(abc.ABC):
             return (value.key,)
         return filter(inspect.isfunction, list(getattr(value, "__dict__", {}).values()))
 
-    def _environment(
-        self, config: ModuleType, settings: Iterable[str], check: Callable[..., object]
-    ) -> dict[str, str]:
-        """`check` says how one of Numba's types converts to another."""
-
-        def read(names: Iterable[str]) -> str:
-            return repr([getattr(config, name, None) or None for name in names])
-
+    def _environment(self, check: Callable[..., object]) -> dict[str, str]:
+        """Return the settings, and how the host's types convert. `check` compares two of them."""
+        config, manager = vars(self._config), self._target.typing_context.tm
+        settings = {name: value for name, value in list(config.items()) if name.isupper()}
+        settings |= {name: os.environ[name] for name in os.environ if name.startswith("NUMBA_")}
+        following = [settings.pop(name, None) for name in _FOLLOWING_TOOLKIT]
+        keyed = (name for name in settings if not _is_harmless(name.removeprefix("NUMBA_")))
+        check = functools.partial(check, manager._ptr)
         return {
-            "Numba's settings": read(settings),
-            FOLLOWS_TOOLKIT: read(["CUDA_DEBUG_POLY", "CUDA_DEBUG_POLY_USE_TYPED_CONST"]),
-            "Numba's conversions": repr([*itertools.starmap(check, self._conversions)]),
+            "Numba's settings": repr([(name, settings[name]) for name in sorted(keyed)]),
+            FOLLOWS_TOOLKIT: repr(following),
+            "Numba's conversions": repr([*itertools.starmap(check, self._own_pairs)]),
         }
+
+    @functools.cached_property
+    def _own_pairs(self) -> list[tuple[int, int]]:
+        """The numbers of each two types that the host itself converts. Others are registrations."""
+        self.provenance.changed_tables()
+        holder = self.provenance.holders.get(id(self._target.typing_context.tm._types))
+        own = sorted(holder.held.keys() - holder.originals.keys(), key=str) if holder else []
+        return list(itertools.permutations([vars(each)["_code"] for each in own], 2))
 
     def registrations(self) -> Sequence[Foreign]:
         with self._reading:
             return self.registries.foreign()
 
     def replacements(self) -> Mapping[str, object]:
-        with self._reading:
-            return self._replacements.find()
+        return replacements.find(self.provenance, self._config)
 
     @abc.abstractmethod
     def environment(self) -> Mapping[str, str]: ...
@@ -113,7 +124,6 @@ class NumbaRules(abc.ABC):
         def read() -> None:
             with self._reading:
                 self.registrations()
-                self.replacements()
                 self.environment()
             identity.own()
             if not bundles.folders():  # a portable one needs no toolkit
@@ -124,7 +134,6 @@ class NumbaRules(abc.ABC):
 
         if not self._is_warm:
             self._is_warm = True
-            self._target.target_context  # noqa: B018 (two threads could each make one)
             in_background(read)
 
     def declared_links(self, dispatcher: object) -> list[object]:
@@ -134,6 +143,13 @@ class NumbaRules(abc.ABC):
             walk.add("the kernel", dispatcher)
         links = (getattr(each, "links", None) or getattr(each, "link", ()) for each in walk.externs)
         return [item for link in links for item in link_list(link)]
+
+    def live_types(self) -> list[object]:
+        """Return the types that exist, any of which the front end may infer."""
+        home = sys.modules[self._types.Type.__module__]
+        found = (reference() for reference in list(vars(home)["_typecache"]))
+        own = self._named_types
+        return sorted((each for each in found if each is not None and id(each) not in own), key=str)
 
     def is_pure(self, name: str) -> bool:
         return name.partition(".")[0] in self._packages and not _IMPURE.search(name)
@@ -172,16 +188,15 @@ class NumbaRules(abc.ABC):
         kind, types = type(value), self._types
         if not (self.library.has_module(kind.__module__) or kind.__module__ == "cffi.api"):
             return None
-        if isinstance(value, types.Dispatcher):
-            return "type of", value.dispatcher
+        if isinstance(value, Unprovable):
+            raise Unprovable(value.what, value.fix)
+        if isinstance(value, Conversions):
+            check = self._target.typing_context.tm.check_compatible
+            others = sorted(self._target.typing_context.tm._types, key=str)
+            ways = ((t, str(check(value.of, t)), str(check(t, value.of))) for t in others)
+            return tuple(way for way in ways if way[1:] != ("None", "None"))
         if isinstance(value, types.Type):
-            # `key` is what Numba compares types by. Their text can be equal where they are not.
-            key = value.value if isinstance(value, types.Omitted) else value.key
-            if isinstance(value, types.Record):
-                key = key, tuple((name, *field) for name, field in value.fields.items())
-            if isinstance(value, types.Module):
-                key = key.__name__
-            return kind.__qualname__, key
+            return self._type_contents(value)
         if kind.__name__ == "Signature":
             return "signature", value.return_type, tuple(value.args), value.recvr
         if kind.__name__ == "InlineOptions":
@@ -190,11 +205,34 @@ class NumbaRules(abc.ABC):
             return "LLVM", getattr(value, "get_declaration", value.__str__)()
         return kind.__qualname__ if _SHARED.fullmatch(kind.__name__) else None
 
+    def _type_contents(self, value: Any) -> object:
+        """Return all that a type holds. Numba compares only `key`, which may be just a name."""
+        if id(value) in self._named_types:  # a change to one of these is a replacement
+            return value.name
+        if isinstance(value, self._types.Dispatcher):
+            return "type of", value.dispatcher
+        if isinstance(value, self._types.Module):
+            return "module", value.pymod.__name__
+        held = dict(vouching.attributes(value, self.library.has_code))
+        if "<" in str(held.get("name")):  # it is made of the rest, and has an address or a path
+            del held["name"]
+        return type(value), _in_order({n: v for n, v in held.items() if n not in _TYPE_STATE})
+
+
+def _in_order(value: object) -> object:
+    """Return the value with tuples in place of its lists and dictionaries."""
+    if isinstance(value, dict):
+        return tuple((name, _in_order(item)) for name, item in value.items())
+    if isinstance(value, list) or type(value) is tuple:
+        return tuple(map(_in_order, value))
+    return value
+
 
 def refuse_dumps(config: ModuleType) -> None:
     config.reload_config()
-    if dump := next((name for name in _DUMPS if getattr(config, name, None)), None):
-        raise Unprovable(f"NUMBA_{dump} needs the front end to run", "Unset it")
+    for name, value in list(vars(config).items()):
+        if _asks_for_output(name) and value and value != "none":
+            raise Unprovable(f"the setting {name} needs the front end to run", "Unset it")
 
 
 def defaults(function: object, at_decoration: inspect.Signature) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""The entries of a host's registries that cannot be shown to be its own.
+"""The entries of a host's registries and tables that the host did not put there.
 
 Most reach the front end through a `Registry`, which a context installs when it first compiles.
 Others are put straight into a context. Both are read, so the answer does not depend on whether
@@ -14,43 +14,44 @@ import operator
 import re
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
 from ...proof import bytecode
 from ...proof.library import Library
+from ...proof.provenance import ABSENT, UNKNOWN, Holder, Provenance
 from ...proof.registrations import Foreign, Registration
+from ...proof.values import Unprovable
 from ...proof.watch import Watch
 
-_REGISTRY_NAMES = (
-    *("registry", "builtin_registry", "typing_registry", "target_registry", "impl_registry"),
-    "lowering_registry",
-)
 _LISTS = ("functions", "attributes", "globals", "getattrs", "setattrs", "casts", "constants")
-# The lowering that compiled functions, `overload_attribute` and `overload_method` register.
-_DERIVED = re.compile(r"(^user_function|\._init_once)\.<locals>\.")
-# The hosts register their own code for some functions and types of these.
-_SUPPORTED = ("ctypes", "_ctypes", "cuda", "torch", "cupy", "ml_dtypes")
-ByClass = Mapping[object, object] | list[object]
-_Reader = Callable[[], Iterable[Registration]]
+# The hosts register these as they compile, for what is in a key already.
+_DERIVED = re.compile(r"(^user_function|\._init_once|^register_(fp8|bf16)_\w+)\.<locals>\.")
+_REMOVAL = Unprovable("the removal of an entry of the host's", "Only add to its tables")
+_Reader = Callable[[], Iterable[tuple[Registration, bool]]]
+"""It gives each entry of a table, and whether the host put it there."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Tables:
-    """Where a host keeps its registrations."""
+    """What is particular to the registrations of one host."""
 
     target: Any
     """It has the typing context and the target context."""
     types: ModuleType
-    modules: str
-    """A pattern for the names of the modules that have registries."""
-    rewrites: Mapping[str, list[type]]
-    by_class: Callable[[], Iterable[tuple[str, ByClass]]]
-    """Tables such as that of ``typeof``, each with its kind."""
+    typeof: Callable[[], Iterable[Any]]
+    """The functions that choose by the class of a Python value."""
     is_declaration: Callable[[object], bool]
     is_loaded: Callable[[], bool]
     """Whether the host has added its own entries."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Conversions:
+    """The code of a registration that says how a type converts, which can change unnoticed."""
+
+    of: object
 
 
 class Registries:
@@ -59,15 +60,17 @@ class Registries:
     It takes no lock: threads that race come to the same result.
     """
 
-    def __init__(self, tables: Tables, library: Library) -> None:
-        self._tables, self._library = tables, library
-        self._module_count = 0
-        self._in_modules: list[object] = []
+    def __init__(self, tables: Tables, library: Library, provenance: Provenance) -> None:
+        self.tables, self._library, self._provenance = tables, library, provenance
         self._last: dict[object, tuple[list[object], list[Foreign]]] = {}
-        self._own_code: dict[int, object] = {}
-        self._watch: tuple[Watch, list[Foreign]] | None = None
+        self._watch: tuple[Watch, list[object], list[Foreign]] | None = None
+        self._own: set[tuple[int, ...]] = set()
+        self._own_read: dict[Holder, object] = {}
+        self._conversions = functools.cache(Conversions)
         self._foreign: dict[tuple[int, ...], Foreign] = {}
         self._subjects: set[int] = set()
+        self._installed: set[tuple[int, ...]] = set()
+        self._present: dict[object, set[tuple[int, ...]]] = {}
 
     @property
     def count(self) -> int:
@@ -75,96 +78,161 @@ class Registries:
         return len(self._foreign)
 
     def foreign(self) -> list[Foreign]:
-        if self._watch and self._module_count == len(sys.modules) and self._watch[0].is_same():
-            return self._watch[1]
-        watch, found, seen = Watch(self._containers()), [], {}
-        for place, entries, read in self._each():
+        changed = self._provenance.changed_tables()
+        states: list[object] = [holder.held for holder in changed]
+        if self._watch and _same(self._watch[1], states) and self._watch[0].is_same():
+            return self._watch[2]
+        is_loaded = self.tables.is_loaded()
+        watch, found, seen = Watch(self.containers()), [], {}
+        for place, entries, read in self._each(changed):
             last = self._last.get(place)
             if last is None or not _same(last[0], entries):
                 last = list(entries), list(self._sift(read()))
             seen[place] = last
             found += last[1]
-        self._last, self._watch = seen, (watch, list(dict.fromkeys(found)))
-        return self._watch[1]
+        present = set().union(*(self._present.get(place, ()) for place in seen))
+        if not self._installed <= present:
+            found += self._sift([(Registration("a context", None, (), _REMOVAL), False)])
+        if is_loaded:
+            self._installed |= present
+        self._last, self._watch = seen, (watch, states, list(dict.fromkeys(found)))
+        return self._watch[2]
 
     def is_extended(self, function: object) -> bool:
         if id(function) not in self._subjects:
             self.foreign()
         return id(function) in self._subjects
 
-    def _sift(self, table: Iterable[Registration]) -> Iterator[Foreign]:
+    def _sift(self, table: Iterable[tuple[Registration, bool]]) -> Iterator[Foreign]:
         own_so_far: collections.Counter[int] = collections.Counter()
-        for entry in table:
-            is_known = id(entry.code) in self._own_code and self._library.are_known(entry.signature)
-            if (is_known and self._library.foreign_part(entry.subject) is None) or (
-                entry.identity not in self._foreign and self._is_own(entry)
-            ):
+        for entry, is_own in table:
+            if is_own or (entry.identity not in self._foreign and self._follows_from_key(entry)):
                 own_so_far[id(entry.subject)] += 1
                 continue
             identity = entry.identity
             if identity not in self._foreign:
-                precedence = self._tables.is_loaded(), own_so_far[id(entry.subject)]
+                precedence = self.tables.is_loaded(), own_so_far[id(entry.subject)]
                 entry = entry._replace(typer=_typer(entry.code), precedence=precedence)
                 self._foreign[identity] = Foreign(entry, self._library, self.count)
                 self._subjects.add(id(entry.subject))
             yield self._foreign[identity]
 
-    def _is_own(self, entry: Registration) -> bool:
+    def _follows_from_key(self, entry: Registration) -> bool:
+        """Return whether an entry that was added after the import needs no part in a key."""
         code, subject = entry.code, entry.subject
         if (
             _is_for_the_cpu(code)
             or code is subject  # what an intrinsic registers for itself
-            or (isinstance(code, self._tables.types.Dispatcher) and code.dispatcher is subject)
-            or (isinstance(code, FunctionType) and _is_derived(code))
+            or (isinstance(code, self.tables.types.Dispatcher) and code.dispatcher is subject)
+            or _is_derived(code)
         ):
             return True
-        other = self._library.foreign_part(code)
-        if other is None and not _is_only_data(code):
-            self._own_code[id(code)] = code
-            other = self._library.foreign_part((subject, entry.signature))
-        home = other.__name__ if isinstance(other, ModuleType) else getattr(other, "__module__", "")
-        is_supported = str(home).partition(".")[0] in _SUPPORTED
-        return is_supported or (other is None and id(code) in self._own_code)
+        # The host's overloads define helpers as they run, and `Header` has types of its own.
+        name = str(getattr(getattr(subject, "_defn", subject), "__qualname__", ""))
+        is_helper = "<locals>" in name and id(subject) not in self._provenance.noted
+        is_ours = any(map(_is_ours, (code, subject, *entry.signature)))
+        parts = code, subject, entry.signature
+        is_marker = isinstance(code, Conversions | Unprovable)
+        return (
+            (is_helper or is_ours) and not is_marker and self._library.foreign_part(parts) is None
+        )
 
-    def _containers(self) -> list[object]:
-        """Every list and dictionary that `_each` reads."""
-        tables = self._tables
-        typing, target = tables.target.typing_context, tables.target.target_context
-        registries = *self._registries(), *typing._registries, *target._registries
-        lists = typing._functions, typing._attributes, tables.rewrites
+    def containers(self) -> list[object]:
+        """Return the lists and dictionaries of the contexts, and of the program's registries."""
+        typing, target = self.tables.target.typing_context, self.tables.target.target_context
+        lists = typing._functions, typing._attributes
         selected = self._selector_tables().values()
         selectors = itertools.chain(*(list(table.values()) for table in selected))
         return [
             *(typing._registries, target._registries, typing._globals, *lists, *selected),
-            *(vars(registry).get(name, ()) for registry in registries for name in _LISTS),
+            *(entries for _, entries in self._lists_of_the_program()),
             *itertools.chain(*(list(table.values()) for table in lists)),
             *(each.versions for each in selectors),
-            *(table for _, table in tables.by_class()),
         ]
 
-    def _each(self) -> Iterator[tuple[object, list[Any], _Reader]]:
-        tables = self._tables
-        typing, target = tables.target.typing_context, tables.target.target_context
-        for registry in dict.fromkeys(
-            [*self._registries(), *typing._registries, *target._registries]
-        ):
-            for name, entries in vars(registry).items():
-                if name in _LISTS and entries:
-                    yield (registry, name), entries, functools.partial(self._listed, name, entries)
-        lists = typing._functions, typing._attributes, tables.rewrites
+    def _lists_of_the_program(self) -> Iterator[tuple[str, list[object]]]:
+        typing, target = self.tables.target.typing_context, self.tables.target.target_context
+        for registry in dict.fromkeys([*typing._registries, *target._registries]):
+            for kind, entries in vars(registry).items():
+                if kind in _LISTS and id(entries) not in self._provenance.holders:
+                    yield kind, entries
+
+    def _each(self, changed: list[Holder]) -> Iterator[tuple[object, list[object], _Reader]]:
+        for holder in sorted(changed, key=operator.attrgetter("name")):
+            yield holder, [holder.held], functools.partial(self._in_table, holder)
+        read: Callable[[], Iterable[Registration]]
+        for kind, entries in self._lists_of_the_program():
+            read = functools.partial(self._listed, kind, entries)
+            yield id(entries), entries, functools.partial(self._in_context, None, read)
+        typing = self.tables.target.typing_context
+        lists = typing._functions, typing._attributes
         groups = itertools.chain.from_iterable(list(table.values()) for table in lists)
-        yield "typing", [*typing._globals.values(), *itertools.chain(*groups)], self._for_typing
+        entries = [*typing._globals.values(), *itertools.chain(*groups)]
+        yield "typing", entries, functools.partial(self._in_context, "typing", self._for_typing)
         # One at a time, since each device function that is compiled adds a selector.
         for kind, table in self._selector_tables().items():
             for subject, selector in list(table.items()):
-                versions = selector.versions
-                yield selector, versions, functools.partial(_lowerings, kind, subject, versions)
-        entries = gc.get_referents(*Watch(table for _, table in tables.by_class()).containers)
-        yield "types", entries, self._for_classes
+                read = functools.partial(_lowerings, kind, subject, selector.versions)
+                yield (
+                    selector,
+                    selector.versions,
+                    functools.partial(self._in_context, selector, read),
+                )
+
+    def _in_table(self, holder: Holder) -> Iterator[tuple[Registration, bool]]:
+        table, held, originals = holder.value, holder.held, dict(holder.originals)
+        replaced = [
+            key for key, old in originals.items() if old is not ABSENT and old is not UNKNOWN
+        ]
+        if any(key not in held or isinstance(table, list) for key in replaced):
+            yield Registration(holder.name, None, (), _REMOVAL), False
+        if _is_registry(holder):
+            for index, item in held.items():
+                for entry in self._listed(str(holder.key), [item]):
+                    yield entry._replace(table=table), index not in originals
+            return
+        proxies = (function.registry for function in self.tables.typeof())
+        is_typeof = any(table is gc.get_referents(proxy)[0] for proxy in proxies)
+        for key, item in held.items():
+            if key not in originals:
+                continue
+            if table is self.tables.target.typing_context.tm._types:
+                entry = Registration("conversions", None, (item,), self._conversions(item))
+            elif isinstance(key, type):
+                entry = Registration("typeof" if is_typeof else holder.name, None, (key,), item)
+            else:
+                entry = Registration(
+                    holder.name, key if isinstance(table, dict) else None, (), item
+                )
+            yield entry._replace(table=table), False
+
+    def _in_context(
+        self, place: object, read: Callable[[], Iterable[Registration]]
+    ) -> Iterator[tuple[Registration, bool]]:
+        present = set()
+        for entry in read():
+            identity = entry.identity
+            if identity not in self._own and identity not in self._foreign:
+                if self._follows_from_key(entry):
+                    yield entry, True
+                    continue
+                self._read_own()
+            if is_own := identity in self._own:
+                present.add(identity)
+            yield entry, is_own
+        self._present[place] = present
+
+    def _read_own(self) -> None:
+        """Learn the entries of the host's registries, which its contexts copy."""
+        for holder in list(filter(_is_registry, self._provenance.holders.values())):
+            if self._own_read.get(holder) is not (held := holder.held):
+                items = [item for index, item in held.items() if index not in holder.originals]
+                self._own.update(entry.identity for entry in self._listed(str(holder.key), items))
+                self._own_read[holder] = held
 
     def _selector_tables(self) -> dict[str, dict[object, Any]]:
         """For each kind of lowering, the selector of each subject."""
-        target = self._tables.target.target_context
+        target = self.tables.target.target_context
         return {
             "functions": target._defns,
             "getattrs": target._getattrs,
@@ -173,19 +241,6 @@ class Registries:
             "constants": {None: target._get_constants},
         }
 
-    def _registries(self) -> list[object]:
-        if self._module_count != len(sys.modules):
-            modules = sys.modules.copy()
-            homes = filter(re.compile(self._tables.modules).fullmatch, modules)
-            self._in_modules = [
-                registry
-                for home in sorted(filter(self._library.has_module, homes))
-                for registry in map(vars(modules[home]).get, _REGISTRY_NAMES)
-                if type(registry).__name__ in ("Registry", "LoweringRegistry")
-            ]
-            self._module_count = len(modules)
-        return self._in_modules
-
     def _listed(self, kind: str, entries: list[Any]) -> Iterator[Registration]:
         for entry in list(entries):
             if kind == "globals":
@@ -193,7 +248,7 @@ class Registries:
             elif kind == "attributes":
                 yield from (Registration(kind, n, (entry.key,), entry) for n in _attributes(entry))
             elif not isinstance(entry, tuple):
-                yield Registration("templates", entry.key, (), entry)
+                yield Registration("templates", getattr(entry, "key", None), (), entry)
             else:
                 yield Registration(kind, entry[1] if len(entry) == 3 else None, entry[-1], entry[0])
 
@@ -203,25 +258,14 @@ class Registries:
             yield Registration("templates", value, (), code)
 
     def _for_typing(self) -> Iterator[Registration]:
-        typing = self._tables.target.typing_context
+        typing = self.tables.target.typing_context
         for value, typed_as in list(typing._globals.items()):
             value = value() if isinstance(value, weakref.ref) else value
-            declared = self._tables.is_declaration(value)  # by its first template
+            declared = self.tables.is_declaration(value)  # by its first template
             yield from itertools.islice(self._global(value, typed_as), declared, None)
         for kind, table in ("functions", typing._functions), ("attributes", typing._attributes):
             made = [type(template) for group in list(table.values()) for template in group]
             yield from self._listed(kind, made)
-        for stage, rewrites in list(self._tables.rewrites.items()):
-            yield from (Registration(f"rewrites {stage}", None, (), code) for code in rewrites)
-
-    def _for_classes(self) -> Iterator[Registration]:
-        for kind, table in self._tables.by_class():
-            pairs = table.items() if isinstance(table, Mapping) else zip(table, table, strict=True)
-            for key, code in list(pairs):
-                if isinstance(key, type):
-                    yield Registration(kind, None, (key,), code)
-                else:
-                    yield Registration(kind, None if key is code else key, (), code)
 
 
 def _lowerings(kind: str, subject: object, versions: list[Any]) -> list[Registration]:
@@ -232,10 +276,22 @@ def _same(first: list[object], second: list[object]) -> bool:
     return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
-def _is_derived(lowering: FunctionType) -> bool:
-    wrapped = map(bytecode.contents, lowering.__closure__ or ())
-    functions = (each for each in (lowering, *wrapped) if isinstance(each, FunctionType))
+def _is_registry(holder: Holder) -> bool:
+    """Return whether it is one of the lists of a `Registry`."""
+    is_list = type(holder.value) is list and holder.key in _LISTS
+    return is_list and holder.owner is not None and "Registry" in type(holder.owner.value).__name__
+
+
+def _is_derived(code: object) -> bool:
+    if isinstance(code, type):
+        return bool(_DERIVED.search(code.__qualname__))
+    wrapped = map(bytecode.contents, getattr(code, "__closure__", None) or ())
+    functions = (each for each in (code, *wrapped) if isinstance(each, FunctionType))
     return any(_DERIVED.search(function.__code__.co_qualname) for function in functions)
+
+
+def _is_ours(value: object) -> bool:
+    return str(getattr(value, "__module__", "")).startswith("numba_lto.")
 
 
 def _attributes(template: type) -> list[str | None]:
@@ -259,14 +315,3 @@ def _is_for_the_cpu(code: object) -> bool:
     metadata = getattr(code, "metadata", None) if isinstance(code, type) else None
     targets = None, "cuda", "gpu", "generic", "numba_cuda_mlir"
     return bool(metadata and metadata.get("target") not in targets)
-
-
-def _is_only_data(code: object) -> bool:
-    """A template such as `make_concrete_template` returns has nothing to show who made it."""
-    return (
-        isinstance(code, type)
-        and all(
-            re.fullmatch(r"abc|builtins|.*typing\.templates", b.__module__) for b in code.__mro__
-        )
-        and not any(isinstance(part, FunctionType | staticmethod) for part in vars(code).values())
-    )

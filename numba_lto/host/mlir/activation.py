@@ -2,6 +2,8 @@
 
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ..activation import Activation
 from . import hooks
@@ -13,6 +15,7 @@ _REINSTALL = "If no library has patched it: pip install --force-reinstall --no-d
 
 class _Mlir(Activation):
     name, package, patches = "numba-cuda-mlir", "numba_cuda_mlir.cuda", hooks.PATCHES
+    target = ".descriptor:mlir_target"
 
     def is_simulated(self) -> bool:
         return False
@@ -22,6 +25,13 @@ class _Mlir(Activation):
 
     def source_class(self) -> type | None:
         return getattr(sys.modules.get(self.package), "CUSource", None)
+
+    @contextmanager
+    def importing(self, module: str) -> Iterator[None]:
+        with super().importing(module):
+            yield
+        if module == "numba_cuda_mlir.ufunc_db" and self._obstacle is None:
+            sys.modules[module].get_ufuncs()  # made here, its table is noted as the host's own
 
     def find_obstacle(self) -> str | None:
         version = str(getattr(sys.modules["numba_cuda_mlir"], "__version__", ""))

@@ -2,21 +2,18 @@
 
 import functools
 import os
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numba_cuda_mlir
 from numba_cuda_mlir import _typeconv, lowering_utilities
 from numba_cuda_mlir.compiler import ExternFunction
 from numba_cuda_mlir.descriptor import MLIRDispatcher, mlir_target
 from numba_cuda_mlir.lowering_utilities import type_conversions
-from numba_cuda_mlir.memory_management.config import is_nrt_enabled
 from numba_cuda_mlir.numba_cuda import types
 from numba_cuda_mlir.numba_cuda.core import config
-from numba_cuda_mlir.numba_cuda.core.rewrites import rewrite_registry
 from numba_cuda_mlir.numba_cuda.cudadrv import linkable_code
-from numba_cuda_mlir.numba_cuda.typeconv.rules import default_type_manager
 from numba_cuda_mlir.numba_cuda.typing.typeof import typeof, typeof_impl
+from numba_cuda_mlir.type_defs.aggregate_types import AggregateType, UnionType
 
 from ...cache import identity
 from ...proof.rules import Jitted
@@ -24,40 +21,22 @@ from ...proof.values import Unprovable
 from ..common import overloads
 from ..common.history import History
 from ..common.numba_rules import PYTHON_AND_NUMPY, NumbaRules, as_plain_data, defaults
-from ..common.registries import ByClass, Tables
+from ..common.registries import Tables
 from ..link_items import link_list
 from . import targets
 from .decorators import CHIP
 
 # These take effect after the front end, or the host changes them as it compiles.
 _NOT_AS_GIVEN = {"link", "extensions", "shared_memory_carveout", "cache", "chip", "lto", "device"}
-_SETTINGS = (
-    *("ALWAYS_WARN_UNINIT_VAR", "BOUNDSCHECK", "CUDA_DEBUGINFO_DEFAULT", "CUDA_DISABLE_LTO_OPT"),
-    *("EXTEND_VARIABLE_LIFETIMES", "FORCE_CUDA_CC", "OPT"),
-)
 _TWINS = "_device_dispatcher", "_numba_cuda_mlir_device_dispatcher"
-_COMPILER_MODULES = (
-    r"numba_cuda_mlir\.(mlir_\w+|models|(lowering|typing|type_defs|optimization|numbair)\w*(\..*)?"
-    r"|numba_cuda\.(compiler|(core|typing|types|datamodel|typeconv)\..*))"
-)
-
-
-def _by_class() -> Iterator[tuple[str, ByClass]]:
-    yield "models", mlir_target.target_context.data_model_manager._handlers
-    yield "typeof", typeof_impl.registry
-    yield "MLIR types", type_conversions.to_mlir_type.registry
-    yield "typeof", lowering_utilities.unverified_convert.registry
-    yield "typeof", type_conversions.to_numba_type.registry
-    if annotations := sys.modules.get("numba_cuda_mlir.numba_cuda.typing.asnumbatype"):
-        yield "as_numba_type", annotations.as_numba_type.lookup
-
-
 _TABLES = Tables(
     mlir_target,
     types,
-    r"numba_cuda_mlir\..*",
-    rewrite_registry.rewrites,
-    _by_class,
+    typeof=lambda: [
+        typeof_impl,
+        lowering_utilities.unverified_convert,
+        type_conversions.to_numba_type,
+    ],
     is_declaration=lambda value: type(value).__name__ == "ExternFunction",
     is_loaded=lambda: bool(mlir_target._typingctx_initialized),
 )
@@ -74,9 +53,16 @@ def plain_options(options: Mapping[str, object]) -> object:
 
 class _Rules(NumbaRules):
     def environment(self) -> Mapping[str, str]:
-        check = functools.partial(_typeconv.check_compatible, default_type_manager._ptr)
-        own = {"NRT or LIBLLVM7": repr((is_nrt_enabled(), os.environ.get("LIBLLVM7")))}
-        return self._environment(config, _SETTINGS, check) | own | versions()
+        own = {"LIBLLVM7": repr(os.environ.get("LIBLLVM7"))}
+        return self._environment(_typeconv.check_compatible) | own | versions()
+
+    def contents(self, value: object) -> object | None:
+        found = super().contents(value)
+        if isinstance(value, AggregateType | UnionType):
+            # Lowering finds a struct by its name, and so may get another of that name.
+            namesake = AggregateType.get_named_type(value.name)
+            return found, super().contents(namesake)
+        return found
 
     def is_dispatcher(self, value: object) -> bool:
         return isinstance(value, MLIRDispatcher)
@@ -120,7 +106,5 @@ def link_kind(item: object) -> str:
     return os.path.splitext(str(item))[1].lower() if is_path else type(item).__name__
 
 
-RULES = _Rules(
-    _TABLES, ["numba_cuda_mlir"], "numba_cuda_mlir.cuda", _COMPILER_MODULES, linkable_code, typeof
-)
+RULES = _Rules(_TABLES, ["numba_cuda_mlir"], "numba_cuda_mlir.cuda", config, linkable_code, typeof)
 HISTORY = History(RULES, targets.LOCK)

@@ -17,6 +17,7 @@ _REDIRECT = "Its .pth file was not read, so import _numba_cuda_redirector before
 
 class _NumbaCuda(Activation):
     name, package, patches = "numba-cuda", "numba.cuda", hooks.PATCHES
+    target = ".descriptor:cuda_target"
     _turns_seen = 0
 
     def is_wanted(self) -> bool:
@@ -43,6 +44,9 @@ class _NumbaCuda(Activation):
             yield
         if module == _CONFIG:
             self.is_wanted()
+        elif module == "numba.cuda.libdeviceimpl" and self._obstacle is None:
+            # By now all that this table needs is loaded. Made here, it is noted as the host's own.
+            sys.modules["numba.cuda.ufuncs"].ufunc_db()
 
     def find_obstacle(self) -> str | None:
         if self.is_simulated():

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import llvmlite
 import numba
@@ -14,11 +14,9 @@ from numba.cuda.cext import _typeconv
 from numba.cuda.compiler import CUDACompiler, ExternFunction
 from numba.cuda.core import config
 from numba.cuda.core.compiler_lock import global_compiler_lock
-from numba.cuda.core.rewrites import rewrite_registry
 from numba.cuda.cudadrv import linkable_code
 from numba.cuda.descriptor import cuda_target
 from numba.cuda.dispatcher import CUDADispatcher
-from numba.cuda.typeconv.rules import default_type_manager
 from numba.cuda.typing.typeof import typeof
 
 from ....cache import identity
@@ -27,7 +25,7 @@ from ....proof.values import Unprovable
 from ...common import overloads
 from ...common.history import History
 from ...common.numba_rules import PYTHON_AND_NUMPY, NumbaRules, as_plain_data, defaults
-from ...common.registries import ByClass, Tables
+from ...common.registries import Tables
 from ..decorators import options_as_asked
 from ..header import seams
 
@@ -35,38 +33,12 @@ REGISTRIES = "numba.cuda.cudaimpl"
 """A module that is imported with the others that register, by the first compile."""
 # These take effect after the front end, where the content tier covers them.
 _LATER_OPTIONS = {"link", "link_options", "extensions", "shared_memory_carveout"}
-_SETTINGS = (
-    *("ALWAYS_WARN_UNINIT_VAR", "BOUNDSCHECK", "CUDA_DEBUGINFO_DEFAULT", "CUDA_ENABLE_NRT"),
-    *("DEBUG_JIT", "DEBUG_NRT", "DEBUGINFO_DEFAULT", "DIFF_IR", "DISABLE_JIT"),
-    *("EXTEND_VARIABLE_LIFETIMES", "FORCE_CUDA_CC", "JIT_COVERAGE", "OPT"),
-)
 _COMPILING_METHODS = frozenset({"get_call_template", "compile_device", "fold_argument_types"})
-_COMPILER_MODULES = (
-    r"llvmlite\.ir\..*|numba\.core\.(cgutils|ir|types\..*|datamodel\..*|typing\.templates)"
-    r"|numba\.cuda\.((core|cpython|np|typing|types|datamodel|typeconv|misc)\..*|\w*(impl|decl)"
-    r"|cgutils|codegen|compiler|cudamath|debuginfo|intrinsics|lowering|models|nvvmutils|target"
-    r"|itanium_mangler|flags|utils|vector_types|fp16|printimpl|random)"
-)
-
-
-def _by_class() -> Iterator[tuple[str, ByClass]]:
-    for handlers in cuda_target.target_context.data_model_manager._handlers.maps:
-        yield "models", handlers
-    for home in "numba.cuda.typing.typeof", "numba.core.typing.typeof":
-        yield "typeof", sys.modules[home].typeof_impl.registry
-    if printing := sys.modules.get("numba.cuda.printimpl"):
-        yield "print", printing.print_item.registry
-    if annotations := sys.modules.get("numba.cuda.typing.asnumbatype"):
-        yield "as_numba_type", annotations.as_numba_type.lookup
-        yield "as_numba_type", annotations.as_numba_type.functions
-
-
+_TYPEOF = ("numba.cuda.typing.typeof", "numba.core.typing.typeof")
 _TABLES = Tables(
     cuda_target,
     types,
-    r"numba\.cuda\..*|numba\.core\.(typing\.templates|imputils)",
-    rewrite_registry.rewrites,
-    _by_class,
+    typeof=lambda: [sys.modules[home].typeof_impl for home in _TYPEOF],
     is_declaration=lambda value: type(value) is ExternFunction,
     is_loaded=lambda: bool(cuda_target.target_context._registries),
 )
@@ -88,8 +60,7 @@ def versions() -> dict[str, str]:
 
 class _Rules(NumbaRules):
     def environment(self) -> Mapping[str, str]:
-        check = functools.partial(_typeconv.check_compatible, default_type_manager._ptr)
-        return self._environment(config, _SETTINGS, check) | versions()
+        return self._environment(_typeconv.check_compatible) | versions()
 
     def compilers(self, dispatcher: object) -> Sequence[object]:
         return dispatcher, twin(dispatcher)
@@ -136,6 +107,6 @@ class _Rules(NumbaRules):
 
 
 _PACKAGES = "numba", "numba_cuda", "llvmlite"
-RULES = _Rules(_TABLES, _PACKAGES, "numba.cuda", _COMPILER_MODULES, linkable_code, typeof)
+RULES = _Rules(_TABLES, _PACKAGES, "numba.cuda", config, linkable_code, typeof)
 LIBRARY = RULES.library
 HISTORY = History(RULES, global_compiler_lock)

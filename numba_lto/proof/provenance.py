@@ -1,0 +1,338 @@
+"""What is a host's own, decided by where it came from.
+
+The host's modules are noted as they are imported, with every class, table, object and function
+that they lead to. What changes during such an import is the host's doing. Every other change is
+foreign, whatever it is made of.
+
+This is loaded while the host is being imported, so it imports neither the host nor NumPy.
+"""
+
+import atexit
+import collections
+import contextlib
+import functools
+import gc
+import operator
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from types import FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any, cast
+
+from .. import _startup, forks
+from . import harmless
+from .watch import Watch
+
+ABSENT = object()
+UNKNOWN = object()
+"""The original of a foreign function that was there before its holder was noted."""
+_GROUP_SIZE = 256
+_CODE = (FunctionType, MethodType, staticmethod, classmethod, property, functools.partial)
+_WATCHED, _UNWATCHED, _FOREIGN = "watched", "unwatched", "foreign"
+_Cached = functools._lru_cache_wrapper
+_TABLES = (dict, list, set, collections.deque, _Cached)
+_Opener = Callable[[Any], Iterable[object]]
+_PARTS: dict[type, _Opener] = {
+    FunctionType: lambda function: [
+        part
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__, strict=True)
+        if not harmless.STATE.fullmatch(name)
+        for part in gc.get_referents(cell)
+    ],
+    tuple: iter,
+    MappingProxyType: gc.get_referents,
+    staticmethod: lambda method: [method.__func__],
+    classmethod: lambda method: [method.__func__],
+    collections.ChainMap: operator.attrgetter("maps"),
+    weakref.WeakKeyDictionary: lambda table: [table.data],
+}
+# The hosts' modules hold functions of these, besides their own.
+_DEPENDENCIES = {*sys.stdlib_module_names, "numpy", "packaging", "typing_extensions", "yaml"}
+_ALSO_IN_HOSTS = ("cuda.core", "cuda.bindings", "cuda.pathfinder", "namedtuple_", "numba_lto.")
+
+
+class Holder:
+    """A module, class, object or table of the host, and how it has been changed."""
+
+    __slots__ = ("held", "is_listed", "is_table", "key", "originals", "owner", "value")
+
+    def __init__(self, value: object, owner: "Holder | None", key: object) -> None:
+        self.value, self.owner, self.key = value, owner, key
+        self.is_listed: bool = owner is not None and (owner.is_listed or type(owner.value) is list)
+        """Whether it is a part of an item of a list, as a registration's parts are."""
+        self.is_table = isinstance(value, _TABLES) and not self.is_listed
+        self.held = _contents(value)
+        self.originals: dict[object, object] = {}
+        """What the host had under each key that has something foreign now."""
+
+    @property
+    def name(self) -> str:
+        if isinstance(cls := self.value, type):
+            home = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+            if id(home.get(cls.__name__)) == id(cls):
+                return f"{cls.__module__}.{cls.__name__}"
+        return self.owner.name_of(self.key) if self.owner else str(self.key)
+
+    def name_of(self, key: object) -> str:
+        return f"{self.name}.{key if isinstance(key, str | int) else [*self.held, key].index(key)}"
+
+
+class _Holders:
+    """Holders in groups, of which only one that has changed is compared in Python."""
+
+    def __init__(self) -> None:
+        self.groups: list[tuple[Watch, list[Holder]]] = []
+        self.changed: dict[Holder, None] = {}
+
+    def add(self, holders: list[Holder]) -> None:
+        for start in range(0, len(holders), _GROUP_SIZE):
+            group = holders[start : start + _GROUP_SIZE]
+            self.groups.append((_watch(group), group))
+
+    def suspects(self) -> Iterator[Holder]:
+        for number, (watch, group) in enumerate(self.groups):
+            if not watch.is_same():
+                self.groups[number] = _watch(group), group
+                yield from group
+
+
+class Provenance:
+    """The notes on one host. Threads that import it at the same time share one import."""
+
+    def __init__(self, host: str) -> None:
+        self._packages = {name for name, owner in _startup.PACKAGES.items() if owner == host}
+        self._lock = forks.lock()
+        self._imports, self._is_thorough = 0, False
+        self.unseen: str | None = None
+        """A module of the host that was imported without being noted."""
+        self._forget()
+        # A module's globals must go in their own order: numba-cuda-mlir's types depend on it.
+        atexit.register(self._forget)
+
+    def _forget(self) -> None:
+        self._imported: list[ModuleType] = []
+        self._module_count = 0
+        self._module_names: set[str] = set()
+        self._tables, self._namespaces = _Holders(), _Holders()
+        self._new_holders: list[Holder] = []
+        self._new_functions: list[FunctionType] = []
+        self._definitions: list[Watch] = []
+        self.noted: dict[int, object] = {}
+        self.holders: dict[int, Holder] = {}
+
+    @contextlib.contextmanager
+    def importing(self, module: ModuleType) -> Iterator[None]:
+        with self._lock:
+            self._module_names.add(module.__name__)
+            if not self._imports:
+                self.changed_tables()
+            # The many modules that a first compile imports only add to the tables.
+            is_thorough = module.__name__.count(".") < 2 or "._internal." in module.__name__
+            if is_thorough and not self._is_thorough:
+                self.changed_namespaces()
+                self._is_thorough = True
+            self._imports += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._imported.append(module)
+                if self._imports == 1:
+                    self.changed_tables()
+                    if self._is_thorough:
+                        self.changed_namespaces()
+                    self._note_modules()
+                    self._is_thorough = False
+                self._imports -= 1
+
+    def changed_tables(self) -> list[Holder]:
+        """Return the tables that have something foreign, or once had."""
+        with self._lock:
+            if not self._imports and (new := self._new_modules()):
+                self.unseen = self.unseen or new[0].__name__
+            return self._look(self._tables, is_own=self._imports > 0)
+
+    def changed_namespaces(self) -> list[Holder]:
+        """Return all other holders that have something foreign, or once had."""
+        with self._lock:
+            return self._look(self._namespaces, is_own=self._is_thorough)
+
+    def edited_definitions(self) -> Iterator[type | FunctionType]:
+        """Yield the functions that have other code or defaults, and classes with other bases."""
+        for watch in list(self._definitions):
+            if not watch.is_same():
+                states = zip(watch.containers, watch.held, watch.read(), strict=True)
+                yield from (cast(type, each) for each, old, new in states if old is not new)
+
+    def _look(self, holders: _Holders, *, is_own: bool) -> list[Holder]:
+        for holder in holders.suspects():
+            before, now = holder.held, _contents(holder.value)
+            if len(before) == len(now) and all(map(operator.is_, before.values(), now.values())):
+                continue
+            holder.held = now
+            for key in [*now, *(before.keys() - now.keys())]:
+                old, new = before.get(key, ABSENT), now.get(key, ABSENT)
+                if old is new or (_is_harmless(key, old) and _is_harmless(key, new)):
+                    continue
+                if is_own and key not in holder.originals:
+                    self._meet(holder, [(key, new)])
+                elif holder.originals.setdefault(key, old) is new:
+                    del holder.originals[key]
+                else:
+                    holders.changed[holder] = None
+        return list(holders.changed)
+
+    def _new_modules(self) -> list[ModuleType]:
+        if self._module_count == len(sys.modules):
+            return []
+        loaded = sys.modules.copy()
+        names = loaded.keys() - self._module_names
+        found = {name: loaded[name] for name in names if name.partition(".")[0] in self._packages}
+        # Another thread has a module in `sys.modules` shortly before its import is seen here.
+        unfinished = {name for name, module in found.items() if _is_unfinished(module)}
+        self._module_names |= names - unfinished
+        self._module_count = 0 if unfinished else len(loaded)
+        modules = [found[name] for name in sorted(found.keys() - unfinished)]
+        return [module for module in modules if id(module) not in self.noted and _is_hosts(module)]
+
+    def _note_modules(self) -> None:
+        # They are in the order in which they finished, so a thing is named where it is defined.
+        modules, self._imported = [*self._imported, *self._new_modules()], []
+        for module in modules:
+            if id(module) not in self.noted and _origin(module.__name__) is _WATCHED:
+                self._new_holders.append(Holder(module, None, module.__name__))
+            self.noted[id(module)] = module
+        for holder in self._new_holders:  # it grows, so each thing gets its shortest name
+            self.holders[id(holder.value)] = holder
+            self._meet(holder, holder.held.items())
+        holders, functions = self._new_holders, self._new_functions
+        self._new_holders, self._new_functions = [], []
+        self._tables.add([holder for holder in holders if holder.is_table])
+        self._namespaces.add([holder for holder in holders if not holder.is_table])
+        classes = [holder.value for holder in holders if isinstance(holder.value, type)]
+        watches = [Watch(classes, "__bases__"), Watch(functions, "__code__")]
+        for name in "__defaults__", "__kwdefaults__":
+            watches.append(Watch(filter(operator.attrgetter(name), functions), name))
+        self._definitions += (watch for watch in watches if watch.containers)
+
+    def _meet(self, holder: Holder, items: Iterable[tuple[object, Any]]) -> None:
+        """Note the functions and holders among these items of the holder."""
+        noted = self.noted
+        for key, item in items:
+            kind: type = type(item)
+            if (parts := _opener(kind)) is None or id(item) in noted:
+                continue
+            if kind is FunctionType:
+                origin = _origin(item.__globals__.get("__name__"))
+            elif _is_harmless(key, item):
+                continue
+            else:
+                origin = _origin_of_class(item) if isinstance(item, type) else _WATCHED
+            if origin is _FOREIGN:
+                self._refuse(holder, key)
+                continue
+            noted[id(item)] = item
+            if kind is FunctionType:
+                if origin is _WATCHED:
+                    self._new_functions.append(item)
+                if item.__closure__ and not holder.is_listed:
+                    self._meet(holder, [(key, part) for part in parts(item)])
+            elif parts is not _contents:
+                self._meet(holder, [(key, part) for part in parts(item)])
+            elif origin is _WATCHED:
+                self._new_holders.append(Holder(item, holder, key))
+
+    def _refuse(self, holder: Holder, key: object) -> None:
+        """Mark what an import copied from a replacement, or another thread added meanwhile."""
+        while holder.owner and holder.is_listed:
+            holder, key = holder.owner, holder.key
+        if not _is_harmless(key, holder.held.get(key)):
+            holder.originals[key] = UNKNOWN
+            (self._tables if holder.is_table else self._namespaces).changed[holder] = None
+
+
+@functools.cache
+def of(host: str) -> Provenance:
+    return Provenance(host)
+
+
+def _is_unfinished(module: object) -> bool:
+    return getattr(getattr(module, "__dict__", {}).get("__spec__"), "_initializing", False)
+
+
+def _is_hosts(module: object) -> bool:
+    names = getattr(module, "__dict__", {})
+    path = names.get("__file__")
+    return bool(path) and _startup.is_hosts(str(names.get("__name__")), path)
+
+
+def _is_harmless(key: object, value: object) -> bool:
+    listed = type(key) is str and _list_with(key)
+    return listed is harmless.NAMES or (listed is harmless.STATE and not isinstance(value, _CODE))
+
+
+@functools.cache
+def _list_with(name: str) -> object:
+    return next((each for each in (harmless.NAMES, harmless.STATE) if each.fullmatch(name)), None)
+
+
+@functools.cache
+def _origin(module: object) -> str:
+    name, package = str(module), str(module).partition(".")[0]
+    if _startup.is_hosts(name, None):
+        return _UNWATCHED if harmless.MODULES.fullmatch(name) else _WATCHED
+    is_expected = package in _DEPENDENCIES or name.startswith(_ALSO_IN_HOSTS)
+    return _UNWATCHED if is_expected else _FOREIGN
+
+
+def _origin_of_class(cls: type) -> str:
+    # A class that was made by calling its metaclass says that it is from `abc`.
+    origin = _origin((cls.__bases__[0] if cls.__module__ == "abc" else cls).__module__)
+    # The hosts import classes from many libraries, but none that extends one of their own.
+    if origin is _FOREIGN and not any(_origin(b.__module__) is _WATCHED for b in cls.__mro__):
+        return _UNWATCHED
+    return origin
+
+
+@functools.cache
+def _opener(kind: type) -> _Opener | None:
+    """Return `_contents` for a class of holders, or what gives the parts of a mere wrapper."""
+    if wrapper := next(filter(_PARTS.__contains__, kind.__mro__), None):
+        return _PARTS[wrapper]
+    # A proof reads each dispatcher that its kernel reaches.
+    is_dispatcher = hasattr(kind, "get_call_template") and hasattr(kind, "compile")
+    is_object = kind.__dictoffset__ and _origin(kind.__module__) is _WATCHED and not is_dispatcher
+    return _contents if is_object or issubclass(kind, (*_TABLES, type)) else None
+
+
+def _contents(value: object) -> dict[object, object]:
+    """Return a copy of what a holder has, by attribute, key or position."""
+    if isinstance(value, type):
+        return cast(dict[object, object], vars(value).copy())
+    if isinstance(value, dict):
+        return dict(value)
+    if isinstance(value, _Cached):
+        # numba-cuda keeps its table of ufuncs as the result of a function.
+        is_table = value.__wrapped__.__name__ == "ufunc_db" and value.cache_info().currsize
+        return {"result": value()} if is_table else {}
+    if isinstance(value, list | set | collections.deque):
+        items = list(value)
+        return dict(zip(items, items, strict=True) if isinstance(value, set) else enumerate(items))
+    return _attributes(value) | {"__class__": type(value)}
+
+
+def _attributes(value: object) -> dict[object, object]:
+    found: dict[object, object] = object.__getattribute__(value, "__dict__")
+    return found
+
+
+def _watch(holders: list[Holder]) -> Watch:
+    containers: list[object] = []
+    for holder in holders:
+        if isinstance(value := holder.value, type):
+            containers += gc.get_referents(vars(value))  # the dictionary behind the proxy
+        elif isinstance(value, _TABLES):
+            containers.append(value)
+        else:
+            containers += value, _attributes(value)
+    return Watch(containers)

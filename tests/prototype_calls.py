@@ -7,6 +7,16 @@ import pytest
 import numba_lto
 
 both_hosts = pytest.mark.parametrize("host", ["numba.cuda", "numba_cuda_mlir.cuda"])
+HELPERS = """
+#ifndef HELPERS
+#define HELPERS
+template <class T> __device__ T as();
+template <class T> __device__ T sink;
+template <class T> __device__ void read(const T&) {}
+#define READ(T) inline __device__ void read(T x) { *(volatile T*)&sink<T> = x; }
+READ(short) READ(int) READ(long) READ(float) READ(double)
+#endif
+"""
 
 
 def cuda_of(host):
@@ -21,8 +31,12 @@ def types_of(host):
 
 
 def definition(prototype, name="g"):
-    body = "" if prototype.startswith("void ") else "return {};"
-    return f'extern "C" __device__ {prototype.replace(" g(", f" {name}(")} {{ {body} }}\n'
+    """A function that reads each of its scalars."""
+    result, parameters = prototype.removesuffix(")").split(" g(")
+    kinds = {f"p{index}": kind for index, kind in enumerate(parameters.split(", "))}
+    listed = ", ".join(f"decltype(as<{kind}>()) {each}" for each, kind in kinds.items())
+    body = "".join(f"read({each}); " for each in kinds) + "return {};" * (result != "void")
+    return f'{HELPERS}extern "C" __device__ {result} {name}({listed}) {{ {body} }}\n'
 
 
 def refusal(host, signature, link, abi="c", name="g", arch="sm_90", **options):

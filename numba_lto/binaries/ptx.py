@@ -19,6 +19,9 @@ _VARIABLE = re.compile(
 _EXTERNAL = re.compile(
     r"\.extern\s++\.func\b\s*+(?:\(([^()]*+)\)\s*+)?([\w$]++)\s*+(?:\(([^()]*+)\))?"
 )
+_ACCESS = re.compile(
+    r"\b(?:ld|st)\.param\.([busf])(\d++)\s++(?:%\w++, \[[\w$]+_param_(\d++)|\[func_retval0)"
+)
 _ALIGNMENT = re.compile(r"\.align\s++(\d{1,9})")
 _PARAMETER = re.compile(r"\.[busf](\d{1,3})\s[^\[]{0,4096}+(?:\[(\d{0,9})\])?")
 
@@ -67,6 +70,22 @@ def defined_functions(data: bytes) -> list[Function]:
 def external_functions(data: bytes) -> dict[str, Prototype]:
     declared = _EXTERNAL.findall(without_comments(data))
     return {name: _prototype(result, rest) for result, name, rest in declared}
+
+
+def scalar_accesses(data: bytes) -> dict[str, dict[int, Shape]]:
+    """Return how each function stores its result, at 0, and loads its parameters, from 1 on."""
+    found = {}
+    for text in re.split(
+        r"(?=\.(?:visible|weak|extern)\s)|(?m:^)(?=\.func\b)", without_comments(data)
+    ):
+        if function := _FUNCTION.match(text):
+            found[function[3]] = {
+                int(index or -1) + 1: Shape(
+                    Class.FLOAT if kind == "f" else Class.INTEGER, int(bits) // 8
+                )
+                for kind, bits, index in _ACCESS.findall(text)
+            }
+    return found
 
 
 def ignores_result(data: bytes, name: str) -> bool:

@@ -25,6 +25,8 @@ CASES = [
     ("float32(int32)", "c", "float g(short)", CLASS),
     ("int64(int32)", "c", "double g(int)", "return types differ"),
     ("void(voidptr, float64)", "c", "void g(State*, long)", CLASS),
+    ("int32(voidptr)", "c", "float g(State*)", "does not match"),
+    ("void(voidptr, int32)", "c", "void g(State*, short)", CLASS),
     ("void(float16, int32)", "c", "void g(__half, float)", CLASS),
     ("void(int32, int32)", "c", "void g(Mixed)", "fields"),
     (f"void({'int32, ' * 8}voidptr)", "c", f"void g({MANY}State*)", CLASS),

@@ -2,8 +2,8 @@
 
 import dataclasses
 import warnings
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from ... import activity, settings
 from ...binaries import archive, grid_sync, ptx, reader
@@ -11,8 +11,10 @@ from ...binaries.model import Kind
 from ...cache import keys
 from ...cache.entry import Entry
 from ...cache.layers import Cache
+from ...concurrency import side_by_side
 from ...errors import LinkError, WorkerError
 from ...toolchain import libraries
+from ...workers import pool
 from ..nvrtc_stage import CompiledSource, compile_source
 from ..request import BuildRequest, Declaration, Input
 from . import checks, lto_step, overrides, prototypes, runner
@@ -149,14 +151,17 @@ class Link:
             diagnosis = dataclasses.replace(diagnosis, checked=checked)
         declared = self._declarations if settings.current().check_prototypes else ()
         definitions = prototypes.Definitions(request, self.compiled, given, self.cache, backend)
-        verdict = prototypes.check(declared, definitions)
-        notes += verdict.warnings
-
-        activity.count("link")
         inputs = [item.input for item in checked]
         is_plain = self.exact_options is None and not request.options.debug
         prunes = is_plain and all(item.made_by for item in inputs)
-        result = runner.run(backend, inputs, options, request.name, prunes=prunes)
+        tasks: list[Callable[[], Any]] = [
+            lambda: prototypes.check(declared, definitions),
+            lambda: runner.run(backend, inputs, options, request.name, prunes=prunes),
+        ]
+        # The check may run tools, and a second worker can link meanwhile.
+        verdict, result = side_by_side(tasks, lambda: bool(backend.library) and pool.size() > 1)
+        activity.count("link")
+        notes += verdict.warnings
         # nvJitLink reports a mismatch or a duplicate on stderr, and returns a cubin all the same.
         if settings.current().check_prototypes:
             merged = (_only_ltoir(item).input for item in ltoir)

@@ -81,7 +81,9 @@ def read(
         options = [f"-arch={target.arch}", "-lto", "-ptx", *more]
         return runner.run(backend, [item, stub], options, "a stub that reads LTO-IR")
 
-    result = link(user_of(names, target, calls), "-O0")
+    # Tables that no function uses can take a third of the time.
+    pruning = ["-optimize-unused-variables"] if calls else []
+    result = link(user_of(names, target, calls), "-O0", *pruning)
     # Some code compiles only with optimisation, which would make calls fit that do not.
     return link(user_of(names, target)) if result.output is None else result
 

@@ -12,7 +12,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ....binaries import ptx
-from ....binaries.model import Arch
 from ....binaries.shapes import VOID, Class, Prototype, Shape, fields_at, struct_of
 from ....cache import keys
 from ....cache.entry import Entry
@@ -23,7 +22,7 @@ from ...request import Declaration, Input, Target
 from .. import stubs
 from .comparison import Comparison, Mismatch, agree
 
-_FIRST_WITH_UNTYPED_POINTERS = Arch(100)
+_OLD_COMPILER = b"Based on NVVM 7."
 _MOST_CALLS, _MOST_STRUCTS = 300, 24
 _POINTER = Shape(Class.POINTER, 8)
 _SCALARS = {
@@ -80,50 +79,79 @@ def _read(
     item: Input, asked: Sequence[Declaration], target: Target, backend: Backend
 ) -> dict[Declaration, Answer]:
     found: dict[Declaration, Answer] = {}
+    unknown: dict[Declaration, Prototype] = {}
 
-    def ask(guesses: dict[Declaration, list[Sequence[_Guess]]], on: Target) -> list[Declaration]:
-        """Note what one link tells, and return the declarations for which no guess was right."""
+    def link(guesses: dict[Declaration, list[Sequence[_Guess]]]) -> bytes:
+        """Note each function, and whether a guess has settled its types."""
         tries = [(each, guess) for each in guesses for guess in guesses[each]]
         calls = [_call(each.name, guess) for each, guess in tries]
-        code = stubs.read(item, [each.name for each in guesses], on, backend, calls).output or b""
+        names = [each.name for each in guesses]
+        code = stubs.read(item, names, target, backend, calls).output or b""
         functions = {function.name: function for function in ptx.defined_functions(code)}
-        exact, missed = stubs.exact_calls(code), {}
+        exact = stubs.exact_calls(code)
+        unknown.clear()
+        for each in guesses:
+            if function := functions.get(each.name):
+                found[each] = Answer(function.weak, function.prototype)
+                if exact:
+                    unknown[each] = function.prototype
         for number, (each, guess) in enumerate(tries):
-            if (function := functions.get(each.name)) is None:
-                continue
-            linked = found.setdefault(each, Answer(function.weak, function.prototype)).prototype
-            # For another GPU, a fatbin may hold other code.
-            if linked == function.prototype and number in exact:
-                missed[each] = not exact[number]
-                if exact[number]:
-                    found[each] = found[each]._replace(prototype=_typed(each, linked, guess))
-        return [each for each in missed if missed[each]]
+            if each in unknown and exact[number]:
+                found[each] = found[each]._replace(prototype=_typed(each, unknown.pop(each), guess))
+        return code
 
-    plain = {each: [_as_declared(each, typed) for typed in (True, False)] for each in asked}
-    unknown = ask(plain, target)
-    is_typed = target.arch < _FIRST_WITH_UNTYPED_POINTERS
-    if is_typed and (near := _guesses(unknown, found, typed=True)):
-        unknown = ask(near, target)
-    # No guess fits a pointer to a struct, except where all pointers have one type.
-    if near := _guesses(unknown, found, typed=False):
-        for each in ask(near, Target(_FIRST_WITH_UNTYPED_POINTERS) if is_typed else target):
-            linked = found[each].prototype
-            tried_all = math.prod(map(len, _choices(each, linked, suitable=True))) <= _MOST_CALLS
-            if tried_all and all(shape.kind is not Class.STRUCT for shape in linked.shapes):
-                found[each] = found[each]._replace(has_other_types=True)
-    return found
-
-
-def _guesses(
-    asked: Sequence[Declaration], found: dict[Declaration, Answer], *, typed: bool
-) -> dict[Declaration, list[Sequence[_Guess]]]:
-    guesses = {}
-    for each in asked:
+    code = link({each: [_as_declared(each, typed) for typed in (True, False)] for each in asked})
+    # Before sm_100, pointers have types, so no guess fits one to a struct. But PTX then shows more.
+    typed = _OLD_COMPILER in code
+    accesses = ptx.scalar_accesses(code) if typed else {}
+    near, refuted = {}, []
+    for each, linked in unknown.items():
         with suppress(Mismatch):  # the sizes alone refuse it
-            kinds = [_choices(each, found[each].prototype, typed, fits) for fits in (True, False)]
-            nearest = (guess for choices in kinds for guess in _nearest(choices, _MOST_CALLS))
-            guesses[each] = list(dict.fromkeys(nearest))
-    return guesses
+            if _is_contradicted(each, linked, accesses.get(each.name, {})):
+                refuted.append(each)
+            if not (typed and all(map(_is_beyond_guessing, each.prototype.shapes))):
+                choices = [_choices(each, linked, typed, suitable) for suitable in (True, False)]
+                near[each] = [way for ways in choices for way in _nearest(ways, _MOST_CALLS)]
+    if near:
+        link(near)
+    for each, linked in unknown.items():
+        if each in near and not typed and _were_all_tried(each, linked):
+            refuted.append(each)
+    return found | {each: found[each]._replace(has_other_types=True) for each in refuted}
+
+
+def _were_all_tried(declaration: Declaration, linked: Prototype) -> bool:
+    """Say whether the guesses hold every prototype that would suit the declaration."""
+    has_struct = any(shape.kind is Class.STRUCT for shape in linked.shapes)
+    suitable = math.prod(map(len, _choices(declaration, linked, suitable=True)))
+    return not has_struct and suitable <= _MOST_CALLS
+
+
+def _is_beyond_guessing(declared: Shape) -> bool:
+    """Say whether it is nothing, or points to a struct, whose members C++ may nest in any way."""
+    return declared == VOID or bool(declared.pointee and declared.pointee.fields)
+
+
+def _is_contradicted(declaration: Declaration, linked: Prototype, seen: dict[int, Shape]) -> bool:
+    """Say whether the function loads a scalar as another type, or returns another class."""
+    for value, passed in enumerate(_passed(declaration, linked)):
+        if passed and value in seen and linked.shapes[value].kind is Class.SCALAR:
+            widened = passed[0] if value else passed[0]._replace(size=seen[value].size)
+            if not agree(widened, seen[value]):
+                return True
+    return False
+
+
+def _passed(declaration: Declaration, linked: Prototype) -> list[list[Shape]]:
+    """List the declared scalars that the result and each parameter stand for."""
+    called = declaration.prototype
+    comparison = Comparison(called, linked)
+    if called.result != VOID:
+        comparison.compare_results()
+    passed: list[list[Shape]] = [[] for _ in linked.shapes]
+    for piece in comparison.pieces:
+        passed[piece.defined.value].append(piece.called.of(called))
+    return passed
 
 
 def _as_declared(declaration: Declaration, typed: bool) -> Sequence[_Guess]:
@@ -134,15 +162,8 @@ def _choices(
     declaration: Declaration, linked: Prototype, typed: bool = False, suitable: bool = False
 ) -> list[list[_Guess]]:
     """List the types that the result and each parameter may have, with the declared one first."""
-    called = declaration.prototype
-    comparison = Comparison(called, linked)
-    if called.result != VOID:
-        comparison.compare_results()
-    passed: list[list[Shape]] = [[] for _ in linked.shapes]
-    for piece in comparison.pieces:
-        passed[piece.defined.value].append(piece.called.of(called))
     choices = []
-    for shape, scalars in zip(linked.shapes, passed, strict=True):
+    for shape, scalars in zip(linked.shapes, _passed(declaration, linked), strict=True):
         # Only the unread result of a void function stands for nothing that is declared.
         fields = [_scalars(scalar, typed, suitable) for scalar in scalars or [_POINTER]]
         if shape.kind is Class.STRUCT:

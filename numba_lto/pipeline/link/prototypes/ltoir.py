@@ -31,6 +31,7 @@ _SCALARS = {
     "float": Shape(Class.FLOAT, 4),
     "double": Shape(Class.FLOAT, 8),
     "i8*": _POINTER,
+    "i8 addrspace(1)*": _POINTER,  # compilers of other languages point to global memory
 }
 
 

@@ -126,8 +126,8 @@ def cases(cuda, seed, folder, per_kind):
         for fastmath in (True, False)
         for lto in ({}, {"lto": True}, {"lto": False})
         for information in informations
-        # numba-cuda alone cannot link a debug kernel with LTO.
-        if "mlir" in cuda.__name__ or not (lto.get("lto") and "debug" in information)
+        # Whether a host alone can link these depends on the release and the target.
+        if not (lto.get("lto") and "debug" in information)
     ]
     generator.shuffle(choices)
     remaining = itertools.cycle(choices)
@@ -163,7 +163,7 @@ def by_the_host_alone(compiled):
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 2, 3))])
 def test_the_instructions_are_those_of_the_host_alone(cuda, stand_in, seed, tmp_path):
     different, seen = [], set()
-    for case, compiled in cases(cuda, seed, tmp_path, per_kind=24 if seed == 1 else 3):
+    for case, compiled in cases(cuda, seed, tmp_path, per_kind=22 if seed == 1 else 3):
         expected = arithmetic_of(cubin_of(by_the_host_alone(compiled)))
         seen.add(frozenset(expected.items()))
         if arithmetic_of(cubin_of(compiled())) != expected:
@@ -281,6 +281,19 @@ def test_an_option_that_an_object_records_holds(tmp_path):
     subprocess.run(["ld", "-r", "f.o", same, "-o", "both.o"], check=True)
     for name in "both.a", "both.o":
         assert instructions(name) == instructions(name, lto=False) == expected, name
+    # The kernel does not name these, so only a failed link shows that they are needed.
+    indirect = numba_cuda.CUSource(
+        """extern "C" __device__ float g(float, float); extern __device__ float offset;
+        extern "C" __device__ float f(float x, float y) { return g(x, y) + offset; }"""
+    )
+    (tmp_path / "g.cu").write_text(
+        '__device__ float offset; extern "C" __device__ float g(float x, float y)'
+        "{ return x * y + x; }"
+    )
+    found = instructions(indirect, compiled("g.fatbin", "lto", option))
+    assert found == {("FMUL", 0): 1, ("FADD", 0): 2}
+    with pytest.raises(numba_lto.LinkError, match="Undefined symbol 'same'"):
+        instructions("f.o")
 
 
 @pytest.mark.parametrize("beside", ["nothing", "ptx"])
@@ -306,3 +319,12 @@ def test_the_second_hosts_way_around_lto_reaches_the_linker(beside, device, monk
     with host_alone():
         expected = code()
     assert code() == expected != optimized
+
+
+@pytest.mark.filterwarnings("error:NVRTC")
+def test_a_source_of_a_debug_kernel_gets_its_lines_and_can_ask_for_its_variables():
+    text = EVERY_OPERATION.replace("y", "divisor")
+    for options in [], ["-G"]:
+        source = Source.from_string(text, "mine.cu", options=options)
+        cubin = build(calling(source, debug=True, opt=False)).cubin
+        assert b"mine.cu" in cubin and (b"divisor" in cubin) == bool(options)

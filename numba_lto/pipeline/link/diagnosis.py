@@ -42,8 +42,12 @@ def is_debug_fault(error: Error) -> bool:
     return any(fault in error.log for fault in faults)
 
 
+def undefined_names(log: str) -> list[str]:
+    return list(dict.fromkeys(_UNDEFINED.findall(log)))
+
+
 def calls_device_runtime(log: str) -> bool:
-    return any(re.match("(__)?cuda[A-Z]", name) for name in _UNDEFINED.findall(log))
+    return any(re.match("(__)?cuda[A-Z]", name) for name in undefined_names(log))
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ class Diagnosis:
         log = result.error_log + result.log
         if duplicate := runner.MULTIPLY_DEFINED.search(log):
             return self.duplicate(duplicate[1] or duplicate[2], log)
-        if names := list(dict.fromkeys(_UNDEFINED.findall(log))):
+        if names := undefined_names(log):
             return LinkError("\n".join(map(self._undefined, names[:_MOST_EXPLAINED])), log)
         if excess := register_excess(log):
             return LinkError(self._too_many_registers(excess), log)

@@ -4,19 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ...binaries import archive, arithmetic, reader
+from ...binaries import archive, arithmetic, ptx, reader
+from ...binaries.arithmetic import Arithmetic
 from ...binaries.model import Arch, Code, Contents, Kind, Unit
-from ...cache import keys
-from ...cache.entry import Entry
-from ...cache.layers import Cache
 from ...errors import LinkError
 from ...toolchain import rules
 from ...toolchain.libraries import Backend
-from ..request import Input
-from . import runner
+from ..request import Input, Target
+from . import runner, stubs
 from .checks import Checked
-
-_FOR_ONE_UNIT = re.compile(r"-(arch=.*|maxrregcount=.*|O\d|lineinfo|g)")
 
 
 def without_ltoir(checked: Sequence[Checked], target: Arch) -> list[Checked] | None:
@@ -33,37 +29,46 @@ def without_ltoir(checked: Sequence[Checked], target: Arch) -> list[Checked] | N
     return None if any(item.has_ltoir for item in plain) else plain
 
 
-def with_own_arithmetic(
-    item: Checked, target: Arch, options: Sequence[str], backend: Backend, cache: Cache
-) -> Checked:
-    """Compile by itself each unit that records other arithmetic than a link with `options` has."""
+def has_own_arithmetic(code: Code, options: Sequence[str]) -> bool:
+    """Tell whether it records other arithmetic than a link with `options` has."""
     # A record has all four options, so only those that differ from the defaults were asked for.
-    granted = arithmetic.EXACT | arithmetic.of_link(options)
+    return not code.arithmetic <= arithmetic.EXACT | arithmetic.of_link(options)
 
-    def is_apart(code: Code) -> bool:
-        return not code.arithmetic <= granted
 
-    if not any(map(is_apart, item.codes)):
+def with_own_arithmetic(
+    item: Checked, names: Sequence[str], options: Sequence[str], target: Target, backend: Backend
+) -> Checked:
+    """Turn the units that have their own arithmetic into PTX, which keeps only `names`."""
+    codes = [code for code in item.codes if not has_own_arithmetic(code, options)]
+    if len(codes) == len(item.codes):
         return item
-    shared = [option for option in options if _FOR_ONE_UNIT.fullmatch(option)]
-    cubins = {}
-    for unit, code in _with_ltoir(item.contents, target):
-        if is_apart(code):
-            alone = Input(item.input.name, Kind.FATBIN, bytes(unit.data), item.input.path)
-            own = arithmetic.as_options(code.arithmetic)
-            cubins[alone.data] = _compile(alone, [*shared, *own], backend, cache)
-    rest = [part for part in item.input.parts if part not in cubins]
-    if item.input.kind is Kind.ARCHIVE and not item.input.parts:
-        members = [
-            member.data
-            for member in archive.members(item.input.data)
-            if any(bytes(unit.data) not in cubins for unit in reader.read(member.data).units)
-        ]
-        rest = [archive.write(members)] if members else []
-    codes = [code for code in item.codes if not is_apart(code)]
-    codes += [code for cubin in cubins.values() for code in reader.read(cubin).codes]
-    parts = (*cubins.values(), *rest)
+    groups: dict[Arithmetic, list[bytes]] = {}
+    for unit, code in _with_ltoir(item.contents, target.arch):
+        if has_own_arithmetic(code, options):
+            groups.setdefault(code.arithmetic, []).append(bytes(unit.data))
+    levels = [option for option in options if re.fullmatch(r"-O\d", option)]
+    compiled = []
+    for recorded, units in groups.items():
+        group, own = replace(item.input, parts=tuple(units)), arithmetic.as_options(recorded)
+        compiled.append(_to_ptx(group, names, [*levels, *own], target, backend))
+    parts = (
+        *compiled,
+        *_all_but({unit for units in groups.values() for unit in units}, item.input),
+    )
+    codes += map(ptx.read, compiled)
     return replace(item, input=replace(item.input, parts=parts), codes=tuple(codes))
+
+
+def _all_but(units: set[bytes], item: Input) -> list[bytes]:
+    """Return the input's other parts. Those of an archive stay in one, to be taken as needed."""
+    if item.parts or item.kind is not Kind.ARCHIVE:
+        return [part for part in item.parts if part not in units]
+    members = [
+        member.data
+        for member in archive.members(item.data)
+        if any(bytes(unit.data) not in units for unit in reader.read(member.data).units)
+    ]
+    return [archive.write(members)] if members else []
 
 
 def _with_ltoir(contents: Contents, target: Arch) -> Iterator[tuple[Unit, Code]]:
@@ -75,16 +80,17 @@ def _with_ltoir(contents: Contents, target: Arch) -> Iterator[tuple[Unit, Code]]
                 yield unit, chosen
 
 
-def _compile(unit: Input, options: Sequence[str], backend: Backend, cache: Cache) -> bytes:
-    def build() -> Entry:
-        result = runner.run(backend, [unit], [*options, "-lto", "-r"], "one unit")
-        if result.output is None:
-            raise LinkError(
-                f"{unit.label} was built with options about arithmetic, and its LTO-IR could not "
-                f"be compiled with them ({result.status}). Build it without -dlto.",
-                result.error_log,
-            )
-        return Entry((result.output,), {})
-
-    parts = {"input": unit.digest, "options": repr(options), "linker": backend.identity}
-    return cache.fetch(keys.Key("link", unit.name, parts), build).blobs[0]
+def _to_ptx(
+    item: Input, names: Sequence[str], options: Sequence[str], target: Target, backend: Backend
+) -> bytes:
+    defined = [symbol.name for symbol in stubs.defined_in(item, names, target, backend)]
+    inputs = [item, stubs.user_of(defined, target)] if defined else [item]
+    flags = [f"-arch={target.arch}", "-lto", "-ptx", *options]
+    result = runner.run(backend, inputs, flags, "code with its own arithmetic")
+    if result.output is None:
+        raise LinkError(
+            f"{item.label} was built with options about arithmetic, and its LTO-IR could not be "
+            f"compiled with them ({result.status}). Build it without -dlto.",
+            result.error_log,
+        )
+    return result.output.rstrip(b"\0")

@@ -24,6 +24,7 @@ from .diagnosis import (
     calls_device_runtime,
     is_debug_fault,
     register_excess,
+    undefined_names,
 )
 
 
@@ -43,6 +44,8 @@ class Link:
     to_ptx: bool = False
     exact_options: Sequence[str] | None = None
     """Passed to the linker in place of those that follow from the request and the inputs."""
+    needed: Sequence[str] = ()
+    """Symbols beside the declared ones that an input with its own arithmetic may have to keep."""
 
     def run(self) -> Linked:
         request = self.request
@@ -55,7 +58,7 @@ class Link:
         }
         labels = {part: f"{part} ({item.name})" for part, item in numbered.items()}
         derived = self.exact_options is None
-        parts["options"] = repr((self._options(), request.options.lto, derived))
+        parts["options"] = repr((self._options(), request.options.lto, derived, self.needed))
         parts["linker"] = backend.identity
         parts["prototypes"] = repr(strict and self._declarations)
         for number, source in enumerate(self._checked_sources):
@@ -93,21 +96,29 @@ class Link:
             return []
         return [source for source in self.compiled if not source.code.builtin]
 
-    def _lacking(self, log: str) -> dict[str, int]:
-        """The arguments of `_with` that may mend a failed link."""
+    def _lacking(self, log: str, given: Sequence[checks.Checked]) -> dict[str, Any]:
+        """Return the arguments of `_with` that may mend a failed link."""
         if self.exact_options is not None:
             return {}
         has_runtime = any(item.builtin and item.kind is Kind.ARCHIVE for item in self.inputs)
         if not has_runtime and self.request.device_runtime and calls_device_runtime(log):
             return {"device_runtime": True}
         # launch_bounds limits the kernel alone, and the option also what it calls.
-        given = self.request.options.max_registers
-        if (excess := register_excess(log)) and (not given or excess.limit < given):
+        limit = self.request.options.max_registers
+        if (excess := register_excess(log)) and (not limit or excess.limit < limit):
             return {"max_registers": excess.limit}
+        missing = [name for name in undefined_names(log) if name not in self.needed]
+        codes = (code for item in given for code in item.codes)
+        if missing and any(lto_step.has_own_arithmetic(code, self._options()) for code in codes):
+            return {"needed": [*self.needed, *missing]}
         return {}
 
-    def _with(self, device_runtime: bool = False, max_registers: int = 0) -> "Link":
+    def _with(
+        self, device_runtime: bool = False, max_registers: int = 0, needed: Sequence[str] = ()
+    ) -> "Link":
         request = self.request
+        if needed:
+            return dataclasses.replace(self, needed=needed)
         if device_runtime and request.device_runtime:
             return dataclasses.replace(self, inputs=[*self.inputs, request.device_runtime()])
         options = dataclasses.replace(request.options, max_registers=max_registers)
@@ -170,7 +181,7 @@ class Link:
             )
             result = result._replace(error_log=log)
         if result.output is None or runner.MULTIPLY_DEFINED.search(result.error_log):
-            if lacking := self._lacking(result.error_log):
+            if lacking := self._lacking(result.error_log, given):
                 return Entry((), {"lacking": lacking})  # so that a later run skips this attempt
             error = diagnosis.explain(result)
             error._tool_status = result.status
@@ -185,16 +196,17 @@ class Link:
         self, given: list[checks.Checked], backend: libraries.Backend
     ) -> list[checks.Checked]:
         """Return the inputs with the images that the linker is to take."""
-        arch, options = self.request.target.arch, self._options()
+        target, options = self.request.target, self._options()
         if self.exact_options is not None:
             return given
         # Like the hosts, a link without lto=True has an LTO step only if an input needs one.
         wants_lto = self.request.options.lto or self.to_ptx or "-lto" in options
-        if not wants_lto and (plain := lto_step.without_ltoir(given, arch)):
+        if not wants_lto and (plain := lto_step.without_ltoir(given, target.arch)):
             return plain
         if not backend.library:
             return given
-        return [lto_step.with_own_arithmetic(i, arch, options, backend, self.cache) for i in given]
+        names = sorted({*self.needed, *(declaration.name for declaration in self._declarations)})
+        return [lto_step.with_own_arithmetic(i, names, options, target, backend) for i in given]
 
     def _symbols_of(self, source: Input) -> list[str]:
         code = compile_source(source, self.request, self.cache, as_ptx=True).code

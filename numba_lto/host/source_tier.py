@@ -111,6 +111,7 @@ def _proven(
     fresh: list[Result] = []
 
     def build() -> Entry:
+        fingerprint.before_compile()
         fresh.append(run_front_end(True))
         try:
             if prove(host, spec).summary != fingerprint.summary:

@@ -27,7 +27,10 @@ class Fingerprint(Walk):
         self.add("argument types", argtypes)
         self.conditions: Conditions | None = None
         """What else must hold for an entry, as the host decides."""
-        for name, function in rules.replacements().items():
+        self.before_compile: Callable[[], None] = lambda: None
+        """What must happen before the front end runs for it, as the host decides."""
+        self.replaced, self.environment = rules.replacements(), rules.environment()
+        for name, function in self.replaced.items():
             self.add(f"the replacement of {name}", function, is_extension=True)
         everything = self._unused = list(rules.registrations())
         self.used: dict[Foreign, str] = {}
@@ -40,7 +43,7 @@ class Fingerprint(Walk):
         self._put("the extensions", " ".join(filter(None, map(self.used.get, everything))))
         self.key_parts = self.parts
         positions = [bytecode.position(f.__code__) for f in self.functions if self.has_line_tables]
-        self.key_parts |= {"source positions": repr(positions), **rules.environment()}
+        self.key_parts |= {"source positions": repr(positions), **self.environment}
 
     def _add_extensions(self) -> None:
         while self._unused and (found := list(filter(self.reach().uses, self._unused))):
@@ -59,7 +62,9 @@ class Fingerprint(Walk):
 
     def reach(self) -> Reach:
         codes = [function.__code__ for function in self.functions]
-        return Reach(self.reached, codes, vouching.NVMATH if self.uses_nvmath else "")
+        # A hit keeps this, and must not keep its kernel alive.
+        reached = {key: value for key, value in self.reached.items() if value is not self.root}
+        return Reach(reached, codes, vouching.NVMATH if self.uses_nvmath else "")
 
     def check_operations(self, operations: Collection[str]) -> None:
         """`operations` are all that the front end asked for, also within the host's own code."""
@@ -71,7 +76,7 @@ class Fingerprint(Walk):
                         f"{foreign.module} has extended {foreign.operation}, which "
                         "Numba's own code uses for this kernel",
                         "Have the extension test first for a type of its own",
-                        _place(foreign),
+                        place_of(foreign),
                     )
 
     def check_part(
@@ -88,13 +93,17 @@ class Fingerprint(Walk):
         for foreign in self.used:
             if foreign.number >= known and foreign.operation in {"", *operations}:
                 what = f"{name} was compiled before an extension was registered"
-                raise Unprovable(what, "Register it before the first launch", _place(foreign))
+                raise Unprovable(what, "Register it before the first launch", place_of(foreign))
+
+
+def is_rival(foreign: Foreign) -> bool:
+    """Say whether it is for the host's own functions and types, and so competes with the host."""
+    return foreign.function is None and not foreign.classes
 
 
 def add_extension(walk: Walk, foreign: Foreign) -> str:
     entry = foreign.registration
-    has_rivals = foreign.function is None and not foreign.classes
-    described = entry.kind, entry.subject, entry.precedence if has_rivals else None
+    described = entry.kind, entry.subject, entry.precedence if is_rival(foreign) else None
     name = f"the extension of {foreign.operation or entry.kind}"
     options = getattr(entry.code, "_jit_options", {})
     walk.has_line_tables |= bool(options.get("debug") or options.get("lineinfo"))
@@ -102,9 +111,9 @@ def add_extension(walk: Walk, foreign: Foreign) -> str:
         code = walk.add(name, (entry.signature, entry.code), is_extension=True)
         return code + walk.add(f"the subject of {name}", described)
     except Unprovable as why:
-        raise Unprovable(why.what, why.fix or VOUCH, why.place or _place(foreign)) from None
+        raise Unprovable(why.what, why.fix or VOUCH, why.place or place_of(foreign)) from None
 
 
-def _place(foreign: Foreign) -> str:
+def place_of(foreign: Foreign) -> str:
     code = getattr(foreign.registration.typer or foreign.author, "__code__", None)
     return bytecode.place(code) if code else ""

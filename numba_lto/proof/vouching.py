@@ -113,6 +113,7 @@ def attributes(
     kind = type(value)
     slots = (name for base in kind.__mro__ for name in vars(base) if _is_slot(vars(base)[name]))
     held = {name: getattr(value, name) for name in slots if hasattr(value, name)}
+    held.pop("__dict__", None)  # a SimpleNamespace has it as a slot
     held |= getattr(value, "__dict__", {})
     for name in list(held):
         member = getattr(kind, name, None)

@@ -59,6 +59,8 @@ class Walk:
         """Declarations and other things to link, as the host's rules gave them."""
         self.reached: dict[int, object] = {}
         """All that is not plain data, by its id."""
+        self.attached: list[tuple[object, str]] = []
+        """The attributes that extensions read of functions, types and enums, with their holders."""
         self.states: dict[tuple[int, bool], tuple[Node, str]] = {}
         """What each node held. The text can be compared within one process."""
         self.is_vouched = self.has_registered_keys = False
@@ -158,7 +160,7 @@ class Walk:
         self._attached += [a for value in new for a in attachments.find(value, self.rules.library)]
         for index, (holder, name) in enumerate(self._attached):
             if name in self._named:
-                del self._attached[index]
+                self.attached.append(self._attached.pop(index))
                 title = getattr(holder, "__qualname__", type(holder).__qualname__)
                 node = Node(holder, True, f"the attribute {name} of {title}", None)
                 key = hash((id(holder), name)), True

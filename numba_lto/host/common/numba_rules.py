@@ -65,12 +65,12 @@ class NumbaRules(abc.ABC):
         linkable_code: ModuleType,
         typeof: Callable[[object], object],
     ) -> None:
-        self._types, self._packages, self._config = tables.types, packages, config
+        self._types, self._packages, self.config = tables.types, packages, config
         self._linkable_code, self._typeof = linkable_code, typeof
         self.provenance = provenance.of(_startup.PACKAGES[packages[0]])
         self.library = Library((*packages, "numba_lto"), namespace, self.provenance, self._parts_of)
         self.registries = Registries(tables, self.library, self.provenance)
-        self._target, self._is_warm, self._reading = tables.target, False, forks.lock()
+        self.target, self._is_warm, self._reading = tables.target, False, forks.lock()
         self.is_extended = self.registries.is_extended
         types = list(vars(self._types).values())
         self._named_types = {*map(id, types)} & self.provenance.holders.keys()
@@ -88,7 +88,7 @@ class NumbaRules(abc.ABC):
 
     def _environment(self, check: Callable[..., object]) -> dict[str, str]:
         """Return the settings, and how the host's types convert. `check` compares two of them."""
-        config, manager = vars(self._config), self._target.typing_context.tm
+        config, manager = vars(self.config), self.target.typing_context.tm
         settings = {name: value for name, value in list(config.items()) if name.isupper()}
         settings |= {name: os.environ[name] for name in os.environ if name.startswith("NUMBA_")}
         following = [settings.pop(name, None) for name in _FOLLOWING_TOOLKIT]
@@ -104,7 +104,7 @@ class NumbaRules(abc.ABC):
     def _own_pairs(self) -> list[tuple[int, int]]:
         """The numbers of each two types that the host itself converts. Others are registrations."""
         self.provenance.changed_tables()
-        holder = self.provenance.holders.get(id(self._target.typing_context.tm._types))
+        holder = self.provenance.holders.get(id(self.target.typing_context.tm._types))
         own = sorted(holder.held.keys() - holder.originals.keys(), key=str) if holder else []
         return list(itertools.permutations([vars(each)["_code"] for each in own], 2))
 
@@ -113,7 +113,7 @@ class NumbaRules(abc.ABC):
             return self.registries.foreign()
 
     def replacements(self) -> Mapping[str, object]:
-        return replacements.find(self.provenance, self._config)
+        return replacements.find(self.provenance, self.config)
 
     @abc.abstractmethod
     def environment(self) -> Mapping[str, str]: ...
@@ -191,8 +191,8 @@ class NumbaRules(abc.ABC):
         if isinstance(value, Unprovable):
             raise Unprovable(value.what, value.fix)
         if isinstance(value, Conversions):
-            check = self._target.typing_context.tm.check_compatible
-            others = sorted(self._target.typing_context.tm._types, key=str)
+            check = self.target.typing_context.tm.check_compatible
+            others = sorted(self.target.typing_context.tm._types, key=str)
             ways = ((t, str(check(value.of, t)), str(check(t, value.of))) for t in others)
             return tuple(way for way in ways if way[1:] != ("None", "None"))
         if isinstance(value, types.Type):

@@ -141,7 +141,7 @@ class Registries:
         """Return the lists and dictionaries of the contexts, and of the program's registries."""
         typing, target = self.tables.target.typing_context, self.tables.target.target_context
         lists = typing._functions, typing._attributes
-        selected = self._selector_tables().values()
+        selected = self.selector_tables().values()
         selectors = itertools.chain(*(list(table.values()) for table in selected))
         return [
             *(typing._registries, target._registries, typing._globals, *lists, *selected),
@@ -170,7 +170,7 @@ class Registries:
         entries = [*typing._globals.values(), *itertools.chain(*groups)]
         yield "typing", entries, functools.partial(self._in_context, "typing", self._for_typing)
         # One at a time, since each device function that is compiled adds a selector.
-        for kind, table in self._selector_tables().items():
+        for kind, table in self.selector_tables().items():
             for subject, selector in list(table.items()):
                 read = functools.partial(_lowerings, kind, subject, selector.versions)
                 yield (
@@ -230,7 +230,7 @@ class Registries:
                 self._own.update(entry.identity for entry in self._listed(str(holder.key), items))
                 self._own_read[holder] = held
 
-    def _selector_tables(self) -> dict[str, dict[object, Any]]:
+    def selector_tables(self) -> dict[str, dict[object, Any]]:
         """For each kind of lowering, the selector of each subject."""
         target = self.tables.target.target_context
         return {

@@ -99,8 +99,6 @@ def compile_callee(
 
 def note_compiled(dispatcher: MLIRDispatcher) -> None:
     summary = None
-    if not targets.is_in_front_end():
-        HISTORY.survey()
     with contextlib.suppress(Unprovable, RecursionError):
         summary = _summary(dispatcher)
     vars(dispatcher).setdefault("_numba_lto_summaries", []).append(summary)
@@ -108,8 +106,11 @@ def note_compiled(dispatcher: MLIRDispatcher) -> None:
 
 def noting(stock: Callable[[], object], function: Callable[..., object]) -> object:
     """Compile a function, and add to its needs what the front end asked for and warned of."""
+    if not targets.is_in_front_end():
+        HISTORY.survey()
     with operations.noting() as asked, warning_notes.noting() as warned, inlining.noting():
         result = stock()
+    HISTORY.note_compiled(function, asked)
     if linker := getattr(result, "metadata", {}).get("linker"):
         needs = needs_of(linker)
         needs.operations |= asked

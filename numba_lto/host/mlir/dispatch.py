@@ -1,5 +1,6 @@
 """Send the host's compiles of kernels through `build_kernel`. It publishes the results itself."""
 
+import collections
 import functools
 import threading
 from collections.abc import Callable, Iterator
@@ -22,7 +23,9 @@ from ..common.cache_option import CacheRequested
 from ..protocol import ArgTypes
 from . import callees, grid_sync, links, spec, targets
 from .adapter import HOST
+from .entries import METADATA_NAMES
 from .lowering import Lowered
+from .proof_rules import HISTORY
 from .spec import Spec
 
 # With one of these the user wants to see the host's own steps, or wants no kernel.
@@ -35,6 +38,7 @@ _LEFT_TO_THE_HOST = (
     "device",
     "capi",
 )
+_NOT_STORED = object()
 
 
 class _Thread(threading.local):
@@ -50,14 +54,23 @@ class _CacheRequested(CacheRequested, NullCache):
     pass
 
 
-class _Metadata(dict[str, object]):
+class _Metadata(collections.UserDict[str, object]):
     """After a hit, the front end runs only if someone asks for what was not stored."""
 
     def __init__(self, result: "_Result") -> None:
+        lowered = result.kernel.lowered
+        super().__init__(lowered.fresh.metadata if lowered.fresh else lowered.metadata)
         self._result = result
+        self.data = dict.fromkeys(lowered.metadata.get(METADATA_NAMES, ()), _NOT_STORED) | self.data
+        self.data.pop(METADATA_NAMES, None)
 
-    def __missing__(self, name: str) -> object:
-        return self._result.front_end().metadata[name]
+    def __getitem__(self, name: str) -> object:
+        if self.data[name] is _NOT_STORED:
+            self.data[name] = self._result.front_end().metadata[name]
+        return self.data[name]
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
 
 
 class _Result:
@@ -70,7 +83,6 @@ class _Result:
         self.signature = typing.signature(types.none, *kernel.spec.argtypes)
         self.entry_point = lowered.entry_name
         self.metadata = _Metadata(self)
-        self.metadata.update(lowered.fresh.metadata if lowered.fresh else lowered.metadata)
         if lowered.is_ltoir:
             self.metadata["ltoir"] = lowered.code
         for moment in "setup", "teardown":
@@ -79,8 +91,9 @@ class _Result:
             if moment == "setup" and self.metadata.get("needs_nrt"):
                 callbacks.append(mlir_optimization._nrt_memsys_setup_callback)
             self.metadata[f"{moment}_callbacks"] = callbacks
-        self.metadata.setdefault("gpu_target", tools.resolve_gpu_target(options))
-        self.metadata.setdefault("linked_external_link_items", tuple(lowered.items))
+        if not lowered.fresh:
+            self.metadata["gpu_target"] = tools.resolve_gpu_target(options)
+            self.metadata["linked_external_link_items"] = tuple(lowered.items)
         self.metadata.update(cubin=kernel.built.linked.output, targetoptions=options)
         if kernel.built.linked.syncs_grid and not lowered.cooperative:
             self.metadata["use_cooperative"] = True
@@ -194,6 +207,9 @@ def get_lto_ptx(stock: Callable[..., str], cres: object, *args: object, **named:
         return stock(cres, *args, **named)
     with links.also_as_stock():
         return build(result.kernel.request, layers.current(), to_ptx=True).linked.output.decode()
+
+
+overloads = HISTORY.overloads(HOST.may_wait)
 
 
 def enable_caching(stock: Callable[..., None], self: MLIRDispatcher) -> None:

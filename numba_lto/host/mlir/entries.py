@@ -19,16 +19,18 @@ from ..common.stored_links import StoredLinks
 from ..link_items import link_list
 from . import callees, lowering
 from .lowering import Lowered
-from .proof_rules import HISTORY, RULES, link_kind
+from .proof_rules import HISTORY, link_kind
 from .spec import Spec
+
+METADATA_NAMES = "numba_lto_names"
+"""Under this name, a hit's metadata lists all that the front end would have put there."""
 
 
 def prove(spec: Spec) -> Fingerprint:
     refuse_dumps(config)
     if _planner_registry._planners:
         raise Unprovable("a whole-function planner is registered", "Register it only where needed")
-    fingerprint = Fingerprint(RULES, spec.dispatcher, spec.argtypes)
-    HISTORY.check(fingerprint)
+    fingerprint = HISTORY.prove(spec.dispatcher, spec.argtypes)
     callees.check(fingerprint)
     later = [spec.options.get(name) for name in ("chip", "lto", "__launch_config__")]
     fingerprint.key_parts["LTO and launch"] = repr((later, [*map(link_kind, spec.link_items)]))
@@ -52,7 +54,7 @@ def to_entry(spec: Spec, lowered: Lowered, fingerprint: Fingerprint) -> Entry:
     if fresh.library.referenced_objects or fresh.signature.return_type != types.none:
         raise Unprovable("it captures a device array, or returns a value", "Use an argument")
     needs = callees.needs_of(fresh.metadata["linker"])
-    fingerprint.check_operations(needs.operations)
+    HISTORY.check_operations(fingerprint, needs.operations)
     for part in needs.parts:
         fingerprint.check_part(*part)
     declared, links = [*_declared_items(spec, fingerprint)], StoredLinks(linkable_code, fingerprint)
@@ -60,14 +62,16 @@ def to_entry(spec: Spec, lowered: Lowered, fingerprint: Fingerprint) -> Entry:
         [n for n, other in enumerate(declared) if other == item] or links.store([item])
         for item in lowered.items
     ]
-    fields = lowered.is_ltoir, lowered.metadata, lowered.link_options, lowered.needs_runtime
+    metadata = {**lowered.metadata, METADATA_NAMES: sorted(fresh.metadata)}
+    fields = lowered.is_ltoir, metadata, lowered.link_options, lowered.needs_runtime
     description = json.dumps([*fields, items, lowered.declarations]).encode()
     notes = {"warnings": sorted(set(needs.warnings)), "operations": sorted(needs.operations)}
     return Entry((description, lowered.code, *links.blobs), notes)
 
 
 def from_entry(spec: Spec, entry: Entry, fingerprint: Fingerprint) -> Lowered:
-    fingerprint.check_operations(set(entry.notes["operations"]))
+    operations = set(entry.notes["operations"])
+    HISTORY.check_operations(fingerprint, operations)
     warning_notes.repeat(entry.notes["warnings"], spec.dispatcher.py_func)
     is_ltoir, metadata, options, needs_runtime, places, declarations = json.loads(entry.blobs[0])
     declared = [*_declared_items(spec, fingerprint)]
@@ -78,5 +82,10 @@ def from_entry(spec: Spec, entry: Entry, fingerprint: Fingerprint) -> Lowered:
     return Lowered(
         *(entry.blobs[1], is_ltoir, metadata, options, items, needs_runtime),
         [*map(Declaration.from_json, declarations)],
-        skipped=HISTORY.skip(fingerprint, lambda function: lowering.lower(function, *given)),
+        skipped=HISTORY.skip(
+            fingerprint,
+            operations,
+            lowering.load,
+            lambda function: lowering.lower(function, *given),
+        ),
     )

@@ -44,6 +44,7 @@ _FRONT_END = [
 _ON = [
     Hook(_DISPATCHER + "_compile_impl", "self args", "dispatch:at_launch"),
     Hook(_DISPATCHER + "_compile_public", "self sig abi_info output", "dispatch:on_request"),
+    Hook(_DISPATCHER + "overloads", None, "dispatch:overloads"),
     Hook(_DISPATCHER + "disable_compile", "self", "dispatch:disable_compile"),
     Hook(_DISPATCHER + "enable_caching", "self", "dispatch:enable_caching"),
     Hook(".descriptor:MLIRTarget.ensure_initialized", "self", "dispatch:ensure_initialized"),

@@ -7,12 +7,11 @@ from numba.cuda.core import sigutils
 from numba.cuda.core.caching import NullCache
 from numba.cuda.dispatcher import CUDADispatcher
 
-from ... import activity, forks
+from ... import forks
 from ...concurrency import SingleFlight
 from ...toolchain import architectures
 from .. import building
 from ..common.cache_option import CacheRequested
-from ..common.history import WAS_SKIPPED
 from ..protocol import ArgTypes
 from . import targets
 from .adapter import HOST
@@ -80,15 +79,7 @@ def _publish(dispatcher: CUDADispatcher, kernel: Kernel, sig: object, *, is_hit:
             dispatcher.add_overload(kernel, kernel.argtypes)
 
 
-def _get_overloads(self: CUDADispatcher) -> object:
-    own = vars(self)
-    # Only the program's reads count, and not those of a compile.
-    if WAS_SKIPPED in own and may_wait() and not activity.current_report():
-        HISTORY.catch_up(self)
-    return own["overloads"]
-
-
-overloads = property(_get_overloads, lambda self, value: vars(self).update(overloads=value))
+overloads = HISTORY.overloads(may_wait)
 
 
 def specialize(stock: Callable[..., object], self: CUDADispatcher, *args: object) -> object:

@@ -51,9 +51,8 @@ class KernelLibrary(CUDACodeLibrary):
         for item in dict.fromkeys([*lowered.found_links, *lowered.own_links]):  # callbacks' order
             self.add_linking_file(item)
         if lowered.fresh:
-            made = lowered.fresh.result.library
-            self._module, self._linking_libraries = made._module, made._linking_libraries
-            self.referenced_objects = made.referenced_objects
+            self.referenced_objects = lowered.fresh.result.library.referenced_objects
+        del self._module, self._linking_libraries  # the properties below answer instead
         self._finalized = True
         self._keep((*arch.capability, arch.suffix), kernel.built)
 
@@ -63,6 +62,14 @@ class KernelLibrary(CUDACodeLibrary):
             self._lowered = self._lowered.skipped.run()
         assert self._lowered.fresh
         return self._lowered.fresh
+
+    @functools.cached_property
+    def _module(self) -> object:
+        return self.front_end().result.library._module
+
+    @functools.cached_property
+    def _linking_libraries(self) -> object:
+        return self.front_end().result.library._linking_libraries
 
     @property
     def llvm_strs(self) -> list[str]:

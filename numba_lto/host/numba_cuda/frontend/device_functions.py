@@ -24,8 +24,6 @@ from .proof_rules import HISTORY, LIBRARY, RULES, twin
 
 _Results = dict[ArgTypes, CUDACompileResult]
 _subroutines: dict[str | None, dict[object, object]] = {}
-subroutine_operations: set[str] = set()
-"""What Numba's internal helpers asked for. Each is compiled once, for all kernels."""
 _touched: weakref.WeakSet[CUDADispatcher] = weakref.WeakSet()
 
 
@@ -125,6 +123,7 @@ def compile_device(
             operations.noting() as asked,
         ):
             result = stock(self, args, return_type)
+        HISTORY.note_compiled(self.py_func, asked)
         result.library._numba_lto_origin = Origin(
             capability,
             self.py_func,
@@ -173,7 +172,12 @@ def hide_results() -> None:
 
 
 def compile_subroutine(
-    stock: Callable[..., object], self: CUDATargetContext, *args: object, **kwargs: object
+    stock: Callable[..., CUDACompileResult],
+    self: CUDATargetContext,
+    builder: object,
+    impl: Callable[..., object],
+    *args: object,
+    **kwargs: object,
 ) -> object:
     """Numba would give every kernel the helper that it compiled with the first one's flags."""
     flags = targetconfig.ConfigStack.top_or_none()
@@ -181,7 +185,11 @@ def compile_subroutine(
     self.cached_internal_func = _subroutines.setdefault(flags and flags.summary(), {})
     try:
         with operations.noting() as asked:
-            return stock(self, *args, **kwargs)
+            result = stock(self, builder, impl, *args, **kwargs)
     finally:
-        subroutine_operations.update(asked)
         self.cached_internal_func = shared
+    # It is compiled once, and each kernel that uses it depends on what it asked for then.
+    if vars(result.library).setdefault("_numba_lto_operations", asked) is asked:
+        HISTORY.note_compiled(impl, asked)
+    operations.note(*result.library._numba_lto_operations)
+    return result

@@ -23,16 +23,15 @@ from ..decorators import Extern
 from ..header import seams
 from ..spec import Spec
 from . import device_functions, result_types
-from .lowering import Lowered, lower
-from .proof_rules import HISTORY, RULES
+from .lowering import Lowered, load, lower
+from .proof_rules import HISTORY
 
 _FLAGS = ("cooperative", "calls_reshape", "calls_nrt")
 
 
 def prove(spec: Spec) -> Fingerprint:
     refuse_dumps(config)
-    fingerprint = Fingerprint(RULES, spec.dispatcher, spec.argtypes)
-    HISTORY.check(fingerprint)
+    fingerprint = HISTORY.prove(spec.dispatcher, spec.argtypes)
     device_functions.check_callees(fingerprint)
     fingerprint.conditions = seams.conditions(spec.request, fingerprint.externs)
     return fingerprint
@@ -47,7 +46,7 @@ def to_entry(spec: Spec, lowered: Lowered, fingerprint: Fingerprint) -> Entry:
         raise Unprovable("it captures a device array", "Pass it as an argument")
     if lowered.own_links != spec.link_items:
         raise Unprovable("its link= was changed during lowering", "Call add_linking_file there")
-    fingerprint.check_operations(fresh.operations)
+    HISTORY.check_operations(fingerprint, fresh.operations)
     warned = set(fresh.warnings)
     for origin in fresh.origins:
         warned.update(origin.warnings)  # it may have been compiled for an earlier kernel
@@ -98,7 +97,8 @@ def _exceptions(call_helper: _MinimalCallHelper) -> list[object]:
 
 
 def from_entry(spec: Spec, entry: Entry, fingerprint: Fingerprint) -> Lowered:
-    fingerprint.check_operations(set(entry.notes["operations"]))
+    operations = set(entry.notes["operations"])
+    HISTORY.check_operations(fingerprint, operations)
     warning_notes.repeat(entry.notes["warnings"], spec.options.py_func)
     description = json.loads(entry.blobs[0])
     declarations = tuple(map(Declaration.from_json, description["declarations"]))
@@ -127,7 +127,7 @@ def from_entry(spec: Spec, entry: Entry, fingerprint: Fingerprint) -> Lowered:
         own_links=spec.link_items,
         units=seams.stored_units(entry, fingerprint.externs),
         added_links=links.load(description["added links"]),
-        skipped=HISTORY.skip(fingerprint, run_front_end),
+        skipped=HISTORY.skip(fingerprint, operations, load, run_front_end),
         **{flag: description[flag] for flag in _FLAGS},
     )
 

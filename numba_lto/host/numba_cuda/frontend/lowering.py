@@ -156,7 +156,7 @@ def lower(options: JitOptions, argtypes: ArgTypes, capability: tuple[int, int]) 
     described = tuple(dict.fromkeys(declarations.describe(each, modules) for each in used))
     origins = list(filter(None, map(device_functions.origin, libraries)))
     callees += (callee for origin in origins for callee in origin.dispatchers)
-    asked.update(device_functions.subroutine_operations, *(each.operations for each in origins))
+    asked.update(*(each.operations for each in origins))
     original = [text.replace(entry.name, entry_name) for text in texts]
     declared = {item for extern in externs for item in extern.links}
     others = link_list({item for item in added - declared if not shims[item]})

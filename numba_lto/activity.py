@@ -67,9 +67,21 @@ class KernelReport:
     seconds: float = 0.0
     steps: list[Step] = field(default_factory=list)
     link_log: str = ""
-    on_miss: Callable[[], object] | None = None
-    """Called before a tool runs for a result that will be stored."""
+    files: set[str] = field(default_factory=set)
+    """The program's own that the kernel came from."""
+    on_miss: Callable[[str], object] | None = None
+    """Is called with the stage of the first miss, while no lock of the cache is held."""
     thread: int = field(default_factory=threading.get_ident)
+
+    def note_miss(self, stage: str) -> None:
+        on_miss, self.on_miss = self.on_miss, None
+        if on_miss:
+            on_miss(stage)
+
+    def adopt_misses(self, built: "KernelReport") -> None:
+        """Show a builder's work in place of the hits that it led to."""
+        missed = {(step.stage, step.subject): step for step in built.steps if step.miss}
+        self.steps = [s if s.miss else missed.get((s.stage, s.subject), s) for s in self.steps]
 
     @property
     def hit(self) -> bool:
@@ -114,10 +126,12 @@ class Guess:
     """None until the builder has finished."""
     is_used: bool = False
     """The program needed the kernel, and had nothing left to build."""
+    obstacle: str = ""
+    """Why no builder could build it."""
 
 
 guesses: list[Guess] = []
-"""Those that a builder has begun. They are kept only for `listeners`."""
+"""Those whose turn has come. They are kept only for `listeners`."""
 listeners: list[Callable[[KernelReport], None]] = []
 _report: contextvars.ContextVar[KernelReport | None] = contextvars.ContextVar("r", default=None)
 
@@ -155,9 +169,7 @@ def count(stage: str, runs: int = 1) -> None:
         _counts.runs[stage] += runs
 
 
-def note_guess(guess: Guess, builder: int) -> None:
-    guess.builder = builder
-    logger.debug("builder %d takes %s", builder, guess.name)
+def note_guess(guess: Guess) -> None:
     if listeners:
         guesses.append(guess)
 

@@ -17,7 +17,8 @@ from ..cache.folder import Folder
 from ..concurrency import side_by_side
 from ..errors import CacheError, SettingError
 from ..host import building, hosts, portable
-from ..host.ahead.guessing import Wanted
+from ..host.ahead import guessing
+from ..host.ahead.crew import Wanted
 from ..proof.values import Unprovable
 from ..toolchain.architectures import requested
 from ..workers import limits, pool
@@ -76,9 +77,9 @@ class BundleBuild:
             archs = list(dict.fromkeys(map(requested, plan.architectures)))
             jobs = self._discover(plan)
             work = {_wanted(job, arch): job for arch in archs for job in jobs}
-            building.GUESSES.queue([*work])
             tasks = [functools.partial(self._build, *pair) for pair in work.items()]
-            side_by_side(tasks, pool.size)
+            with guessing.certain_of([*work]):
+                side_by_side(tasks, pool.size)
 
     def _discover(self, plan: Plan) -> list[Job]:
         finder = Discovery()
@@ -101,7 +102,6 @@ class BundleBuild:
                 self.notes.add(f"{report.name} still needs {tool}: {step.miss}")
 
     def _build(self, wanted: Wanted, job: Job) -> None:
-        building.GUESSES.wait_for(wanted)
         host, store = wanted.host, layers.user_store()
         try:
             with layers.noting_entries() as entries:

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from .. import concurrency, forks
 from ..errors import PrecompileError, SettingError
 from ..host import hosts, switch
-from ..host.ahead.guessing import Wanted
-from ..host.building import GUESSES
+from ..host.ahead import guessing
+from ..host.ahead.crew import Wanted
 from ..host.protocol import Dispatcher
 from ..toolchain import architectures
 from ..workers import pool
@@ -32,7 +32,6 @@ class Precompilation:
         self._progress = progress
         self._has_threads = True
         self._advance()
-        self._wanted: dict[int, Wanted] = {}
         forks.reset_in_child(self._lose_threads)
 
     def _lose_threads(self) -> None:
@@ -70,14 +69,14 @@ class Precompilation:
             together.errors = [error for _, error in failures]
             raise together
 
-    def _start_builders(self) -> None:
-        for index, (kernel, signature) in enumerate(self._jobs):
+    def _wanted(self) -> list[Wanted]:
+        wanted = []
+        for kernel, signature in self._jobs:
             with contextlib.suppress(Exception):  # `_compile` reports it
                 host = hosts.of(kernel)
                 arch = architectures.of_device(host.current_capability() or ())
-                argtypes = host.argument_types(kernel, signature)
-                self._wanted[index] = Wanted(host, kernel, argtypes, arch)
-        GUESSES.queue([*self._wanted.values()])
+                wanted.append(Wanted(host, kernel, host.argument_types(kernel, signature), arch))
+        return wanted
 
     def _work(self) -> None:
         while True:
@@ -85,8 +84,6 @@ class Precompilation:
                 index = self._pending.popleft()
             except IndexError:
                 return
-            if wanted := self._wanted.get(index):
-                GUESSES.wait_for(wanted)
             self._compile(index)
 
     def _compile(self, index: int) -> None:
@@ -161,10 +158,9 @@ def precompile(
         try:
             # One thread is in the front end while each of the others waits for a worker.
             threads = 0 if wait and not _may_wait() else pool.size() + 1
-            if threads:
-                handle._start_builders()
-            for _ in range(min(len(pairs), threads)):
-                concurrency.in_background(handle._work)
+            with guessing.certain_of(handle._wanted()):
+                for _ in range(min(len(pairs), threads)):
+                    concurrency.in_background(handle._work)
             if wait:
                 handle.wait()
         except KeyboardInterrupt:

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from .. import settings
 from ..activity import Origin
 from ..errors import SettingError
 from . import entry as entries
@@ -39,6 +40,11 @@ def default_folder() -> str:
         "numba_lto has no cache, because this user has no home folder. "
         "Point NUMBA_LTO_CACHE_DIR at a folder that can be written."
     )
+
+
+def user_store() -> "Folder":
+    chosen = settings.current()
+    return Folder(chosen.cache_dir or default_folder(), chosen.cache_size)
 
 
 class Folder:

@@ -17,7 +17,8 @@ from ..errors import CacheError, SettingError
 from . import bundles
 from .bundles import Row
 from .entry import Entry
-from .folder import Folder, default_folder
+from .folder import Folder
+from .folder import user_store as user_store
 from .keys import Key, digest
 from .store import Store, free_name
 
@@ -125,6 +126,8 @@ class Cache:
             if found := self.find(key, conditions):
                 return found
             about_to_wait()
+            if self.store and (report := activity.current_report()):
+                report.note_miss(key.stage)
             if may_wait:
                 _flights.run((id(self), key.digest, conditions and conditions.place), lead)
             else:
@@ -164,8 +167,6 @@ class Cache:
                 f"{reason}). Build the bundle again, or unset NUMBA_LTO_STRICT_BUNDLES to "
                 "compile the kernel here."
             )
-        if (report := activity.current_report()) and report.on_miss and key.stage != "frontend":
-            report.on_miss()
         entry = build()
         entry.unreported_miss = entry.unreported_miss or reason
         if stored and entry.storable and stored.blobs != entry.blobs:
@@ -228,11 +229,6 @@ def _search(stores: Sequence[Store], key: Key, conditions: Conditions | None) ->
 
 def _history(stores: Sequence[Store], key: Key) -> list[dict[str, str]]:
     return [old for entry in _entries(stores, [key.history_digest]) for old in entry.notes["keys"]]
-
-
-def user_store() -> Folder:
-    chosen = settings.current()
-    return Folder(chosen.cache_dir or default_folder(), chosen.cache_size)
 
 
 def current() -> Cache:

@@ -13,7 +13,8 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .. import delegation, descriptors, forks
+from .. import descriptors, forks
+from ..workers import cores
 
 _POLL_SECONDS = 0.01
 
@@ -58,7 +59,7 @@ class _LockFiles:
                 stack.callback(self._unlock, descriptor, byte)
                 deadline = time.monotonic() + timeout
                 if not self._try_lock(descriptor, byte):
-                    with delegation.idle():
+                    with cores.idle():
                         while not self._try_lock(descriptor, byte) and time.monotonic() < deadline:
                             time.sleep(_POLL_SECONDS)
             yield

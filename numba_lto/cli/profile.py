@@ -38,7 +38,10 @@ def table(reports: Sequence[KernelReport]) -> str:
         report = guess.report or KernelReport(guess.name, 0.0)
         times = [report.seconds_in(stage) for stage in STAGES]
         lines.append(f"{row(report.seconds, *times, *_resources(report))}  {guess.name}")
-        lines.append(f"{'':72}  builder {guess.builder}: {_fate(guess)}")
+        if guess.obstacle:
+            lines.append(f"{'':72}  not built ahead: {guess.obstacle}")
+        else:
+            lines.append(f"{'':72}  builder {guess.builder or 'not ready'}: {_fate(guess)}")
     return "\n".join(lines)
 
 

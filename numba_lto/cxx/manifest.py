@@ -194,6 +194,12 @@ def headers_seen(manifest: Manifest) -> str | None:
     return seen
 
 
+def user_headers(part: bytes, search: SearchPath) -> list[str]:
+    facts = json.loads(part)["facts"] if part else []
+    found = (place for *place, state in facts if state not in (ABSENT, FOLDER, FILE))
+    return [search.path(Place(*place)) for place in found]
+
+
 def mismatch(manifest: Manifest, search: SearchPath) -> str | None:
     """Say which fact no longer holds. The user's headers are read and hashed every time."""
     return user_mismatch(manifest.user, search) or _toolkit_mismatch(manifest, search)

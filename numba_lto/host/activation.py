@@ -83,6 +83,9 @@ class Activation(abc.ABC):
     def importing(self, module: str) -> Iterator[None]:
         """Wraps the import of each module that `_startup` watches."""
         is_package = module == self.package
+        SWITCH.read_variable()
+        if SWITCH.is_on:
+            self._start_server_if_edited()
         # The time saved offsets part of what loading our own modules costs.
         is_tuned = is_package and self.is_wanted()
         with tuning.interpreter(is_loading=True) if is_tuned else nullcontext():
@@ -129,7 +132,13 @@ class Activation(abc.ABC):
     def note_kernel(self, kernel: "Dispatcher") -> None:
         decorated.note(kernel)
         if self._is_hooked:
+            self._start_server_if_edited()
             self.host().warm_up()
+
+    def _start_server_if_edited(self) -> None:
+        from .ahead.edits import FILES
+
+        FILES.start_server_if_edited(_startup.WATCHED[self.package])
 
     def obstacle(self) -> str | None:
         self.is_enabled()

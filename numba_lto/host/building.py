@@ -14,7 +14,8 @@ from ..errors import CacheError
 from ..pipeline.build import Built
 from ..pipeline.request import BuildRequest
 from . import portable, prefetch, source_tier
-from .ahead.guessing import Guesses, Wanted
+from .ahead.crew import Wanted
+from .ahead.guessing import Guesses
 from .protocol import ArgTypes, Dispatcher, Host, Result, SomeHost, Spec
 
 
@@ -36,22 +37,21 @@ def build_kernel(
     spec, some_host = host.describe(kernel, argtypes, arch), cast(SomeHost, host)
     if remote := layers.remote():
         remote.note_kernel(f"{source_tier.importable_name('__main__')} {spec}")
-    job = GUESSES.join(kernel, argtypes, arch)
+    wanted = Wanted(some_host, kernel, argtypes, arch)
     with host.stock_errors(), activity.kernel(spec) as report, concurrency.with_helpers():
         cache = source_tier.strict_view(spec, layers.current())
-        guess = functools.partial(GUESSES.after_miss, some_host, spec)
-        report.on_miss = functools.partial(guess, loads=False)
+        if host.may_wait():
+            report.on_miss = functools.partial(GUESSES.after_miss, wanted)
 
         def run_front_end(is_proven: bool) -> Result:
-            builders = guess(loads=True) if is_proven else None
             prefetch.start(host, spec, cache, look_ahead=is_launch)
-            if builders:
-                concurrency.wait(builders.forked)
             return host.lower(spec, cache)
 
         steps = _from_other_bundles(host, spec, cache) or _steps(host, spec, cache, run_front_end)
-    report.on_miss = None
-    GUESSES.remember(Wanted(some_host, kernel, argtypes, arch), job, report)
+        report.on_miss = None
+        for source in steps[2].sources:
+            report.files.update(source.files)
+        GUESSES.note_built(wanted, report)
     lowered, request, built = steps
     miss = report.steps[0].miss
     is_proven = miss is None or miss.cause is not activity.Cause.UNPROVABLE
@@ -90,5 +90,5 @@ def _from_other_bundles(
     return None
 
 
-GUESSES = Guesses(lambda *wanted: build_kernel(*wanted, is_launch=False))
+GUESSES = Guesses()
 atexit.register(GUESSES.save)

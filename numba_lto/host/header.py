@@ -192,6 +192,11 @@ class Header:
         options = replace(options, include_dirs=("",) * len(options.include_dirs))
         return keys.digest(os.path.basename(name), repr((bool(path), options)), text)
 
+    def _without_callbacks(self) -> "Header":
+        copy = Header.__new__(Header)
+        copy._fill(self._contents._replace(setup_callback=None, teardown_callback=None))
+        return copy
+
     def _first_equal(self) -> "Header":
         """Equal headers are one to a kernel. Pickling makes such copies."""
         return _in_use.setdefault(self, weakref.ref(self))() or self

@@ -8,7 +8,7 @@ import contextlib
 import functools
 from collections.abc import Callable
 
-from .. import activity, delegation, forks
+from .. import activity, forks
 from ..binaries.model import Kind
 from ..cache.keys import Key
 from ..cache.layers import Cache
@@ -26,7 +26,7 @@ _MOST_LOOKED_AT = 64
 
 def start(host: Host[Spec, Result], spec: Spec, cache: Cache, *, look_ahead: bool) -> None:
     """Compile the kernel's own sources, and ready a worker if the kernel is new."""
-    if pool.size() == 0 or delegation.program:
+    if pool.size() == 0:
         return
     if tasks := list(_tasks(host, spec, cache).values()):
         in_background(functools.partial(side_by_side, tasks, lambda: pool.size() - 1))

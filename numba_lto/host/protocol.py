@@ -12,6 +12,7 @@ from ..cache.layers import Cache
 from ..pipeline.build import Built
 from ..pipeline.request import BuildRequest, Input
 from ..proof.fingerprint import Fingerprint
+from .travel.carrier import Carrier
 
 ArgTypes = tuple[object, ...]
 """The types of a kernel's arguments, as its host has them."""
@@ -98,8 +99,8 @@ class Host(Protocol[Spec, Result]):
     # For building ahead of a launch.
 
     @property
-    def lock(self) -> AbstractContextManager[object]:
-        """No front end runs in another thread while it is held."""
+    def carrier(self) -> Carrier:
+        """What is needed to send its kernels to another process."""
 
     def warm_up(self) -> None:
         """A kernel has been decorated, and so a proof will be wanted."""

@@ -7,6 +7,7 @@ anew and go through the content tier, so nothing here depends on them.
 import os
 import sys
 from collections.abc import Callable
+from types import ModuleType
 
 from .. import activity, settings
 from ..activity import Cause, Miss
@@ -108,6 +109,8 @@ def _proven(
     host: Host[Spec, Result], spec: Spec, cache: Cache, run_front_end: FrontEnd[Result]
 ) -> Result:
     fingerprint = prove(host, spec)
+    if report := activity.current_report():
+        report.files |= _files_of(fingerprint)
     fresh: list[Result] = []
 
     def build() -> Entry:
@@ -128,6 +131,15 @@ def _proven(
     key = key_for(spec, fingerprint, is_bundled=is_bundled(spec, cache))
     entry = cache.fetch(key, build, fingerprint.conditions, may_wait=host.may_wait())
     return fresh[0] if fresh else host.from_entry(spec, entry, fingerprint)
+
+
+def _files_of(fingerprint: Fingerprint) -> set[str]:
+    """Return the files of the program's functions and modules that the proof has read."""
+    is_librarys = fingerprint.rules.library.has_module
+    homes = [function.__globals__ for function in fingerprint.functions]
+    homes += (vars(each) for each in fingerprint.reached.values() if isinstance(each, ModuleType))
+    found = (home.get("__file__") for home in homes if not is_librarys(home.get("__name__")))
+    return {path for path in found if isinstance(path, str)}
 
 
 def key_for(

@@ -1,5 +1,6 @@
 """Pickling, for all hosts. Stored pickles name the private functions, which must stay here."""
 
+import importlib
 import os
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +22,7 @@ def with_absolute_paths(link: object) -> list[object]:
 def _rebuild_dispatcher(
     rebuild: Callable[..., Any], arguments: tuple[object, ...], caches: bool
 ) -> object:
+    """Open a kernel that was pickled in format 1."""
     switch.enable()
     dispatcher = rebuild(*arguments)
     if caches:
@@ -29,5 +31,10 @@ def _rebuild_dispatcher(
 
 
 def _declare(*arguments: object) -> object:
+    return _declare_on("numba_cuda", *arguments)
+
+
+def _declare_on(folder: str, *arguments: object) -> object:
     switch.enable()
-    return _startup.host_module("numba_cuda", "transport").cuda.declare_device(*arguments)
+    package = _startup.host_module(folder, "activation").ACTIVATION.package
+    return importlib.import_module(package).declare_device(*arguments)

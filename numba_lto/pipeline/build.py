@@ -73,7 +73,7 @@ def _build(request: BuildRequest, cache: Cache, to_ptx: bool) -> Built:
     sources = [item for item in given if item.kind is Kind.SOURCE]
     tasks: list[Callable[[], Any]] = [functools.partial(_kernel_code, request, cache)]
     tasks += [functools.partial(compile_source, source, request, cache) for source in sources]
-    kernel, *results = side_by_side(tasks, lambda: max(1, pool.size()))
+    kernel, *results = side_by_side(tasks, pool.size)
     compiled: dict[Input, CompiledSource] = dict(zip(sources, results, strict=True))
 
     distinct: dict[str, Input] = {}

@@ -30,6 +30,12 @@ class CompiledSource:
     user_manifest: bytes
     """Empty if the headers could not be proven."""
 
+    @property
+    def files(self) -> list[str]:
+        """The user's files that it was compiled from."""
+        own = [self.code.path] if self.code.path and not self.code.builtin else []
+        return own + manifest.user_headers(self.user_manifest, self.search)
+
     def warn_once(self) -> None:
         assert self.code.source
         if self.log and _warned.setdefault((self.code.source.digest, self.log), self) is self:

@@ -2,8 +2,8 @@
 
 import contextvars
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from .. import forks
@@ -20,6 +20,8 @@ class Priority:
 
 priority: contextvars.ContextVar[Priority | None] = contextvars.ContextVar("priority", default=None)
 """Of the work in this context. None is urgent."""
+idle: Callable[[], AbstractContextManager[None]] = nullcontext
+"""Wraps each wait for another process. A builder replaces it, to give its core back meanwhile."""
 
 
 @dataclass(eq=False)

@@ -7,6 +7,7 @@ from typing import Generic, Protocol, TypeVar
 
 from ..errors import WorkerError
 from .process import Worker
+from .protocol import OUT_OF_THREADS
 
 _SENT_FROM_OUTSIDE = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM")
 
@@ -21,6 +22,10 @@ T = TypeVar("T", bound=Outcome, covariant=True)
 
 class CannotStart(Exception):
     """The interpreter ended by itself before it was a worker."""
+
+
+class OutOfThreads(Exception):
+    """The system refused the worker a thread, as it does near a limit on processes."""
 
 
 class Job(Generic[T]):
@@ -82,6 +87,8 @@ class Job(Generic[T]):
             self.outcome = pickle.loads(reply)
             return
         cause = worker.cause_of_death()
+        if cause == f"exit status {OUT_OF_THREADS}":
+            raise OutOfThreads
         if not worker.is_ready and cause not in ("SIGKILL", *_SENT_FROM_OUTSIDE):
             raise CannotStart(f"{cause}. {self.printed}")
         self.outcome = WorkerError(self._explain_death(cause), self.printed)

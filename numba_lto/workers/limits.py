@@ -1,9 +1,11 @@
 """How many workers this machine, or its container, has room for."""
 
+import contextlib
 import functools
 import math
 import os
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +13,9 @@ from .. import descriptors
 
 MOST_WORKERS = 16
 _MEMORY_PER_WORKER = 512 << 20
-_MEMORY_PER_BUILDER = 192 << 20  # the pages of the program that it writes to
+_MEMORY_PER_BUILDER = 192 << 20  # without its tools, which take the place of a worker's
+_TASKS_PER_BUILDER = 16  # it takes four, and the rest stay for the program and its workers
+_DESCRIPTORS_PER_BUILDER = 8  # it takes two
 _DESCRIPTORS_PER_WORKER = 4  # two pipes, its stderr, and the file that its job is read from
 _DESCRIPTORS_KEPT_FREE = 12
 
@@ -23,16 +27,34 @@ def default_worker_count() -> int:
     return max(1, min(MOST_WORKERS, cores or 1, *limits))
 
 
-def builders_allowed_by_memory(
+def builders_allowed(
     workers: int, root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
 ) -> int:
-    """How many fit beside the program and this many workers."""
+    """Return how many builders fit beside the program, the server and this many workers."""
     available = re.search(r"MemAvailable: *(\d+)", _text(Path("/proc/meminfo")))
-    rooms = [int(available[1]) << 10 if available else 0]
+    memory, tasks = [int(available[1]) << 10 if available else 0], [_spare_tasks_of_user()]
     for folder in _groups(root, membership):
         used = re.search(r"(?m)^(?:anon|total_rss) (\d+)", _text(folder / "memory.stat"))
-        rooms += [limit - (int(used[1]) if used else 0) for limit in _memory_limits(folder)]
-    return max((min(rooms) - workers * _MEMORY_PER_WORKER) // _MEMORY_PER_BUILDER, 0)
+        memory += [limit - (int(used[1]) if used else 0) for limit in _memory_limits(folder)]
+        running = sum(_numbers(folder / "pids.current"))
+        tasks += [limit - running for limit in _numbers(folder / "pids.max")]
+    by_memory = (min(memory) - workers * _MEMORY_PER_WORKER) // _MEMORY_PER_BUILDER - 1
+    by_descriptors = descriptors.spare() // _DESCRIPTORS_PER_BUILDER
+    return max(min(workers, by_memory, min(tasks) // _TASKS_PER_BUILDER, by_descriptors), 0)
+
+
+def _spare_tasks_of_user() -> int:
+    """Return how many more processes and threads ``ulimit -u`` allows. It does not bind root."""
+    import resource
+
+    spare = resource.getrlimit(resource.RLIMIT_NPROC)[0]
+    if spare == resource.RLIM_INFINITY or os.getuid() == 0:
+        return sys.maxsize
+    for threads in Path("/proc").glob("[0-9]*/task"):
+        with contextlib.suppress(OSError):  # it has ended meanwhile
+            if threads.stat().st_uid == os.getuid():
+                spare -= len(os.listdir(threads))
+    return spare
 
 
 def _memory_limits(folder: Path) -> list[int]:
@@ -60,7 +82,7 @@ def container_limits(root: Path, membership: Path) -> Iterator[int]:
 def _groups(root: Path, membership: Path) -> Iterator[Path]:
     for line in _text(membership).splitlines():
         _, controllers, path = line.split(":", 2)
-        if not controllers or {"cpu", "memory"} & set(controllers.split(",")):
+        if not controllers or {"cpu", "memory", "pids"} & set(controllers.split(",")):
             group = Path(path.lstrip("/"))
             yield from (root / controllers / level for level in (group, *group.parents))
 

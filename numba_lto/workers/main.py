@@ -12,7 +12,7 @@ from ..errors import Error, WorkerError
 from . import protocol
 
 # The tools recurse deeply, and a thread's default stack is as small as 128 KiB on some systems.
-_STACK_SIZE = 64 << 20
+STACK_SIZE = 64 << 20
 
 
 def serve() -> None:
@@ -20,10 +20,10 @@ def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)
     replies.write(protocol.READY)
-    if sys.platform != "win32":
-        threading.Thread(target=_follow, args=(os.getppid(),), daemon=True).start()
-    threading.stack_size(_STACK_SIZE)
     try:
+        if sys.platform != "win32":
+            threading.Thread(target=_follow, args=(os.getppid(),), daemon=True).start()
+        threading.stack_size(STACK_SIZE)
         with open(0, "rb", buffering=0) as requests:
             while True:
                 # Each job gets a fresh thread, because nvJitLink's thread-local state from one
@@ -32,6 +32,8 @@ def serve() -> None:
                 threading.Thread(target=_run, args=(message, replies), daemon=True).start()
     except EOFError:
         os._exit(0)
+    except RuntimeError:
+        os._exit(protocol.OUT_OF_THREADS)
 
 
 def _follow(parent: int) -> None:

@@ -2,19 +2,20 @@
 
 import atexit
 import collections
+import contextlib
 import errno
 import queue
 import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from .. import activity, delegation, descriptors, forks, settings
+from .. import activity, descriptors, forks, settings
 from ..concurrency import Abandoned, stoppable, wait
 from ..errors import Error, WorkerError
 from . import cores, interpreters, limits
 from .in_process import LocalTools
-from .job import CannotStart, Job, Outcome
-from .process import Worker
+from .job import CannotStart, Job, Outcome, OutOfThreads
+from .process import TOOLS_FOLDER, Worker
 
 IDLE_SECONDS = 20.0
 IDLE_SECONDS_WITH_TOPIC = 600.0
@@ -35,6 +36,7 @@ class _Pool:
         self._workers: set[Worker] = set()
         self._failed_interpreters: set[str] = set()
         self._local_tools = LocalTools()
+        self.is_own_worker = False
         forks.reset_in_child(self._reset)
 
     def _reset(self) -> None:
@@ -53,6 +55,8 @@ class _Pool:
         return bool(self._idle)
 
     def size(self) -> int:
+        if self.is_own_worker:
+            return 0
         wanted = settings.current().workers
         if wanted is None:
             wanted = limits.default_worker_count()
@@ -126,6 +130,8 @@ class _Pool:
             job.run_on(worker)
         except CannotStart as cause:
             self._give_up_on(worker.interpreter, cause)
+        except OutOfThreads:
+            self._run_here(job)
 
     def _run_here(self, job: _Job) -> None:
         if not self._local_tools.usable:
@@ -134,7 +140,8 @@ class _Pool:
                 "the tools itself, because it was forked while they were locked. Fork before "
                 "compiling, or use multiprocessing's start method 'spawn'."
             )
-        job.run_here(self._local_tools.run)
+        with contextlib.chdir(TOOLS_FOLDER) if self.is_own_worker else contextlib.nullcontext():
+            job.run_here(self._local_tools.run)
 
     def _next_job(
         self, inbox: "queue.SimpleQueue[_Job]", done: _Job, topic: str | None
@@ -186,11 +193,15 @@ def size() -> int:
     return _pool.size()
 
 
+def become_own_worker() -> None:
+    """Run the tools in this process as a worker would. It must build on one thread only."""
+    _pool.is_own_worker = True
+
+
 def has_idle_worker() -> bool:
     return _pool.has_idle_worker
 
 
-@delegation.in_program
 def run(work: Callable[[], T], description: str, topic: str | None = None) -> tuple[T, str]:
     """Run picklable `work` in a worker. Return its result and what it wrote to stderr.
 

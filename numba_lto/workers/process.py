@@ -5,48 +5,58 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from . import capture, protocol
 
+TOOLS_FOLDER = os.sep
+"""NVRTC writes the current folder into LTO-IR, which must be the same everywhere."""
 _BOOTSTRAP = (
     f"import sys; sys.hexversion >> 16 == {sys.hexversion >> 16} or sys.exit('another Python'); "
-    "sys.path[:] = sys.argv[1:]; from numba_lto.workers.main import serve; serve()"
+    "sys.path[:] = sys.argv[1:]; from %s import serve; serve()"
 )
 
 # Each job has a fresh thread, which glibc would give a fresh heap, and grow it page by page.
 _HEAP = "glibc.malloc.arena_max=1:glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216"
 
 
-def _environment() -> dict[str, str]:
-    return os.environ | {
-        "CUDA_VISIBLE_DEVICES": "",
-        "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", _HEAP),
-    }
+def start(
+    interpreter: str,
+    module: str,
+    paths: Iterable[object],
+    streams: tuple[int, int, int],
+    **variables: str,
+) -> subprocess.Popen[bytes]:
+    """Start a fresh interpreter that sees no GPU, and have it call the module's ``serve``.
+
+    This does not use multiprocessing, which imports the user's ``__main__``, and which a daemonic
+    process may not use. ``-S`` also skips .pth files and sitecustomize.
+    """
+    found = [path for path in paths if isinstance(path, str) and os.path.isabs(path)]
+    found.append(str(Path(__file__).parents[2]))
+    return subprocess.Popen(
+        [interpreter, "-S", "-P", "-c", _BOOTSTRAP % module, *found],
+        stdin=streams[0],
+        stdout=streams[1],
+        stderr=streams[2],
+        bufsize=0,
+        env={"GLIBC_TUNABLES": _HEAP, **os.environ, "CUDA_VISIBLE_DEVICES": "", **variables},
+        cwd=TOOLS_FOLDER,
+        # Ctrl-C at the terminal is for the parent, which decides what to stop.
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+    )
 
 
 class Worker:
     def __init__(self, interpreter: str) -> None:
-        # A fresh interpreter, not multiprocessing: that imports the user's __main__, and a
-        # daemonic process may not use it. -S also skips .pth files and sitecustomize.
-        paths = [path for path in sys.path if isinstance(path, str) and os.path.isabs(path)]
-        paths.append(str(Path(__file__).parents[2]))
         self.interpreter = interpreter
         self.is_ready = False
         self._stderr = capture.scratch_file()
         try:
-            self._process = subprocess.Popen(
-                [interpreter, "-S", "-P", "-c", _BOOTSTRAP, *paths],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._stderr,
-                bufsize=0,
-                env=_environment(),
-                cwd=os.sep,  # NVRTC writes it into LTO-IR, which must be the same everywhere
-                # Ctrl-C at the terminal is for the parent, which decides what to stop.
-                start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-            )
+            streams = subprocess.PIPE, subprocess.PIPE, self._stderr.fileno()
+            self._process = start(interpreter, f"{__package__}.main", sys.path, streams)
         except BaseException:
             self._stderr.close()
             raise

@@ -8,17 +8,19 @@ from typing import IO
 
 READY = b"numba_lto worker is ready\n"
 """A worker's first words. A wrapper around Python may have printed others before."""
+OUT_OF_THREADS = 75
+"""The exit status of a worker that the system refused a thread."""
 
 
 def send(pipe: IO[bytes], message: bytes) -> None:
     rest = memoryview(len(message).to_bytes(8, "little") + message)
-    with _without_sigpipe():
+    with without_sigpipe():
         while rest:
             rest = rest[pipe.write(rest) :]
 
 
 @contextmanager
-def _without_sigpipe() -> Iterator[None]:
+def without_sigpipe() -> Iterator[None]:
     """A program that has SIGPIPE at its default would die with its reader."""
     if sys.platform == "win32":
         yield

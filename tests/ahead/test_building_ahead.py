@@ -7,12 +7,12 @@ import re
 import signal
 import sys
 import textwrap
-import threading
 
 import psutil
 import pytest
 from numba import cuda, float32
 from support import (
+    ENDLESS_SOURCE,
     F_SOURCE,
     build,
     command,
@@ -29,7 +29,8 @@ from numba_lto.cache import layers
 from numba_lto.cache.entry import Entry
 from numba_lto.cli import profile
 from numba_lto.host import building, decorated
-from numba_lto.host.ahead import builder, forking, group, record
+from numba_lto.host.ahead import connection, record
+from numba_lto.host.ahead.server import SERVER
 from numba_lto.workers import cores, limits
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="builders need Linux")
@@ -43,7 +44,7 @@ def restart(monkeypatch):
     monkeypatch.setattr(activity, "listeners", [lambda report: None])
 
     def kernels(factor, count=3, **options):
-        group.end_all()
+        wait_for_builders()
         building.GUESSES.save()
         building.GUESSES._reset()
         decorated._counts.clear(), activity.guesses.clear()
@@ -59,7 +60,9 @@ def restart(monkeypatch):
         return [make(index) for index in range(count)]
 
     yield kernels
-    group.end_all()
+    wait_for_builders()
+    if SERVER.has_ended:
+        SERVER._forget()
 
 
 def cubins(kernels):
@@ -67,13 +70,11 @@ def cubins(kernels):
 
 
 def wait_for_builders():
-    for each in list(group._groups):
-        assert each.ended.wait(120)
+    wait_until(lambda: not building.GUESSES._crew._feeders)
 
 
 def builders():
-    own = psutil.Process().cmdline()
-    return [child for child in psutil.Process().children() if child.cmdline() in (own, [])]
+    return [each.pid for each in list(connection._open)]
 
 
 def test_after_an_edit_the_other_kernels_are_ready(restart, runs, monkeypatch):
@@ -84,7 +85,8 @@ def test_after_an_edit_the_other_kernels_are_ready(restart, runs, monkeypatch):
     wait_for_builders()
     built += cubins(others)
     assert runs() == {"frontend": 1, "nvvm": 3, "link": 3}
-    assert [guess.is_used for guess in activity.guesses] == [True, True] and not builders()
+    assert [guess.is_used for guess in activity.guesses] == [True, True]
+    wait_until(lambda: not builders())
     shown = profile.table([])
     assert "Built ahead: 2 guesses, 2 used" in shown
     assert len(re.findall(r"builder \d+: miss \(.*\); used", shown)) == 2
@@ -122,64 +124,57 @@ def test_a_global_that_changes_after_the_guess_is_a_miss(restart, monkeypatch):
     assert not any(guess.is_used for guess in activity.guesses)
 
 
-def test_a_guess_is_not_called_used_if_the_program_had_to_link(restart, monkeypatch, f_cu):
+def test_a_guess_is_not_called_used_if_the_program_had_to_link(restart, f_cu):
     cubins(restart(111, link=[f_cu]))
-    f_cu.write_text(F_SOURCE.replace("111", "222"))
-    program, stock = os.getpid(), building._steps
-    monkeypatch.setattr(building, "_steps", lambda *a: os.getpid() == program and stock(*a))
-    first, *others = restart(111, link=[f_cu])
+    first, *others = restart(222, link=[f_cu])
     build(first)
     wait_for_builders()
-    cubins(others)
+    f_cu.write_text(F_SOURCE.replace("111", "7"))
+    assert all(multiplies_by(cubin, 222) for cubin in cubins(others))
     assert [guess.is_used for guess in activity.guesses] == [False, False]
 
 
+def test_a_server_that_is_ahead_builds_the_first_kernel_as_a_miss(restart, runs, caplog):
+    cubins(restart(111)), cubins(restart(222))
+    wait_until(lambda: SERVER.is_ready)
+    (kernel,) = restart(333, 1)
+    caplog.set_level(logging.DEBUG, "numba_lto"), runs()
+    assert multiplies_by(build(kernel).cubin, 333)
+    assert runs() == {"frontend": 1, "nvvm": 1, "link": 1} and not activity.guesses
+    assert re.search(r"builder \d+ takes(?s:.*)miss \(frontend: FACTOR in .* changed", caplog.text)
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_builder_that_dies_or_stalls_midway(restart, monkeypatch, number, caplog):
-    caplog.set_level(logging.DEBUG, "numba_lto")
-    cubins(restart(111))
-    program, stock = os.getpid(), building.prefetch.start
-
-    def holding_the_entrys_lock(*arguments, **named):
-        if os.getpid() != program:
-            open(f"signalled{os.getpid()}", "w").close()
-            os.kill(os.getpid(), number)
-        stock(*arguments, **named)
-
-    monkeypatch.setattr(building.prefetch, "start", holding_the_entrys_lock)
-    first, *others = restart(222)
-    build(first)
-    wait_until(lambda: any(name.startswith("signalled") for name in os.listdir()))
-    assert all(multiplies_by(cubin, 222) for cubin in cubins(others))
-    wait_for_builders()
-    assert "is lost" in caplog.text and not builders()
+def test_a_builder_that_dies_or_stops_midway(restart, monkeypatch, number, f_cu):
+    cubins(restart(111, 1) + restart(111, 2, link=[f_cu]))
+    first, second = restart(222, 2, link=[f_cu])
+    first.targetoptions["link"] = []
+    f_cu.write_text(ENDLESS_SOURCE)
+    with monkeypatch.context() as patch:
+        patch.setattr(building.prefetch, "start_for_later", lambda *_: None)
+        build(first)
+        builder = psutil.Process(wait_until(lambda: activity.guesses[0].builder))
+        wait_until(lambda: sum(builder.cpu_times()[:2]) > 1)
+    builder.send_signal(number)
+    f_cu.write_text(F_SOURCE)
+    assert multiplies_by(build(second).cubin, 222)
+    assert "its builder is lost" in profile.table([])
+    wait_until(lambda: not builder.is_running())
 
 
-@pytest.mark.parametrize(
-    ("place", "stuck_copies", "built_ahead"),
-    [((builder, "serve"), 1, 5), ((building.prefetch, "start"), 1, 2), ((builder, "serve"), 9, 0)],
-    ids=["at the start", "in a job", "in every copy"],
-)
-def test_builders_that_inherit_a_held_lock_are_replaced_once(
-    restart, monkeypatch, caplog, place, stuck_copies, built_ahead
-):
-    caplog.set_level(logging.DEBUG, "numba_lto")
-    cubins(restart(111, count=6))
-    program, copies, start, stock = os.getpid(), [], forking.start, getattr(*place)
-
-    def needing_the_lock(*arguments, **named):
-        if os.getpid() != program and len(copies) <= stuck_copies:
-            threading.Event().wait()
-        stock(*arguments, **named)
-
-    monkeypatch.setattr(*place, needing_the_lock)
-    monkeypatch.setattr(forking, "start", lambda *a: copies.append(a) or start(*a))
-    first, *others = restart(222, count=6)
-    build(first)
-    wait_for_builders()
-    assert all(multiplies_by(cubin, 222) for cubin in cubins(others))
-    assert sum(guess.is_used for guess in activity.guesses) == built_ahead
-    assert len(copies) == 2 and "stalled" in caplog.text and not builders()
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_server_that_dies_or_stops_is_not_started_again(restart, runs, number, caplog):
+    caplog.set_level(logging.INFO, "numba_lto")
+    cubins(restart(111)), cubins(restart(222))
+    wait_until(lambda: SERVER.is_ready)
+    server = psutil.Process(SERVER.pid)
+    server.send_signal(number)
+    for factor in 333, 444:
+        kernels = restart(factor)
+        runs()
+        assert all(multiplies_by(cubin, factor) for cubin in cubins(kernels))
+        assert runs()["frontend"] == 3
+    assert caplog.text.count("the build server is lost") == 1 and not server.is_running()
 
 
 def test_a_guess_that_fails_is_silent(restart, capfd):
@@ -191,6 +186,17 @@ def test_a_guess_that_fails_is_silent(restart, capfd):
     assert capfd.readouterr() == ("", "")
     with pytest.raises(Exception, match="setitem"):
         build(second)
+
+
+def test_settings_that_the_program_makes_reach_its_builders(restart, monkeypatch):
+    cubins(restart(111)), cubins(restart(222))
+    monkeypatch.setattr(cuda.config, "EXTEND_VARIABLE_LIFETIMES", 1)
+    monkeypatch.setenv("NUMBA_LTO_CHECK_PROTOTYPES", "0")
+    first, *others = restart(333)
+    build(first)
+    wait_for_builders()
+    cubins(others)
+    assert [guess.is_used for guess in activity.guesses] == [True, True]
 
 
 def test_a_kernel_that_is_not_proven_is_left_to_the_program(restart):
@@ -212,6 +218,7 @@ def test_a_kernel_that_is_not_proven_is_left_to_the_program(restart):
         wait_for_builders()
         build(second, "void(f4[::1])")
     assert [guess.report for guess in activity.guesses] == [None]
+    assert re.search("not built ahead: open in .* is not known to be pure", profile.table([]))
     assert [name for name in os.listdir() if "effect" in name] == [f"effect{os.getpid()}"]
 
 
@@ -243,14 +250,19 @@ def test_urgent_work_gets_the_next_core_and_guesses_leave_one_free():
     assert shared._running == {guess, urgent}
 
 
-def test_builders_fit_into_the_containers_memory(tmp_path):
-    (tmp_path / "membership").write_text("0::/\n")
-    (tmp_path / "memory.max").write_text(str(2 << 30))
-    (tmp_path / "memory.stat").write_text(f"anon {512 << 20}\n")
-    allowed = [
-        limits.builders_allowed_by_memory(n, tmp_path, tmp_path / "membership") for n in (2, 3)
-    ]
-    assert allowed == [2, 0]
+@pytest.mark.parametrize(
+    ("files", "allowed"),
+    [
+        ({"memory.max": 2 << 30, "memory.stat": f"anon {256 << 20}"}, [2, 0]),
+        ({"pids.max": 60, "pids.current": 40}, [1, 1]),
+    ],
+)
+def test_builders_fit_into_the_containers_limits(tmp_path, files, allowed):
+    for name, text in {"membership": "0::/", **files}.items():
+        (tmp_path / name).write_text(f"{text}\n")
+    assert [
+        limits.builders_allowed(n, tmp_path, tmp_path / "membership") for n in (2, 3)
+    ] == allowed
 
 
 KERNELS = """
@@ -264,8 +276,8 @@ def make(index):
 def build_all():
     kernels = [make(index) for index in range(4)]
     cubins = [numba_lto.build(k, "void(f4[::1])", "sm_90").cubin for k in kernels[:1]]
-    from numba_lto.host.ahead import group
-    [each.ended.wait(60) for each in list(group._groups)]
+    for jobs in sys.modules["numba_lto.host.building"].GUESSES._jobs.values():
+        [job.settled.wait(60) for job in jobs.values() if job]
     cubins += [numba_lto.build(k, "void(f4[::1])", "sm_90").cubin for k in kernels[1:]]
     return hashlib.sha256(b"".join(cubins)).hexdigest(), numba_lto.stats()["frontend"]
 """
@@ -301,6 +313,35 @@ PROGRAMS = {
         buffered.close()
         assert open("buffered").read() == "once" and not os.path.exists("exits")
     """,
+    "hooks, finalizers, file locks and memory": """
+        import contextvars, fcntl, os, sys, tempfile, threading
+        import numpy as np, psutil
+        program, scratch = os.getpid(), contextvars.ContextVar("scratch")
+        def note(*_):
+            if os.getpid() != program:
+                os.close(os.open("hook ran", os.O_CREAT))
+        os.register_at_fork(after_in_child=note)
+        sys.addaudithook(lambda event, _: event == "compile" and note())
+        begun = threading.Event()
+        def request():
+            scratch.set(tempfile.TemporaryDirectory(dir=".", prefix="scratch"))
+            begun.set(), threading.Event().wait()
+        threading.Thread(target=request, daemon=True).start(), begun.wait()
+        large = np.ones(600 << 17)
+        with open("data", "w+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            mapped = np.memmap(file, "float32", "w+", shape=1000)
+            result = kernels.build_all()
+            del mapped
+        fcntl.flock(open("data"), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        assert [name[:7] for name in os.listdir() if name[0] in "hs"] == ["scratch"]
+        for child in psutil.Process().children():
+            memory = child.memory_info()
+            assert memory.rss - memory.shared < large.nbytes
+    """,
+    "amid the import of a module that is named like one of Python's": """
+        from wave import result
+    """,
 }
 
 
@@ -318,8 +359,10 @@ def with_marker(mark):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_in_a_program(name, tmp_path):
     (tmp_path / "kernels.py").write_text(KERNELS)
+    (tmp_path / "wave.py").write_text(f"{KERNELS}result = build_all()")
+    home = "wave" if "wave" in PROGRAMS[name] else "kernels"
     code = f"import json, kernels\n{textwrap.dedent(PROGRAMS[name])}\nprint(json.dumps(result))"
-    plain = "import json, kernels; print(json.dumps(kernels.build_all()))"
+    plain = f"import json, {home}; print(json.dumps({home}.build_all()))"
     mark = {"MARK": str(tmp_path), "NUMBA_LTO_WORKERS": "3"}
     expected = start_python(plain, FACTOR="222", NUMBA_LTO_CACHE="off")
     python(plain, FACTOR="111", **mark)
@@ -349,6 +392,59 @@ if sys.argv[1] == "2":
     if not status:
         assert "Built ahead: " in done.stderr and "; not used" in done.stderr
         assert json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+
+
+@pytest.mark.slow
+def test_the_server_starts_with_the_hosts_import_only_after_an_edit(tmp_path):
+    app = """
+import psutil, sys
+from numba import cuda
+print(len(psutil.Process().children()))
+import library, numba_lto
+source = numba_lto.Source("f.cu")
+f = cuda.declare_device("f", "float32(float32)", link=source)
+@cuda.jit
+def kernel(a):
+    a[0] = library.shared(f(a[1]))
+numba_lto.build(kernel, "void(f4[::1])", "sm_90")
+print(len(psutil.Process().children()))
+"""
+    files = {
+        "app.py": app,
+        "library.py": "from numba import cuda\nshared = cuda.jit(lambda x: x * 2, device=True)\n",
+        "f.cu": f'#include "f.cuh"\n{F_SOURCE}',
+        "f.cuh": "",
+    }
+
+    def children(**edits):
+        for name, text in files.items():
+            files[name] = text + edits.get(name.replace(".", "_"), "")
+            (tmp_path / name).write_text(files[name])
+        return command("run", "app.py").stdout.split()
+
+    assert children()[0] == "0"
+    assert children() == ["0", "0"]
+    assert children(library_py="# edited\n")[0] == "1"
+    assert children(f_cuh="// edited\n")[0] == "1"
+    assert children() == ["0", "0"]
+
+
+@pytest.mark.slow
+def test_the_server_imports_none_of_the_programs_modules(tmp_path):
+    (tmp_path / "app.py").write_text(f"import yaml\n{KERNELS}print(build_all()[1])")
+    (tmp_path / "yaml.py").write_text("import os; open(f'{__file__}.{os.getpid()}', 'w').close()")
+    said = [command("run", "app.py", FACTOR=factor).stdout for factor in ("111", "222")]
+    assert said == ["4\n", "1\n"] and len([*tmp_path.glob("yaml.py.*")]) == 2
+
+
+@pytest.mark.slow
+def test_a_build_succeeds_where_new_processes_get_no_thread():
+    code = """
+        import resource
+        resource.setrlimit(resource.RLIMIT_STACK, (1 << 50, resource.RLIM_INFINITY))
+        print(build(calls_f(cuda.CUSource(sys.argv[1]))).cubin.hex())
+    """
+    assert multiplies_by(bytes.fromhex(python(with_preamble(code), F_SOURCE)), 111)
 
 
 @pytest.mark.slow

@@ -1,121 +1,122 @@
-"""The main function of a builder: a copy of the program that builds kernels into the cache."""
+"""A builder: a fork of the server that builds copies of the program's kernels into the cache."""
 
 import contextlib
-import contextvars
 import dataclasses
-import itertools
+import gc
+import importlib
 import os
 import pickle
+import signal
 import socket
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
-from typing import IO, NamedTuple, cast
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NoReturn
 
-from ... import activity, delegation
-from ...workers import protocol
-
-
-class Ready(NamedTuple):
-    """Asks for the number of a job. `report` is of the last one, unless that failed."""
-
-    pid: int
-    report: activity.KernelReport | None
-
-
-class Idle(NamedTuple):
-    """It waits for another process. Only the end of that has a reply."""
-
-    has_ended: bool
+from ... import activity
+from ...errors import Error
+from ...proof.fingerprint import Fingerprint
+from ...proof.values import Unprovable
+from ...toolchain import libraries
+from ...workers import cores, pool
+from ...workers.main import STACK_SIZE
+from .. import building, hosts, switch
+from ..common import toolkit
+from ..protocol import SomeHost
+from ..travel.unpacking import Unpacker
+from .messages import Channel, Done, Idle, Order
 
 
-class Call(NamedTuple):
-    """See `delegation`."""
-
-    module: str
-    function: str
-    args: tuple[object, ...]
-    kwargs: dict[str, object]
-    runs: dict[str, int]
-    """The builder's `stats()` so far."""
+def import_hosts(folders: Sequence[str]) -> None:
+    os.environ["NUMBA_LTO_AHEAD"] = "0"
+    pool.become_own_worker()
+    switch.enable()
+    for folder in folders:
+        hosts.load(folder)
 
 
-Build = Callable[[], object]
+def load(folders: Sequence[str]) -> None:
+    """Do once, in the server, what the first build of each builder would have to."""
+    for host in map(hosts.load, folders):
+        host.load_front_end()
+        host.warm_up()
+    for name in libraries.TITLES:
+        libraries.load(libraries.find(name))
+        importlib.import_module(f"cuda.bindings.{name.lower()}")
 
 
-class Channel:
-    """Numbered, pickled values over a socket. Any thread may send."""
-
-    def __init__(self, end: socket.socket, timeout: float | None) -> None:
-        end.settimeout(timeout)
-        self.socket = end
-        self._file = cast(IO[bytes], end.makefile("rwb", buffering=0))
-        self._sending = threading.Lock()
-
-    def send(self, number: int, value: object) -> None:
-        data = pickle.dumps((number, value))
-        with self._sending:
-            protocol.send(self._file, data)
-
-    def receive(self) -> tuple[int, object]:
-        number, value = pickle.loads(protocol.receive(self._file))
-        return number, value
-
-    def close(self) -> None:
-        self._file.close()
-        self.socket.close()
+def serve(end: socket.socket) -> NoReturn:
+    """Build what the program orders, until it closes the socket or a build fails."""
+    try:
+        _settle_in()
+        channel = Channel(end, None)
+        cores.idle = lambda: _idle(channel)
+        channel.send(os.getpid())
+        unpacker, is_fit = None, True
+        while is_fit:
+            order = channel.receive()
+            assert isinstance(order, Order)
+            unpacker = unpacker or Unpacker(hosts.load(order.host).carrier)
+            done = _fill(order, unpacker)
+            channel.send(done)
+            is_fit = done.report is not None  # a failed link can leave nvJitLink holding a lock
+    finally:
+        os._exit(0)
 
 
-class _Program:
-    def __init__(self, end: socket.socket) -> None:
-        self._channel = Channel(end, None)
-        self._numbers = itertools.count(1)
-        self._replies: dict[int, Future[object]] = {}
-        threading.Thread(target=self._listen, daemon=True).start()
+def _settle_in() -> None:
+    import resource
 
-    def _listen(self) -> None:
-        try:
-            while True:
-                number, value = self._channel.receive()
-                reply = self._replies.pop(number)
-                if isinstance(value, BaseException):
-                    reply.set_exception(value)
-                else:
-                    reply.set_result(value)
-        finally:
-            os._exit(0)
-
-    def ask(self, message: Ready | Call | Idle) -> object:
-        number = next(self._numbers)
-        reply = self._replies[number] = Future()
-        self._channel.send(number, message)
-        return reply.result()
-
-    def call(
-        self, module: str, function: str, args: tuple[object, ...], kwargs: dict[str, object]
-    ) -> object:
-        return self.ask(Call(module, function, args, kwargs, activity.stats()))
-
-    @contextlib.contextmanager
-    def idle(self) -> Iterator[None]:
-        self._channel.send(0, Idle(has_ended=False))
-        try:
-            yield
-        finally:
-            self.ask(Idle(has_ended=True))
+    gc.enable()
+    threading.stack_size(STACK_SIZE)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    null = os.open(os.devnull, os.O_RDWR)
+    for stream in 0, 1, 2:
+        os.dup2(null, stream)
+    with contextlib.suppress(OSError):  # short of memory, the system is to kill a builder first
+        Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-def serve(end: socket.socket, jobs: Sequence[Build]) -> None:
-    """The program ends this by closing its socket."""
-    program = _Program(end)
-    delegation.program = program
-    os.environ.pop("NUMBA_LTO_REMOTE", None)  # the program uploads what it uses
+@contextlib.contextmanager
+def _idle(channel: Channel) -> Iterator[None]:
+    channel.send(Idle(has_ended=False))
+    try:
+        yield
+    finally:
+        channel.send(Idle(has_ended=True))
+        channel.receive()  # the reply comes with a core
+
+
+def _fill(order: Order, unpacker: Unpacker) -> Done:
+    before = activity.stats()
     reports: list[activity.KernelReport] = []
     activity.listeners[:] = [reports.append]
-    while True:
-        report = dataclasses.replace(reports[-1], spec=None, on_miss=None) if reports else None
-        reports.clear()
-        number = program.ask(Ready(os.getpid(), report))
-        assert isinstance(number, int)
-        with contextlib.suppress(Exception):  # the program meets the error itself
-            contextvars.Context().run(jobs[number])
+    try:
+        order.surroundings.adopt()
+        _build(hosts.load(order.host), order, unpacker)
+    except (Unprovable, pickle.UnpicklingError) as why:
+        return Done(None, str(why), {})
+    except Exception as error:
+        # The launch meets the error itself.
+        cause = error.message if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        report, obstacle = None, f"its build failed: {cause.splitlines()[0]}"
+    else:
+        report, obstacle = dataclasses.replace(reports[-1], spec=None, on_miss=None), ""
+    runs = {stage: count - before[stage] for stage, count in activity.stats().items()}
+    return Done(report, obstacle, runs)
+
+
+def _build(host: SomeHost, order: Order, unpacker: Unpacker) -> None:
+    toolkit.assume_always(order.arch.capability)
+    host.carrier.adopt_settings(order.settings)
+    if order.parcel.extensions:
+        host.carrier.install(unpacker.loads(order.parcel.extensions))
+    kernel, argtypes = unpacker.loads(order.parcel.kernel)
+    unpacker.finish()
+    # The copy gets a key of its own. This check only spares work that no launch could use.
+    found = Fingerprint(host.carrier.rules, kernel, argtypes).key_parts
+    for theirs, ours in zip(order.key_parts.items(), found.items(), strict=False):
+        if theirs != ours:
+            raise Unprovable(f"its copy differs in {theirs[0]}")
+    building.build_kernel(host, kernel, argtypes, order.arch, is_launch=False)

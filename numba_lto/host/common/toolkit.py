@@ -18,7 +18,18 @@ from .. import decorated
 from ..source import SourceText
 from . import linkables
 
-_thread = threading.local()
+
+class _Thread(threading.local):
+    host: str | None = None
+    capability: tuple[int, int] | None = None
+
+
+_thread = _Thread()
+
+
+def assume_always(capability: tuple[int, int]) -> None:
+    """Take the device to be one of this kind from now on. A builder has no other."""
+    _Thread.capability = _thread.capability = capability
 
 
 @contextmanager
@@ -34,11 +45,11 @@ def assuming(host: str, capability: tuple[int, int]) -> Iterator[None]:
 
 def compiling_host() -> str | None:
     """The folder of the host whose front end this thread is running."""
-    return getattr(_thread, "host", None)
+    return _thread.host
 
 
 def assumed_capability() -> tuple[int, int] | None:
-    return getattr(_thread, "capability", None)
+    return _thread.capability
 
 
 class Toolkit:

@@ -21,6 +21,7 @@ from . import entries, links, lowering, targets
 from .lowering import Lowered
 from .proof_rules import HISTORY, RULES, versions
 from .spec import Spec, describe
+from .transport import CARRIER
 
 _TYPES = TypeText(types, sigutils, numpy_support)
 
@@ -33,7 +34,7 @@ class _Mlir:
     from_entry = staticmethod(entries.from_entry)
     read = staticmethod(links.read)
     stock_errors = staticmethod(links.also_as_stock)
-    lock = targets.LOCK
+    carrier = CARRIER
     load_front_end = staticmethod(lowering.load)
     versions = staticmethod(versions)
     types_to_json = staticmethod(_TYPES.all_to_json)

@@ -47,6 +47,8 @@ _ON = [
     Hook(_DISPATCHER + "overloads", None, "dispatch:overloads"),
     Hook(_DISPATCHER + "disable_compile", "self", "dispatch:disable_compile"),
     Hook(_DISPATCHER + "enable_caching", "self", "dispatch:enable_caching"),
+    Hook(_DISPATCHER + "__reduce__", "self", "transport:reduce_dispatcher"),
+    Hook(".compiler:ExternFunction.__reduce_ex__", "self", "transport:reduce_extern"),
     Hook(".descriptor:MLIRTarget.ensure_initialized", "self", "dispatch:ensure_initialized"),
     Hook(".descriptor:_raise_as_cuda_error", "e", "grid_sync:after_failed_launch"),
     Hook(".mlir_optimization:get_lto_ptx", "cres linker", "dispatch:get_lto_ptx"),

@@ -19,6 +19,7 @@ from .frontend.proof_rules import HISTORY, RULES, versions
 from .link import kernel_link, linkables
 from .spec import Spec, describe
 from .stock_errors import also_as_stock
+from .transport import CARRIER
 
 _NRT_CALL = re.compile(rf"\.extern\s+\.func\b[^;]*\b({'|'.join(_Kernel.NRT_functions)})\b".encode())
 
@@ -34,7 +35,7 @@ class _NumbaCuda:
     read = staticmethod(linkables.read)
     stock_errors = staticmethod(also_as_stock)
     may_wait = staticmethod(locks.may_wait)
-    lock = locks.LOCK
+    carrier = CARRIER
     load_front_end = staticmethod(lowering.load)
     versions = staticmethod(versions)
     argument_types = staticmethod(signatures.argument_types)

@@ -1,34 +1,85 @@
-"""Pickling of kernels that compile the same way in another process, such as a Dask worker."""
+"""What is particular to sending numba-cuda's kernels to another process."""
 
-from __future__ import annotations
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from numba.core.dispatcher import Dispatcher as CPUDispatcher
+from numba.cuda import serialize, types
+from numba.cuda.compiler import ExternFunction
+from numba.cuda.core import config, typeinfer
+from numba.cuda.core.caching import NullCache
+from numba.cuda.cudadrv.linkable_code import LinkableCode
+from numba.cuda.datamodel import default_manager
+from numba.cuda.dispatcher import CUDADispatcher
+from numba.cuda.models import cuda_data_manager
 
-from numba import cuda
-
-from ..transport import _declare, _rebuild_dispatcher, with_absolute_paths
+from ..common import overloads
+from ..transport import _declare, with_absolute_paths
+from ..travel import pickles
+from ..travel.carrier import Carrier, Reduced
 from .decorators import options_as_asked
+from .frontend import locks
+from .frontend.proof_rules import RULES
 
-if TYPE_CHECKING:
-    from numba.cuda.compiler import ExternFunction
-    from numba.cuda.dispatcher import CUDADispatcher
+
+class _Carrier(Carrier):
+    folder, rules, tables, types, config = (
+        "numba_cuda",
+        RULES,
+        RULES.registries.tables,
+        types,
+        config,
+    )
+    lock, linkable_code, cloudpickler = locks.LOCK, LinkableCode, serialize.NumbaPickler
+
+    @property
+    def model_managers(self) -> Sequence[object]:
+        return (
+            cuda_data_manager,
+            default_manager,
+            sys.modules["numba.core.datamodel"].default_manager,
+        )
+
+    def dispatcher(
+        self, value: Any, *, for_pickle: bool
+    ) -> tuple[dict[str, object], bool, Sequence[object]] | None:
+        is_cpus = isinstance(value, CPUDispatcher) and not for_pickle
+        if not (type(value) is CUDADispatcher or is_cpus):
+            return None
+        options = options_as_asked(value)
+        # A kernel's own signatures would need a GPU wherever it is unpickled.
+        is_fixed = not value._can_compile and (is_cpus or options.get("device"))
+        caches = not is_cpus and type(value._cache) is not NullCache
+        return options, caches, overloads.signatures(value) if is_fixed else ()
+
+    def compile_signatures(self, dispatcher: Any, signatures: Any) -> None:
+        with typeinfer.register_dispatcher(dispatcher):
+            for result, *arguments in signatures:
+                if isinstance(dispatcher, CPUDispatcher):
+                    dispatcher.compile(result(*arguments))
+                else:
+                    dispatcher.compile_device(tuple(arguments), result)
+        dispatcher.disable_compile()
+
+    def declaration(self, value: Any) -> Reduced | None:
+        if type(value) is not ExternFunction or not hasattr(value, "_numba_lto_extern"):
+            return None
+        extern = value._numba_lto_extern
+        links = with_absolute_paths(extern.links)
+        return _declare, (extern.name, extern.signature, links, extern.cooperative, extern.abi)
+
+    def refresh(self) -> None:
+        """numba-cuda does that itself at each compile."""
+
+
+CARRIER = _Carrier()
 
 
 def reduce_dispatcher(stock: Callable[..., object], self: CUDADispatcher) -> object:
-    options = options_as_asked(self)
-    if options.get("link"):
-        options["link"] = with_absolute_paths(options["link"])
-    states = self._reduce_states() | {"targetoptions": options}
-    caches = type(self._cache) is not cuda.core.caching.NullCache
-    rebuild = cuda.serialize.custom_reduce(self._reduce_class(), states)
-    return _rebuild_dispatcher, (*rebuild, caches)
+    return pickles.reduce(CARRIER, self) or stock(self)
 
 
 def reduce_extern(stock: Callable[..., object], self: ExternFunction, protocol: int) -> object:
     """numba-cuda pickles a declaration without what makes it callable."""
-    extern = getattr(self, "_numba_lto_extern", None)
-    if extern is None:
-        return stock(self, protocol)
-    links = with_absolute_paths(extern.links)
-    return _declare, (extern.name, extern.signature, links, extern.cooperative, extern.abi)
+    return CARRIER.declaration(self) or stock(self, protocol)

@@ -1,0 +1,100 @@
+"""What the program and a builder say to each other."""
+
+import os
+import pickle
+import socket
+import sys
+import tempfile
+from collections.abc import Mapping
+from typing import IO, NamedTuple, cast
+
+from ... import activity
+from ...binaries.model import Arch
+from ...cache import bundles
+from ...proof.values import Unprovable
+from ...toolchain import libraries
+from ...workers import protocol
+from .. import decorated, source_tier
+from ..travel.unpacking import Parcel
+
+# The program uploads what it uses, and a builder makes no guesses of its own.
+_IN_BUILDERS = {"CUDA_VISIBLE_DEVICES": "", "NUMBA_LTO_REMOTE": "", "NUMBA_LTO_AHEAD": "0"}
+
+
+class Surroundings(NamedTuple):
+    """What a build reads of its process, apart from the host."""
+
+    variables: Mapping[str, str]
+    folder: str
+    main_module: str
+    declared_names: tuple[str, ...]
+    tools: tuple[libraries.Library, ...]
+
+    @classmethod
+    def of_program(cls) -> "Surroundings":
+        added = {"NUMBA_LTO_BUNDLES": os.pathsep.join(bundles.folders())}
+        variables = {**os.environ, **added, **_IN_BUILDERS}
+        main = source_tier.importable_name("__main__")
+        return cls(variables, os.getcwd(), main, tuple(decorated.declared_names), _tools())
+
+    def adopt(self) -> None:
+        for theirs, ours in zip(self.tools, _tools(), strict=True):
+            if theirs.identity != ours.identity:
+                raise Unprovable(f"the program has loaded {theirs.path}, and not {ours.path}")
+        if os.environ != self.variables:
+            os.environ.clear()
+            os.environ.update(self.variables)
+            tempfile.tempdir = None
+        os.chdir(self.folder)
+        sys.modules["__main__"].__file__ = f"{self.main_module}.py"
+        decorated.declared_names.update(dict.fromkeys(self.declared_names))
+
+
+def _tools() -> tuple[libraries.Library, ...]:
+    return tuple(map(libraries.find, libraries.TITLES))
+
+
+class Order(NamedTuple):
+    """The program asks for a kernel."""
+
+    surroundings: Surroundings
+    host: str
+    settings: Mapping[str, object]
+    parcel: Parcel
+    arch: Arch
+    key_parts: Mapping[str, str]
+    """What the proof gave in the program."""
+
+
+class Idle(NamedTuple):
+    """The builder waits for another process. Only the end of that has a reply."""
+
+    has_ended: bool
+
+
+class Done(NamedTuple):
+    """The builder has finished an order. It has a report, or else an obstacle and then exits."""
+
+    report: activity.KernelReport | None
+    obstacle: str
+    runs: Mapping[str, int]
+    """How often each compiler ran for it."""
+
+
+class Channel:
+    """Pickled values over a socket. A builder's first is its process id."""
+
+    def __init__(self, end: socket.socket, timeout: float | None) -> None:
+        end.settimeout(timeout)
+        self.socket = end
+        self._file = cast(IO[bytes], end.makefile("rwb", buffering=0))
+
+    def send(self, value: object) -> None:
+        protocol.send(self._file, pickle.dumps(value))
+
+    def receive(self) -> object:
+        return pickle.loads(protocol.receive(self._file))
+
+    def close(self) -> None:
+        self._file.close()
+        self.socket.close()

@@ -1,0 +1,1 @@
+"""Sending a kernel to another process: to a builder, or as a pickle to a Dask worker."""

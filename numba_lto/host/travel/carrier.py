@@ -1,0 +1,175 @@
+"""What packing needs to know of a host."""
+
+import abc
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from ... import _startup
+from ...proof.fingerprint import Fingerprint
+from ...proof.library import is_standard
+from ...proof.registrations import Foreign
+from ...proof.rules import Rules
+from ...proof.values import Unprovable
+from ..common.registries import Tables
+
+Reduced = tuple[object, ...]
+"""What ``__reduce__`` returns."""
+_ALSO_LIBRARIES = ("cffi", "_cffi_backend", "ml_dtypes")
+_SETTING_TYPES = (bool, int, float, str, tuple, type(None))
+
+
+class Registered(NamedTuple):
+    """An item of one of the host's registries, or of a table that goes by class."""
+
+    holder: Any
+    place: str
+    """The name of the registry's list. It is empty for a table."""
+    item: Any
+    code: object
+    """What the proof knows it by."""
+
+
+class Carrier(abc.ABC):
+    folder: str
+    rules: Rules
+    tables: Tables
+    types: ModuleType
+    config: ModuleType
+    linkable_code: type
+    cloudpickler: Any
+    """The host's own pickler class, which comes with its copy of cloudpickle."""
+    lock: AbstractContextManager[object]
+
+    def __init__(self) -> None:
+        self._names: dict[int, tuple[str, str]] = {}
+        self._registries: list[object] = []
+        self._module_count = 0
+
+    @property
+    @abc.abstractmethod
+    def model_managers(self) -> Sequence[Any]: ...
+
+    @abc.abstractmethod
+    def dispatcher(
+        self, value: object, *, for_pickle: bool
+    ) -> tuple[dict[str, object], bool, Sequence[object]] | None:
+        """Return a dispatcher's options, whether it caches, and the signatures to compile."""
+
+    @abc.abstractmethod
+    def compile_signatures(self, dispatcher: Any, signatures: Any) -> None:
+        """Do for a copy what ``jit`` does when it is given signatures."""
+
+    @abc.abstractmethod
+    def declaration(self, value: Any) -> Reduced | None:
+        """Return how to declare the same external function again."""
+
+    def reduce(self, value: Any) -> Reduced | None:
+        """Return how to make a declaration, or an empty one of what holds registrations."""
+        kind = type(value)
+        if (_is_registry(value) or kind.__name__ == "FFI") and self.is_library(kind.__module__):
+            return kind, ()
+        return self.declaration(value)
+
+    def is_library(self, module: object) -> bool:
+        """Return whether a builder may import the module."""
+        name, package = str(module), str(module).partition(".")[0]
+        is_other = package in _ALSO_LIBRARIES or (is_standard(name) and package in sys.modules)
+        return is_other or self.rules.library.has_module(name)
+
+    def name_of(self, value: object) -> tuple[str, str] | None:
+        """Return a module of the host that holds this very object, and its name there."""
+        found = self._index().get(id(value))
+        return found if found and vars(sys.modules[found[0]]).get(found[1]) is value else None
+
+    def _index(self) -> dict[int, tuple[str, str]]:
+        if self._module_count != len(sys.modules):
+            loaded, registries = sys.modules.copy(), []
+            names: dict[int, tuple[str, str]] = {}
+            for home in reversed(loaded):  # the oldest wins, which the receiver has imported too
+                is_hosts = _startup.PACKAGES.get(home.partition(".")[0]) == self.folder
+                if is_hosts and self.is_library(home):
+                    held = getattr(loaded[home], "__dict__", {}).copy()
+                    names |= {id(each): (home, name) for name, each in held.items()}
+                    registries += [each for each in held.values() if _is_registry(each)]
+            self._names, self._registries, self._module_count = names, registries, len(loaded)
+        return self._names
+
+    def check(self, proof: Fingerprint) -> None:
+        """Raise `Unprovable` if a builder must not compile this kernel, or would do so in vain."""
+        if proof.is_vouched:
+            raise Unprovable("it is vouched for, and its extensions could have side effects")
+        if replaced := next(iter(self.rules.replacements()), None):
+            raise Unprovable(f"the program has replaced {replaced}")
+
+    def settings(self) -> dict[str, object]:
+        held = vars(self.config).copy().items()
+        return {n: v for n, v in held if n.isupper() and isinstance(v, _SETTING_TYPES)}
+
+    def adopt_settings(self, settings: Mapping[str, object]) -> None:
+        self.config.reload_config()  # now, since a changed variable resets them all
+        vars(self.config).update(settings)
+
+    def entries(self, used: Collection[Foreign]) -> list[Registered]:
+        """Return what registers these again, in their order."""
+        codes = {id(foreign.registration.code) for foreign in used}
+        return list(self._registered(codes)) if codes else []
+
+    def _registered(self, codes: Collection[int]) -> Iterator[Registered]:
+        self._index()
+        contexts = dict.fromkeys(self._registries, "")
+        for name in "typing_context", "target_context":
+            installed = getattr(self.tables.target, name)._registries
+            contexts |= {each: name for each in list(installed) if each not in contexts}
+        for registry, context in contexts.items():
+            found = [each for each in _listed(registry) if id(each.code) in codes]
+            yield from found
+            if found and context:
+                yield Registered(registry, "installed in", context, found[0].code)
+        for holder in *self.model_managers, *self.tables.typeof():
+            table = getattr(holder, "registry", None) or holder._handlers
+            for cls, code in list(table.items()):
+                if id(code) in codes and not self.is_library(cls.__module__):
+                    yield Registered(holder, "", (cls, code), code)
+
+    def install(self, entries: Sequence[Registered]) -> None:
+        target = self.tables.target
+        for holder, place, item, code in entries:
+            if not place:
+                holder.register(*item)
+            elif place == "installed in":
+                getattr(target, item).install_registry(holder)
+            elif place == "globals" and isinstance(code, type):
+                holder.register_global(item, self.types.Function(code))
+            elif place == "globals":
+                holder.register_global(item, code)
+            else:
+                getattr(holder, place).append(item)
+        if self.tables.is_loaded():
+            self.refresh()
+
+    @abc.abstractmethod
+    def refresh(self) -> None:
+        """Have the host's contexts take in what was added to its registries."""
+
+
+def _is_registry(value: object) -> bool:
+    kind = type(value)
+    return kind.__name__ in ("Registry", "LoweringRegistry") and "numba" in kind.__module__
+
+
+def _listed(registry: object) -> Iterator[Registered]:
+    for place, items in vars(registry).items():
+        if not isinstance(items, list):
+            continue
+        for item in list(items):
+            if place == "globals":
+                # The host merges the templates of one function, after that of the item itself.
+                value, typed_as = item
+                yield Registered(
+                    registry, place, value, getattr(typed_as, "templates", item[1:])[0]
+                )
+            else:
+                yield Registered(registry, place, item, item[0] if type(item) is tuple else item)

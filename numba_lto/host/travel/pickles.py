@@ -1,0 +1,132 @@
+"""Pickled kernels, such as those that Dask sends to its workers."""
+
+import pickle
+import types
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...cache import keys
+from ...errors import Error
+from ...proof.registrations import Foreign, Reach
+from ...proof.values import Unprovable
+from ...proof.walk import Walk
+from .. import hosts, switch
+from .carrier import Carrier, Reduced, Registered
+from .packing import Packer
+from .unpacking import Unpacker
+
+FORMAT = 2
+_copies: dict[str, Sequence[object]] = {}
+"""By the digest of their extensions, which are registered only once."""
+_received: dict[tuple[str, str, str], set[str]] = {}
+"""The digests of the general extensions that pickles have brought, by host, kind and operation."""
+
+
+class General(NamedTuple):
+    """An extension that is not only for a copied function or class, so other kernels get it too."""
+
+    code: object
+    kind: str
+    operation: str
+    digest: str
+
+
+def reduce(carrier: Carrier, kernel: object) -> Reduced | None:
+    """Return None for a dispatcher of a class of its own."""
+    if carrier.dispatcher(kernel, for_pickle=True) is None:
+        return None
+    needed, general = _extensions(carrier, kernel)
+    extensions: list[bytes] = []
+    copies: list[object] = []
+    if needed:
+        packer = Packer(carrier, None)
+        extensions.append(packer.dumps((carrier.entries(needed), general)))
+        copies = [
+            each for key, each in packer.met.items() if key in packer.copied and callable(each)
+        ]
+        extensions.append(packer.dumps(copies))
+    return receive, (
+        FORMAT,
+        carrier.folder,
+        extensions,
+        Packer(carrier, None, copies).dumps(kernel),
+    )
+
+
+def _extensions(carrier: Carrier, kernel: object) -> tuple[list[Foreign], list[General]]:
+    """Return those that the kernel could use, and that no import registers for the receiver."""
+    needed: list[Foreign] = []
+    general: list[General] = []
+    left, scout = list(carrier.rules.registrations()), Packer(carrier, None)
+    if left:
+        scout.dumps(kernel)
+    while left:
+        functions = (each for each in scout.met.values() if isinstance(each, types.FunctionType))
+        reach = Reach(scout.met, [function.__code__ for function in functions], "")
+        found = [foreign for foreign in left if reach.uses(foreign)]
+        left = [foreign for foreign in left if foreign not in found] if found else []
+        for foreign in found:
+            if scout.copied.isdisjoint(map(id, _subjects(foreign))):
+                if scout.can_import(foreign.module) or not (digest := _digest(carrier, foreign)):
+                    continue
+                entry = foreign.registration
+                general.append(General(entry.code, entry.kind, foreign.operation, digest))
+            needed.append(foreign)
+            scout.dumps(carrier.entries([foreign]))
+    return needed, general
+
+
+def _subjects(foreign: Foreign) -> list[object]:
+    return [foreign.function, *foreign.classes, *(foreign.guards() or ())]
+
+
+def _digest(carrier: Carrier, foreign: Foreign) -> str | None:
+    walk, entry = Walk(carrier.rules), foreign.registration
+    try:
+        walk.add("the extension", (entry.signature, entry.code), is_extension=True)
+    except Unprovable:
+        return None
+    return keys.digest(*walk.parts.values())
+
+
+def receive(version: int, folder: str, extensions: Sequence[bytes], kernel: bytes) -> object:
+    """Open a pickled kernel. Stored pickles name this function."""
+    if version != FORMAT:
+        raise pickle.UnpicklingError("This kernel was pickled by a newer numba_lto. Upgrade it.")
+    switch.enable()
+    carrier = hosts.load(folder).carrier
+    unpacker = Unpacker(carrier, _register(carrier, extensions) if extensions else ())
+    found = unpacker.loads(kernel)
+    unpacker.finish()
+    return found
+
+
+def _register(carrier: Carrier, extensions: Sequence[bytes]) -> Sequence[object]:
+    """Return the functions and classes that came with the extensions."""
+    with carrier.lock:
+        if (digest := keys.digest(carrier.folder, *extensions)) not in _copies:
+            unpacker = Unpacker(carrier)
+            found, copies = map(unpacker.loads, extensions)
+            carrier.install(_without_known(carrier, *found))
+            unpacker.finish()
+            _copies[digest] = copies
+        return _copies[digest]
+
+
+def _without_known(
+    carrier: Carrier, entries: Sequence[Registered], general: Sequence[General]
+) -> list[Registered]:
+    known = set()
+    for each in general:
+        place = carrier.folder, each.kind, each.operation
+        digests = {other.digest for other in general if other[1:3] == each[1:3]}
+        if not _received.setdefault(place, digests) <= digests:
+            raise Error(
+                f"An earlier kernel brought another extension of {each.operation or each.kind} "
+                "to this process, and Numba would go on using it. Restart the process or worker."
+            )
+        _received[place] = digests
+        rivals = (f for f in carrier.rules.registrations() if f.operation == each.operation)
+        if any(_digest(carrier, rival) == each.digest for rival in rivals):
+            known.add(id(each.code))
+    return [entry for entry in entries if id(entry.code) not in known]

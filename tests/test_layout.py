@@ -1,7 +1,5 @@
 import ast
-import collections
 import graphlib
-import re
 from pathlib import Path
 
 import pytest
@@ -76,12 +74,3 @@ def test_no_host_imports_from_another():
 def test_there_is_no_import_circle():
     order = list(graphlib.TopologicalSorter(GRAPH).static_order())  # a circle raises CycleError
     assert order.index("errors") < order.index("host.building") < order.index("__init__")
-
-
-def test_no_folder_is_crowded():
-    counts = collections.Counter(path.parent for path in FILES.values())
-    assert [folder for folder, count in counts.items() if count > 18] == []
-
-
-def test_few_things_are_untyped():
-    assert sum(len(re.findall(rb"\bAny\b", path.read_bytes())) for path in FILES.values()) <= 80

@@ -87,6 +87,7 @@ def test_a_result_that_is_declared_as_its_place_may_only_be_ignored(host):
 
     def ignores(out):
         g()
+        cuda.nanosleep(1)  # which is inline assembly
 
     def reads(out):
         result = g()

@@ -21,7 +21,7 @@ def settled(checked: Sequence[Checked], why: Diagnosis) -> list[Checked]:
     loose = {name for name, kind in strong if kind is not Kind.ARCHIVE}
     overridden = set()
     for item in users:
-        if names and item.has_ltoir:
+        if item.has_ltoir:
             for symbol in stubs.defined_in(item.input, names, target, backend):
                 if symbol.weak:
                     overridden.add(symbol.name)

@@ -2,8 +2,8 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
 
 from ... import activity, settings
 from ...binaries import archive, grid_sync, ptx, reader
@@ -14,6 +14,7 @@ from ...cache.layers import Cache
 from ...concurrency import side_by_side
 from ...errors import LinkError, WorkerError
 from ...toolchain import libraries
+from ...tools.result import Result
 from ...workers import pool
 from ..nvrtc_stage import CompiledSource, compile_source
 from ..request import BuildRequest, Declaration, Input
@@ -165,12 +166,13 @@ class Link:
         inputs = [item.input for item in checked]
         is_plain = self.exact_options is None and not request.options.debug
         prunes = is_plain and all(item.made_by for item in inputs)
-        tasks: list[Callable[[], Any]] = [
+        tasks = [
             lambda: prototypes.check(declared, definitions),
             lambda: runner.run(backend, inputs, options, request.name, prunes=prunes),
         ]
         # The check may run tools, and a second worker can link meanwhile.
-        verdict, result = side_by_side(tasks, lambda: bool(backend.library) and pool.size() > 1)
+        done = side_by_side(tasks, lambda: bool(backend.library) and pool.size() > 1)
+        verdict, result = cast(tuple[prototypes.Verdict, Result], done)
         activity.count("link")
         notes += verdict.warnings
         # nvJitLink reports a mismatch or a duplicate on stderr, and returns a cubin all the same.

@@ -21,6 +21,7 @@ from . import runner
 
 _CALLER = "__numba_lto_call_"
 _CALLERS = re.compile(rf"\.func {_CALLER}(\d+)\(\)\s*+\{{(.*?)\bret;".encode(), re.DOTALL)
+_IDENTIFIER = re.compile(r"[A-Za-z$_][A-Za-z$_0-9]*")
 _NAMED_STRUCT = re.compile(r'%"(\{[^"]*\})"')
 
 
@@ -95,9 +96,11 @@ def exact_calls(code: bytes) -> dict[int, bool]:
 
 def defined_in(item: Input, names: Sequence[str], target: Target, backend: Backend) -> list[Symbol]:
     """Return those of `names` that the input's LTO-IR defines."""
-    result = read(item, names, target, backend)
+    wanted = set(filter(_IDENTIFIER.fullmatch, names))  # a cubin can have names that NVVM refuses
+    if not wanted:
+        return []
+    result = read(item, sorted(wanted), target, backend)
     symbols = ptx.defined_symbols(result.output or b"")
     if twice := runner.MULTIPLY_DEFINED.search(result.error_log):
         symbols.append(Symbol(twice[1] or twice[2], weak=False))
-    wanted = set(names)
     return [symbol for symbol in symbols if symbol.name in wanted]

@@ -92,9 +92,10 @@ def _function_type(extern: Extern) -> ir.FunctionType:
 def _reads_result(modules: Sequence[ir.Module], name: str) -> bool:
     """Say whether a result in Numba's ABI goes anywhere but into local variables."""
     code = [i for m in modules for f in m.functions for b in f.blocks for i in b.instructions]
-    calls = {id(i): i for i in code if isinstance(i, ir.CallInstr) and i.callee.name == name}
+    calls = {id(i): i for i in code if getattr(getattr(i, "callee", None), "name", None) == name}
     holders, count = {id(call.args[0]) for call in calls.values()}, 0
-    while count < (count := len(holders)):
+    while count < len(holders):
+        count = len(holders)
         for user in code:
             if id(user) in calls or holders.isdisjoint(map(id, user.operands)):
                 continue

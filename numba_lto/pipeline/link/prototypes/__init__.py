@@ -1,6 +1,6 @@
 """The prototype check: a call of linked code is right, or it is refused."""
 
-from .declared import check
+from .declared import Verdict, check
 from .definitions import Definitions
 from .ltoir import as_call
 from .reported import without_harmless_reports
@@ -8,6 +8,7 @@ from .text import expected_text, mismatch, parameter_types
 
 __all__ = [
     "Definitions",
+    "Verdict",
     "as_call",
     "check",
     "expected_text",

@@ -26,7 +26,7 @@ _OLD_COMPILER = b"Based on NVVM 7."
 _MOST_CALLS, _MOST_STRUCTS = 300, 24
 _POINTER = Shape(Class.POINTER, 8)
 _SCALARS = {
-    **{f"i{8 * size}": Shape(Class.INTEGER, size) for size in (1, 2, 4, 8)},
+    **{f"i{8 * size}": Shape(Class.INTEGER, size) for size in (1, 2, 4, 8, 16)},
     "i1": Shape(Class.BOOLEAN, 1),
     "float": Shape(Class.FLOAT, 4),
     "double": Shape(Class.FLOAT, 8),
@@ -182,9 +182,7 @@ def _scalars(declared: Shape, typed: bool, suitable: bool) -> list[_Guess]:
         for llvm, shape in _SCALARS.items()
         if max(shape.size, 4) == max(declared.size, 4) and (agree(declared, shape) or not suitable)
     ]
-    guesses.sort(
-        key=lambda guess: (not agree(declared, guess.shape), guess.shape[0] != declared[0])
-    )
+    guesses.sort(key=lambda one: (not agree(declared, one.shape), one.shape.kind != declared.kind))
     if not (typed and declared.pointee):
         return guesses
     own = [_scalars(field, False, True)[0] for _, field in fields_at(0, declared.pointee)]

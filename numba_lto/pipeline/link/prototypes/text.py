@@ -1,6 +1,6 @@
 """Prototypes as messages show them."""
 
-from ....binaries.shapes import Class, Prototype, Shape, aligned, fields_at
+from ....binaries.shapes import VOID, Class, Prototype, Shape, aligned, fields_at
 from ....errors import PrototypeError
 from ...request import Declaration
 
@@ -84,7 +84,8 @@ def _cxx_type(shape: Shape | None) -> str:
     if shape is None or shape.kind is Class.VOID:
         return "void"
     if shape.kind is Class.POINTER:
-        return _cxx_type(shape.pointee and fields_at(0, shape.pointee)[0].shape) + "*"
+        fields = fields_at(0, shape.pointee or VOID)
+        return _cxx_type(fields[0].shape if fields else None) + "*"
     if shape.kind in _NAMED:
         return _NAMED[shape.kind]
     if shape.kind is Class.FLOAT:

@@ -7,6 +7,7 @@ front end makes equal code of them. Where that cannot be shown, `Unprovable` is 
 from collections.abc import Callable, Collection
 
 import numpy as np
+from typing import cast
 
 from ..cache import keys
 from ..cache.layers import Conditions
@@ -99,6 +100,12 @@ class Fingerprint(Walk):
 def is_rival(foreign: Foreign) -> bool:
     """Say whether it is for the host's own functions and types, and so competes with the host."""
     return foreign.function is None and not foreign.classes
+
+
+def precedes_host(foreign: Foreign) -> bool:
+    """Say whether it is a rival that was there before the host loaded its own registries."""
+    was_loaded, _ = cast(tuple[bool, int], foreign.registration.precedence)
+    return is_rival(foreign) and not was_loaded
 
 
 def add_extension(walk: Walk, foreign: Foreign) -> str:

@@ -8,10 +8,9 @@ import time
 import weakref
 from collections.abc import Collection
 from pathlib import Path
-from typing import cast
 
 from ... import _startup, forks
-from ...proof.fingerprint import Fingerprint
+from ...proof.fingerprint import Fingerprint, precedes_host
 from ...proof.registrations import Foreign
 from ...workers import cores, pool
 from ..protocol import SomeHost
@@ -35,7 +34,7 @@ class Connection:
         self._extensions = {foreign for each in self._proofs for foreign in each.used}
         self.packer = Packer(host.carrier, self._proofs)
         SERVER.start(_startup.imported_hosts())
-        is_loaded = not any(map(_precedes_host, self._extensions))
+        is_loaded = not any(map(precedes_host, self._extensions))
         self._channel = Channel(SERVER.request_builder(is_loaded=is_loaded), STALL_SECONDS)
         self._is_lost = False
         _open.add(self)
@@ -111,12 +110,6 @@ forks.reset_in_child(_open.disown)
 def kill_all() -> None:
     for connection in list(_open):
         connection.kill()
-
-
-def _precedes_host(foreign: Foreign) -> bool:
-    """Return whether its key says that it was registered before the host's own registries."""
-    precedence = cast(tuple[bool, int], foreign.registration.precedence)
-    return foreign.function is None and not foreign.classes and not precedence[0]
 
 
 def _state_and_time(pid: int) -> tuple[str, list[bytes]]:

@@ -20,7 +20,7 @@ import numpy as np
 
 from ... import activity
 from ...proof import vouching
-from ...proof.fingerprint import Fingerprint, add_extension, is_rival, place_of
+from ...proof.fingerprint import Fingerprint, add_extension, is_rival, place_of, precedes_host
 from ...proof.freezing import Copy, Freezer
 from ...proof.purity import VOUCH
 from ...proof.registrations import Foreign
@@ -152,7 +152,7 @@ class History:
         for function in _kept_by_the_host(fingerprint):
             compiles = self._programs_functions.get(function, {})
             self._check(fingerprint, function.__qualname__, compiles, fingerprint.used)
-        rivals = [each.number >= first.count for each in fingerprint.used if is_rival(each)]
+        rivals = [each.number >= first.count for each in fingerprint.used if precedes_host(each)]
         replaced = sorted(fingerprint.replaced.keys() - first.replaced.keys())
         if any(rivals) or replaced:  # the host loads most of itself for its first compile
             fingerprint.key_parts["what came after the first kernel"] = repr((rivals, replaced))

@@ -69,12 +69,11 @@ OTHER = {
 }
 ROWS = {
     f"{host}/{workload}/{name}": row
-    for host, rows in [("numba-cuda", MAIN | AHEAD), ("mlir", MAIN)]
+    for host in ("numba-cuda", "mlir")
     for workload in ("reference", "mixed")
-    for name, row in rows.items()
+    for name, row in (MAIN | AHEAD).items()
 } | {f"numba-cuda/{name}": row for name, row in OTHER.items()}
-DEFAULT = [f"*/{workload}/{row}" for workload in ("reference", "mixed") for row in MAIN | AHEAD]
-ALSO_BEFORE = ("first", "second", "precompile")
+DEFAULT = [f"*/{workload}/{row}" for workload in ("reference", "mixed") for row in MAIN]
 PROFILE = {
     "seconds": "time",
     "building": "in builds",
@@ -87,12 +86,12 @@ PROFILE = {
 
 
 def runs_of(name, has_before):
-    host, workload, kind = name.split("/")
+    host, workload, _ = name.split("/")
     row = ROWS[name]
     runs = {"ours": Run("numba_lto", host, workload, row.ours)}
-    if row.baseline:
+    if row.baseline and not (has_before and row.baseline_side == "stock"):
         runs["baseline"] = Run(row.baseline_side, host, workload, row.baseline)
-    if has_before and host == "numba-cuda" and kind in ALSO_BEFORE:
+    elif has_before:
         runs["before"] = runs["ours"]._replace(side="before")
     return runs
 
@@ -105,7 +104,8 @@ def result_of(name, runs, reports):
         result["errors"] += [f"{column}: {r['error']}" for r in reports[run] if "error" in r]
         if good := [report for report in reports[run] if "error" not in report]:
             middle = statistics.median_low(report[row.measure] for report in good)
-            result[column] = next(report for report in good if report[row.measure] == middle)
+            whole = statistics.median_low(report["process"] for report in good)
+            result[column] = next(r for r in good if r[row.measure] == middle) | {"process": whole}
     if row.builds_nothing and any(any(r.get("stats", {}).values()) for r in reports[runs["ours"]]):
         result["errors"].append("it should have built nothing")
     if "ours" in result and "baseline" in result:
@@ -139,7 +139,7 @@ def tables(results):
                 *(shown(r.get(column), r["measure"]) for column in ("baseline", "ours")),
                 f"{r['ratio']:.3g}" if "ratio" in r else "",
                 shown(r.get("before"), r["measure"]),
-                ", ".join(shown(r[c], "process") for c in ("baseline", "ours") if c in r),
+                ", ".join(shown(r[c], "process") for c in ("baseline", "ours", "before") if c in r),
                 " ".join(map(str, r["ours"]["stats"].values())) if "ours" in r else "",
             ]
             for r in results
@@ -163,6 +163,16 @@ def measure_stock(runner, runs, side_by_side):
         list(threads.map(runner.measure, later))
 
 
+def fill_caches(runner, runs):
+    """Runs that are only there to leave a cache need no quiet machine, so they go side by side."""
+    by_folder = {}
+    for run in dict.fromkeys(run.earlier for run in runs if run.earlier and not is_slow(run)):
+        if run not in runs:
+            by_folder.setdefault(run[:3], []).append(run)
+    with ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // 2)) as threads:
+        list(threads.map(lambda turns: [*map(runner.measure, turns)], by_folder.values()))
+
+
 def is_slow(run):
     return run.side == "stock" and (run.workload != "trivial" or run.setup.mode == "edits")
 
@@ -180,7 +190,7 @@ def parse_arguments():
     add("--quick-repeats", type=int, default=3, help="at least, of runs that build next to nothing")
     add("--side-by-side", type=int, default=max(1, len(os.sched_getaffinity(0)) * 3 // 4))
     add("--kernels", type=int, help="launch only this many")
-    add("--before", type=Path, help=f"a folder with another numba_lto, for {ALSO_BEFORE}")
+    add("--before", type=Path, help="a folder with another numba_lto, to run in place of stock")
     add("--json", type=Path, help="write the results here, for chart.py")
     add("--chart", type=Path, help="write an SVG here")
     arguments = parser.parse_args()
@@ -205,6 +215,7 @@ def main():
         runner = Runner(Path(root), gpu, arguments.kernels, before)
         slow = dict.fromkeys(run for runs in plan.values() for run in runs.values() if is_slow(run))
         measure_stock(runner, slow, arguments.side_by_side)
+        fill_caches(runner, [run for runs in plan.values() for run in runs.values()])
         for name, runs in plan.items():
             is_quick = ROWS[name].ours == SECOND or "/trivial/" in name
             for turn in range(max(arguments.repeats, arguments.quick_repeats * is_quick)):

@@ -174,20 +174,21 @@ def test_the_instructions_are_those_of_the_host_alone(cuda, stand_in, seed, tmp_
 @pytest.mark.gpu
 @pytest.mark.nvcc
 def test_the_bits_are_those_of_the_host_alone(cuda, tmp_path):
-    pairs = list(itertools.product(AWKWARD, repeat=2))
-
-    def bits(kernel):
+    def bits(kernel, values):
+        pairs = list(itertools.product(values, repeat=2))
         rows = np.zeros((len(pairs), 8), np.float32)
         rows[:, :2] = pairs
         kernel[1, len(pairs)](rows.reshape(-1))
-        assert np.isfinite(rows[-1]).any() and rows[-1, 6] == np.float32(-1.1) ** 2
+        assert rows[-1, 6] == np.float32(-1.1) * np.float32(-1.1)
         return rows.tobytes()
 
     different, seen = [], set()
     for case, compiled in cases(cuda, 0, tmp_path, per_kind=3):
-        expected = bits(by_the_host_alone(compiled))
+        # A debug kernel raises if it divides by zero, or by what it has flushed to zero.
+        values = [value for value in AWKWARD if abs(value) > 2e-38 or "debug" not in case[1]]
+        expected = bits(by_the_host_alone(compiled), values)
         seen.add(expected)
-        if bits(compiled()) != expected:
+        if bits(compiled(), values) != expected:
             different.append(case)
     assert different == [] and len(seen) > 1
 

@@ -27,10 +27,10 @@ extern "C" __device__ float rank(float x) {
   if (x < 0) __trap();
   return cg::this_grid().thread_rank();
 }
-__global__ void child() {}
-extern "C" __device__ float spawn(float x) { child<<<1, 1>>>(); return x; }
 __device__ int launches;
 extern "C" __device__ float count(float x) { f(x); return blockIdx.x ? 0 : ++launches; }"""
+CHILD = """__global__ void child() {}
+extern "C" __device__ float f(float x) { child<<<1, 1>>>(); return x; }"""
 # It stands in for libcuda.so.1, prints each launch, and has room for 8 cooperative blocks.
 DRIVER = r"""
 #include <stdio.h>
@@ -78,14 +78,17 @@ def is_cooperative(kernel):
     return compiled.cooperative
 
 
-@pytest.mark.parametrize("options", [{}, {"lto": False}, {"debug": True, "opt": False}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"debug": True, "opt": False}, pytest.param({"lto": False}, marks=pytest.mark.long)],
+)
 def test_only_a_grid_sync_makes_a_kernel_cooperative(options, device, runs):
     text = numba_cuda.CUSource(GRID)
     assert is_cooperative(reverses(declared(text), **options))
     runs(), forget()
     assert is_cooperative(reverses(declared(text), **options)) and "link" not in runs()
     assert not is_cooperative(reverses(declared(text, "rank"), **options))
-    assert not is_cooperative(reverses(declared(text, "spawn"), **options))
+    assert not is_cooperative(reverses(declared(numba_cuda.CUSource(CHILD)), **options))
 
 
 def test_a_grid_sync_through_a_header(device):
@@ -98,7 +101,7 @@ def test_a_grid_sync_in_machine_code_for_each_generation(tmp_path):
         built = build(reverses(declared(link)), SIGNATURE, arch)
         return grid_sync.syncs_grid(built.cubin, built.entry_name)
 
-    (tmp_path / "f.cu").write_text(GRID.replace("child<<<1, 1>>>();", ""))
+    (tmp_path / "f.cu").write_text(GRID)
     nvcc.run("f.cu", "-ptx", "-rdc=true", "-arch=compute_75", "-o", "f.ptx")
     nvcc.run("f.ptx", "-cubin", "-rdc=true", "-arch=sm_90", "-o", "f.cubin")
     assert syncs("f.cubin", "sm_90")

@@ -22,7 +22,7 @@ from ..proof.rules import FOLLOWS_TOOLKIT
 from ..proof.values import Unprovable
 from ..proof.vouching import NVMATH_COMPILER
 from ..toolchain import libraries
-from . import vouched_files
+from . import vouched_entries
 from .protocol import Dispatcher, Host, KernelSpec, Result, Spec
 
 FrontEnd = Callable[[bool], Result]
@@ -87,8 +87,9 @@ def prove(host: Host[Spec, Result], spec: Spec) -> Fingerprint:
         fingerprint = host.prove(spec)
     except RecursionError:
         raise Unprovable("a value is nested too deeply", "Flatten it") from None
-    if fingerprint.has_registered_keys:
-        fingerprint.conditions = vouched_files.conditions(fingerprint.conditions)
+    if fingerprint.registered_keys:
+        vouched_entries.refuse_changing_keys(fingerprint.registered_keys)
+        fingerprint.conditions = vouched_entries.conditions(fingerprint.conditions)
     return fingerprint
 
 
@@ -121,8 +122,8 @@ def _proven(
                 what = "something that it reads changed while it was being compiled"
                 raise Unprovable(what, VOUCH)
             entry = host.to_entry(spec, fresh[0], fingerprint)
-            if fingerprint.has_registered_keys:
-                vouched_files.note(entry, host.complete(spec, fresh[0]))
+            if fingerprint.registered_keys:
+                vouched_entries.note(entry, host.complete(spec, fresh[0]))
             return entry
         except Unprovable as why:
             reason = Miss(Cause.UNPROVABLE, _located(why, spec))

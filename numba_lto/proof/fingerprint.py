@@ -5,9 +5,9 @@ front end makes equal code of them. Where that cannot be shown, `Unprovable` is 
 """
 
 from collections.abc import Callable, Collection
+from typing import cast
 
 import numpy as np
-from typing import cast
 
 from ..cache import keys
 from ..cache.layers import Conditions

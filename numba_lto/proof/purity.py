@@ -2,6 +2,7 @@
 
 import builtins
 import dis
+import functools
 import re
 import sys
 from collections.abc import Sequence
@@ -87,6 +88,11 @@ def check(function: FunctionType) -> None:
     if type(function.__globals__) is not dict or names is not vars(builtins):
         what = f"{code.co_qualname} has globals or built-ins of an unusual kind"
         raise Unprovable(what, VOUCH, bytecode.place(code))
+    _check_code(code)
+
+
+@functools.lru_cache(1024)
+def _check_code(code: CodeType) -> None:
     for name in bytecode.outer_variables_set(code):
         what = f"{code.co_qualname} sets the outer variable {name}"
         raise Unprovable(what, VOUCH, bytecode.place(code, name))
@@ -117,6 +123,7 @@ def _fault(step: dis.Instruction, following: Sequence[dis.Instruction]) -> str |
     return None
 
 
+@functools.lru_cache(1024)
 def may_format(code: CodeType) -> bool:
     """Say whether the code could turn a value into text without a function in `FORMATTING`."""
     steps = (step for part in bytecode.with_inner(code) for step in bytecode.instructions(part))

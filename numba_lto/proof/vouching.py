@@ -13,6 +13,7 @@ from ..cache import identity
 from ..errors import SettingError, ToolchainError
 
 T = TypeVar("T")
+VOUCHED = "vouched"
 NVMATH = "nvmath"
 NVMATH_COMPILER = "nvmath's NVRTC"
 """The part of a key that a portable bundle leaves out, as it does the rest of the toolkit."""
@@ -83,7 +84,7 @@ def key_of(value: object) -> str | None:
                 raise SettingError(
                     f"The key that was registered for {name} returned {text!r}. Return a string."
                 )
-            return f"vouched {name} {text!r}"
+            return f"{VOUCHED} {name} {text!r}"
     return None
 
 

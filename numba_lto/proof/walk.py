@@ -63,8 +63,8 @@ class Walk:
         """The attributes that extensions read of functions, types and enums, with their holders."""
         self.states: dict[tuple[int, bool], tuple[Node, str]] = {}
         """What each node held. The text can be compared within one process."""
-        self.is_vouched = self.has_registered_keys = False
-        self.uses_nvmath = self.has_line_tables = False
+        self.registered_keys: set[str] = set()
+        self.is_vouched = self.uses_nvmath = self.has_line_tables = False
         self.root = root
         self._parts: dict[str, str] = {}
         self._numbers: dict[int, int] = {}
@@ -251,7 +251,8 @@ class Walk:
         if key is None and vouching.has_keys() and not self._reading.is_extension:
             key = vouching.key_of(self.rules.extension_type(value))
         if key is not None:
-            self.is_vouched = self.has_registered_keys = True
+            self.is_vouched = True
+            self.registered_keys.add(key)
             node, place = self._reading._replace(value=value), (~id(value), True)
             if place not in self._met:
                 self._met.add(place)

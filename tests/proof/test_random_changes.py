@@ -66,7 +66,7 @@ def test_each_run_gives_the_same_cubins(tmp_path, host, seed):
     chance.shuffle(values)
     chance.shuffle(of_the_host)
     hits = check(tmp_path, host, values + of_the_host)
-    assert {f"before {name}" for name, _ in values + of_the_host[:1]} <= hits
+    assert {f"before {name}" for name, _ in values + of_the_host[:1] if name != "vouched"} <= hits
 
 
 @pytest.mark.long

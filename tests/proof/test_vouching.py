@@ -104,6 +104,16 @@ vouch(key=lambda _: os.environ["N"])"""
         assert runs().get("frontend", 0) == front_ends
 
 
+def test_a_key_that_changes_between_kernels_gives_the_same_code_in_each_run(tmp_path):
+    text = overloaded("int(path.read_text())", "import pathlib\npath = pathlib.Path('n')")
+    text += "\nvouch(key=lambda _: path.read_text())"
+    for _ in range(2):
+        kernel = kernel_of(text)
+        for factor in "35":
+            (tmp_path / "n").write_text(factor)
+            assert multiplies_by(build(cuda.jit(kernel.py_func)).cubin, 3)  # as in Numba
+
+
 def test_the_key_for_nvmath_has_the_gpu_and_the_compiler(monkeypatch, tmp_path):
     """The package is a stand-in, and ci/nvmath_kernels.py has the real one."""
     from cuda import pathfinder

@@ -27,6 +27,7 @@ from ...proof.registrations import Foreign
 from ...proof.rules import Rules
 from ...proof.values import Unprovable
 from ...proof.walk import Node, Walk
+from .. import vouched_entries
 from . import rewinding
 from .numba_rules import NumbaRules
 from .rewinding import Moment
@@ -109,6 +110,7 @@ class History:
         self._hosts_functions: dict[str, _Compiles] = {}
         self._programs_functions = weakref.WeakKeyDictionary[object, _Compiles]()
         self._latest: Moment | None = None
+        self._of_build: tuple[Callable[[], object], Moment | None] = object, None
         self._first: Moment | None = None
         """That of the first kernel, when the host loads its registries if it compiles."""
         self._has_loaded = False
@@ -128,8 +130,17 @@ class History:
     def _now(self) -> Moment:
         if replaying := self._replaying:
             return replaying.moment
-        self.rules.registrations()
-        return self.moment(self.rules.replacements(), self.rules.environment())
+        # Reading the host is slow while it compiles, so the build of a kernel does that once.
+        report, (noted_for, moment) = activity.current_report(), self._of_build
+        if not (moment and report and noted_for() is report):
+            self.rules.registrations()
+            moment = self.moment(self.rules.replacements(), self.rules.environment())
+            self._note_moment(moment)
+        return moment
+
+    def _note_moment(self, moment: Moment) -> None:
+        if report := activity.current_report():
+            self._of_build = weakref.ref(report), moment
 
     def prove(self, dispatcher: object, argtypes: tuple[object, ...]) -> Fingerprint:
         """Return a kernel's fingerprint. Raise `Unprovable` if earlier kernels change its code."""
@@ -138,9 +149,9 @@ class History:
         if not self._replaying and (rewinds % 2 or rewinds != self._rewinds):
             with self._lock:  # it may have read what another thread had rewound
                 fingerprint = Fingerprint(self.rules, dispatcher, argtypes)
-        first = self._first = self._first or self.moment(
-            fingerprint.replaced, fingerprint.environment
-        )
+        moment = self.moment(fingerprint.replaced, fingerprint.environment)
+        first = self._first = self._first or moment
+        self._note_moment(moment)
         self._note(fingerprint)
         for key in self._changed_extensions.intersection(fingerprint.states):
             node = fingerprint.states[key][0]
@@ -324,6 +335,9 @@ class History:
         )
         known = [key for key in states if key in self._states]
         if changed := [key for key in known if self._states[key][1] != states[key][1]]:
+            for before in (self._states[key][1] for key in changed):
+                if before.startswith(vouching.VOUCHED):
+                    vouched_entries.note_changed_key(before)
             self._replay(changed)
             self.copies.clear()
             self._changed_extensions |= self._in_extensions.intersection(changed)

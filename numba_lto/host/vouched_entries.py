@@ -1,19 +1,40 @@
-"""The files that a kernel with a registered key links, as conditions of its entry.
+"""When the entry of a kernel with a registered key holds, given that a hit runs no extension.
 
-Its extensions may write them, and a hit does not run those. A file that has changed may have been
-edited or generated for another key, and only running the extensions tells which.
+The extensions may write the files that it links. One that has changed may have been edited or
+generated for another key, and only running them tells which. And what the key stands for cannot be
+frozen, so a program that changes it between kernels must compile the earlier ones at their launch.
 """
 
 import os
+from collections.abc import Iterable
 
 from ..binaries.model import Kind
-from ..cache import keys
+from ..cache import keys, layers
 from ..cache.entry import Entry
 from ..cache.layers import Conditions
 from ..cxx.includes import Scan, SearchPath
 from ..errors import InputError
 from ..pipeline import inputs
 from ..pipeline.request import BuildRequest
+from ..proof.values import Unprovable
+
+
+def note_changed_key(key: str) -> None:
+    """Remember for later runs that a program has changed this key after it was used."""
+    if store := layers.current().store:
+        store.put(_mark(key), Entry(()))
+
+
+def refuse_changing_keys(registered: Iterable[str]) -> None:
+    """Raise `Unprovable` if `note_changed_key` was called for one of them."""
+    store = layers.current().store
+    if store and any(store.read(list(map(_mark, registered)))):
+        what = "an earlier run changed its registered key between two kernels"
+        raise Unprovable(what, "Keep the key the same within a run, and clear the cache")
+
+
+def _mark(key: str) -> str:
+    return keys.Key("frontend", "a key that changes", {"key": key}).digest
 
 
 def note(entry: Entry, request: BuildRequest) -> None:

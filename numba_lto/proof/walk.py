@@ -40,6 +40,8 @@ class Node(NamedTuple):
     read_as: str
     reader: tuple[CodeType, str | None] | None
     """The code that led here, and the name that it used."""
+    is_attribute: bool = False
+    """Whether it is within the program's own class or object, which any extension may be given."""
 
     @property
     def place(self) -> str:
@@ -176,7 +178,8 @@ class Walk:
 
     def _read(self, node: Node, *, is_only_searched: bool = False) -> str:
         self._reading = node
-        is_seen = node.is_extension and node.reader is not None and not is_only_searched
+        is_seen = node.is_extension and bool(node.reader or node.is_attribute)
+        is_seen = is_seen and not is_only_searched
         if is_seen:
             self._seen_by_extensions.append(node.value)
         try:
@@ -272,7 +275,9 @@ class Walk:
         if self._is_waiving and vouching.is_scratch(value):
             return "scratch"
         name = f"what {node.read_as} holds"
-        return keys.digest(self._read(Node(self._held_by(node), True, name, node.reader)))
+        is_attribute = node.is_attribute or not self.rules.library.is_pythons(type(value))
+        held = Node(self._held_by(node), True, name, node.reader, is_attribute)
+        return keys.digest(self._read(held))
 
     def _dispatcher(self, node: Node) -> Iterator[str]:
         jitted = self.rules.jitted(node.value, is_root=node.value is self.root)
@@ -352,7 +357,8 @@ class Walk:
     def _class(self, cls: type, node: Node) -> Iterator[str]:
         library, title = self.rules.library, cls.__qualname__
         members: Mapping[str, object] = vars(cls)
-        is_waivable = self._is_waiving and not self.rules.is_template(cls)
+        is_template = self.rules.is_template(cls)
+        is_waivable = self._is_waiving and not is_template
         if is_waivable and (package := vouching.installed_identity(cls)):
             yield self._put(f"class {title}", f"{title} {package}")
             return
@@ -380,8 +386,9 @@ class Walk:
         for name, member in self.rules.members(cls, members).items():
             if not (purity.NOTES.fullmatch(name) or type(member).__name__.endswith("_descriptor")):
                 # The key of a template is what it is for, and is not called.
-                is_subject = name == "key" and self.rules.is_template(cls)
-                yield self._read(Node(member, not is_subject, f"{title}.{name}", node.reader))
+                is_subject = name == "key" and is_template
+                where = f"{title}.{name}", node.reader
+                yield self._read(Node(member, not is_subject, *where, not is_template))
 
     def _held_by(self, node: Node) -> object:
         value: Any = node.value

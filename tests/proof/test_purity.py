@@ -95,6 +95,17 @@ def test_a_set_that_is_only_searched_has_one_key_in_any_order():
     assert key([3, 11]) == key([11, 3]) != key([11, 19])
 
 
+def test_the_order_of_a_set_in_an_arguments_type_is_in_the_key():
+    class Tagged(cuda.types.Type):
+        pass
+
+    def key(items):
+        Tagged.tags = set(items)
+        return Fingerprint(RULES, cuda.jit(lambda a: None), (Tagged("tagged"),)).key_parts
+
+    assert key([3, 11]) == key([3, 11]) != key([11, 3])
+
+
 def test_an_unknown_opcode_is_unprovable():
     def kernel(a):
         pass

@@ -31,11 +31,11 @@ def is_hosts(module: str, path: "str | None") -> bool:
     package = module.partition(".")[0]
     if package not in PACKAGES or ".tests" in module:
         return False
-    homes = [getattr(sys.modules.get(name), "__file__", None) or "" for name in PACKAGES]
-    folders = tuple(home.rpartition("__init__")[0] for home in homes if home)
     # numba-cuda's files are loaded under Numba's name, before its own package is imported.
-    is_redirected = module.startswith("numba.cuda") and "numba_cuda" in (path or "")
-    return path is None or module == package or path.startswith(folders) or is_redirected
+    if path is None or module == package or f"numba_cuda/{package}/" in path.replace("\\", "/"):
+        return True
+    homes = [getattr(sys.modules.get(name), "__file__", None) or "" for name in PACKAGES]
+    return path.startswith(tuple(home.rpartition("__init__")[0] for home in homes if home))
 
 
 def host_module(folder: str, name: str) -> "ModuleType":
@@ -55,11 +55,13 @@ class _WatchedLoader:
         module.__loader__ = module.__spec__.loader = self._loader
         name, folder = module.__name__, PACKAGES[module.__name__.partition(".")[0]]
         provenance = __import__(f"{__package__}.proof.provenance", fromlist=["of"])
-        with provenance.of(folder).importing(module):
-            if name in WATCHED:
-                with host_module(folder, "activation").ACTIVATION.importing(name):
-                    self._loader.exec_module(module)
-            else:
+        noting = provenance.of(folder).importing(module)
+        if name in WATCHED or name in PACKAGES:
+            activation = host_module(folder, "activation").ACTIVATION
+            with activation.tuned(name), noting, activation.importing(name):
+                self._loader.exec_module(module)
+        else:
+            with noting:
                 self._loader.exec_module(module)
 
 

@@ -114,6 +114,17 @@ EXTENDED = {
     + "context = cuda_target.target_context\ncontext.refresh()\n"
     + "if $V: context.insert_func_defn([(first, math.exp, (types.float64,))])"
     + EXP,
+    "lowering of Numba's parts": "from numba.cuda import libdevice, mathimpl\n"
+    "if $V: mathimpl.impl_unary(math.exp, types.float64, libdevice.sin)" + EXP,
+    "lowering under the name cuda": "names = {'__name__': 'cuda.mine'}\n"
+    f"exec({FIRST!r}, names)\n"
+    "if $V: names['lower'](math.exp, types.float64)(names['first'])" + EXP,
+    "table of ufuncs": "from numba.cuda.ufuncs import get_ufunc_info as loops\n"
+    "if $V: loops(np.sin)['f->f'] = loops(np.cos)['f->f']\ndef kernel(a): np.sin(a, a)",
+    "method of a context": "context = cuda_target.typing_context\n"
+    "stock = context.resolve_value_type\n"
+    "if $V: context.resolve_value_type = lambda v: f4 if type(v) is float else stock(v)\n"
+    "def kernel(a): a[0] = a[1] * 0.1",
     "attribute lowering": "from numba.cuda.cudaimpl import registry\n"
     "if $V: registry.lower_getattr(f4[::1], 'size')(lambda c, b, t, v: ir.IntType(64)(7))\n"
     "def kernel(a): a[0] = a.size",
@@ -275,6 +286,18 @@ PURE_EXTENSIONS = {
     "if $V: cgutils.get_item_pointer2 = mine\ndef kernel(a): a[0] = a[int(a[1])]",
     "replaced method": "if $V: ir.IRBuilder.fadd = lambda self, *a, **k: self.fsub(*a, **k)\n"
     "def kernel(a): a[0] = a[1] + a[2]",
+    "replaced in the driver's folder": "from numba.cuda.cudadrv import nvvm\n"
+    "if $V: nvvm.llvm_replace = lambda text: text.replace('fmul', 'fadd')\n"
+    "def kernel(a): a[0] = a[1] * a[2]",
+    "replaced by Numba's own": "if $V: ir.IRBuilder.fadd = ir.IRBuilder.fsub\n"
+    "def kernel(a): a[0] = a[1] + a[2]",
+    "added to a class": reading("x.tolerance", "types.Float.tolerance = $V"),
+    "attached to an inferred type": "pair = types.UniTuple(f4, 2)\npair.n = $V\n"
+    + STUB
+    + "@extending.overload(f)\ndef _(x):\n n = x.n\n return lambda x: x[0] + n\n"
+    + "def kernel(a): a[0] = f((a[1], a[2]))",
+    "wrapper of Numba's parts": "field = pick('nitems', 'itemsize')\n"
+    "extending.make_attribute_wrapper(types.Array, field, 'count')\ndef kernel(a): a[0] = a.count",
     "unset variable": "def make(n):\n if not n: column = 1\n def kernel(a):\n  a[0] = n\n"
     "  if not n: a[column] = 2\n return kernel\nkernel = make(1 + $V)",
     "ffi": "import cffi\nffi = cffi.FFI()\ndef kernel(a): a[0] = ffi.from_buffer(a)[1 + $V]",
@@ -334,6 +357,10 @@ extending = python_types.SimpleNamespace(
     register_jitable=functools.partial(stock.register_jitable, **typed),
 )
 """ + HEAD[HEAD.index("f4, device") :]
+STRUCT = """
+from numba_cuda_mlir.cuda.experimental import struct
+S = struct([("a", pick(f4, types.int32)), ("b", f4)], name="S")
+"""
 MLIR_PROVEN = {
     name: (PROVEN | PURE_EXTENSIONS)[name]
     for name in (
@@ -351,7 +378,8 @@ def f(typing, x):
         builder.store_var(target, arith.negf(value) if $V else value)
     return x(x), lower
 stock.refresh_registries()"""
-    + CALL
+    + CALL,
+    "struct made in a kernel": STRUCT + "def kernel(a):\n s = S()\n s.a = a[1]\n a[0] = s.a",
 }
 MLIR_IMPURE = {
     name: IMPURE_EXTENSIONS[name] for name in ("environment", "file", "property", "memo")

@@ -9,7 +9,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from .. import _startup, forks, settings
@@ -79,19 +79,23 @@ class Activation(abc.ABC):
         host: SomeHost = _startup.host_module(_startup.WATCHED[self.package], "adapter").HOST
         return host
 
+    def tuned(self, module: str) -> AbstractContextManager[None]:
+        """Make the import of a package cheaper, which offsets what our own modules cost."""
+        SWITCH.read_variable()
+        # Numba's flag can be read only once `numba` itself has been imported.
+        is_on = SWITCH.is_on and module in _startup.PACKAGES
+        is_wanted = self.is_wanted() if module == self.package else is_on
+        return tuning.interpreter(is_loading=True) if is_wanted else nullcontext()
+
     @contextmanager
     def importing(self, module: str) -> Iterator[None]:
         """Wraps the import of each module that `_startup` watches."""
-        is_package = module == self.package
         SWITCH.read_variable()
         if SWITCH.is_on:
             self._start_server_if_edited()
-        # The time saved offsets part of what loading our own modules costs.
-        is_tuned = is_package and self.is_wanted()
-        with tuning.interpreter(is_loading=True) if is_tuned else nullcontext():
-            yield
-            if is_package:
-                self.attach()
+        yield
+        if module == self.package:
+            self.attach()
 
     def attach(self) -> None:
         """Watch the decorators, which is where a change of the switch takes effect."""

@@ -1,70 +1,100 @@
 """The parts of the hosts that may change without changing a kernel. All others are in its key."""
 
-import re
+
+class Names:
+    """A list of names, each of which may have a ``*`` at its start or at its end."""
+
+    def __init__(self, *lines: str) -> None:
+        self._names = {name for line in lines for name in line.split()}
+        self._starts = tuple(name[:-1] for name in self._names if name.endswith("*"))
+        self._ends = tuple(name[1:] for name in self._names if name.startswith("*"))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._names or name.startswith(self._starts) or name.endswith(self._ends)
 
 
-def _any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns))
+def _within(package: str, modules: str) -> str:
+    return " ".join(f"{package}.{module}" for module in modules.split())
 
 
-MODULES = _any_of(
+_BESIDE_THE_FRONT_END = (
     # These talk to the GPU, stand in for it, or keep files.
-    r".*\.(api|simulator|testing|kernels|cuda_paths|cloudpickle|caching|rtsys|appdirs)(\..*)?",
-    r".*\.(deviceufunc|vectorizers|np\.ufunc\..*)",  # these make kernels, which are then proven
-    r".*\.cudadrv\.(devicearray|devices|driver|dummyarray|libs|ndarray|runtime)",
+    "api simulator* testing cuda_paths cloudpickle* core.caching misc.appdirs cudadrv.devicearray "
+    "cudadrv.devices cudadrv.driver cudadrv.dummyarray cudadrv.libs cudadrv.ndarray "
+    "cudadrv.runtime "
+    # These make kernels, which are then proven as any other.
+    "kernels* deviceufunc vectorizers np.ufunc.* "
+    # No kernel has a Python object.
+    "core.pythonapi"
+)
+MODULES = Names(
+    _within("numba.cuda", _BESIDE_THE_FRONT_END),
+    _within("numba_cuda_mlir.numba_cuda", _BESIDE_THE_FRONT_END),
+    _within("numba_cuda_mlir", "caching cuda.cudadrv* memory_management.rtsys"),
     # Only Numba's compiler for the CPU runs these.
-    r".*\.pythonapi|llvmlite\.binding\.(analysis|dylib|executionengine|object_file|orcjit)",
-    r"numba\.core\.(consts|environment|externals|fastmathpass|typing\.(builtins|\w+decl))",
-    r"numba\.(parfors|stencils|typed|experimental|pycc|cpython|misc|np\.(?!types))\b.*",
-    r"numba\.core\.(\w+_passes|analysis|annotations|boxing|bytecode|byteflow|callconv|callwrapper"
-    r"|codegen|compiler|compiler_machinery|controlflow|cpu|decorators|funcdesc|generators"
-    r"|inline_closurecall|interpreter|ir_utils|(py)?lowering|postproc|rewrites|runtime"
-    r"|ssa|transforms|typeinfer|withcontexts)(\..*)?",
+    _within("llvmlite.binding", "analysis dylib executionengine object_file orcjit"),
+    _within("numba", "cloudpickle* cpython* experimental* misc* parfors* pycc* stencils* typed*"),
+    _within("numba.np", "array* linalg math* npy* polynomial* random* ufunc* unsafe* npdatetime"),
+    _within(
+        "numba.core",
+        "analysis annotations* boxing bytecode byteflow caching callconv callwrapper codegen "
+        "compiler compiler_machinery consts controlflow cpu decorators environment externals "
+        "fastmathpass funcdesc generators inline_closurecall interpreter ir_utils lowering "
+        "object_mode_passes postproc pylowering pythonapi rewrites* runtime* ssa transforms "
+        "typed_passes typeinfer untyped_passes withcontexts typing.arraydecl typing.builtins "
+        "typing.npydecl",
+    ),
 )
 """Modules, with the classes and functions that they define."""
 
-NAMES = _any_of(
+NAMES = Names(
     # Python and numba_lto keep notes under these.
-    r"__(warningregistry|slotnames|annotat\w+|doc|builtins|loader|spec|path)__|_numba_lto\w*",
+    "__annotat* __builtins__ __doc__ __loader__ __path__ __slotnames__ __spec__",
+    "__warningregistry__ _numba_lto*",
     # What stands in for a GPU changes no code, since the target is a part of the key.
-    r"get_current_device|current_context|get_gpu_compute_capability",
+    "current_context get_current_device get_gpu_compute_capability is_available",
     # These are for a kernel that is already compiled.
-    r"launch|forall|ForAll|_LaunchConfiguration|_Linker|overloads|rtsys|_Runtime|__reduce(_ex)?__",
+    "ForAll _LaunchConfiguration _Linker _Runtime __reduce__ __reduce_ex__ forall launch overloads",
+    "rtsys",
 )
 """Variables and attributes, with what they hold."""
 
-STATE = _any_of(
+STATE = Names(
     # The hosts keep what they have worked out in these.
-    r"\w*(cache|cached|memo)(_\w+)?|_(impl_keys|recent|termcolor_inst|singleton|keys|analysis)",
-    r"_(compiled|inline)_overloads|_(llvm70_)?(capi|dll_dirs)|_NVVM__INSTANCE|_env_reloader",
-    r"ALL_(DIMS|SYMBOLS|TYPEVARS)|_(context|dialect_registry|load_on_create_dialects|tg|\w+__uuid)",
-    r"_device_declarations|lines|func_data|global_context|_ool_func_\w+|_ffi_instances",
+    "*cache _cache_ cache_token _cached_* cached_internal_func *__cached_str *__cached_refstr",
+    "*_memo _impl_keys _recent _termcolor_inst _singleton _keys _analysis _compiled_overloads",
+    "_inline_overloads _capi _llvm70_capi _llvm70_dll_dirs _NVVM__INSTANCE _env_reloader ALL_DIMS",
+    "ALL_SYMBOLS ALL_TYPEVARS _context _dialect_registry _load_on_create_dialects _tg *__uuid",
+    "lines func_data global_context _ool_func_* _ffi_instances _device_declarations",
     # These count, or say what has been done or is under way.
-    r"\w*counter|_(typecodes|depth|version|ver|id|pass_id|the_max_label|last_applied_index)",
-    r"_unique_(var_count|smem_id|ids)|shmem_id|constant_array_id|\w+_context_ids?",
-    r"\w*_initializ(ed|ing)|\w*_registered(_globals)?|_(shutting_down|conflicts_filtered|registry_versions)",
-    r"lto_warning_raised|loc_info|callstack|_codelib_stack|_temporary_dispatcher_map\w*",
+    "*counter _typecodes _depth _version _ver _id _pass_id _the_max_label _last_applied_index",
+    "_unique_var_count _unique_smem_id _unique_ids shmem_id constant_array_id *_context_id",
+    "*_context_ids *_initialized *_initializing *_registered _bf16_registered_globals",
+    "_shutting_down _conflicts_filtered _registry_versions lto_warning_raised loc_info callstack",
+    "_codelib_stack _temporary_dispatcher_map*",
     # A struct's key has what this holds for its name.
-    r"_map_be_type_names_to_fe_types",
+    "_map_be_type_names_to_fe_types",
     # `Registries` reads these tables of a context.
-    r"_(registries|functions|attributes|globals|defns|getattrs|setattrs|casts|get_constants)",
+    "_registries _functions _attributes _globals _defns _getattrs _setattrs _casts _get_constants",
 )
 """Variables and attributes that the hosts change as they work. A function is never one."""
 
-SETTINGS = _any_of(
+SETTINGS = Names(
     # These describe the machine, or are for code on the CPU.
-    r"(NUMBA_)?(DEFAULT_)?NUM_THREADS|THREADING_LAYER\w*|CPU_\w+|ENABLE_AVX|\w+_SVML|IS_\w+",
-    r"(LOOP|SLP)_VECTORIZE|PARFOR_\w+|PARALLEL_DIAGNOSTICS|LLVM_REFPRUNE_\w+|GDB_BINARY",
-    r"USE_LLVMLITE_MEMORY_MANAGER|ENABLE_(PROFILING|SYS_MONITORING)",
+    "*NUM_THREADS THREADING_LAYER* CPU_* ENABLE_AVX *_SVML IS_* LOOP_VECTORIZE SLP_VECTORIZE",
+    "PARFOR_* PARALLEL_DIAGNOSTICS LLVM_REFPRUNE_* GDB_BINARY USE_LLVMLITE_MEMORY_MANAGER",
+    "ENABLE_PROFILING ENABLE_SYS_MONITORING",
     # These are for the hosts' own caches and error messages.
-    r"(CUDA_MLIR_)?CACHE_\w+|DEBUG_CACHE|FUNCTION_CACHE_SIZE|CUDA_MLIR_OLD_DISPATCHER_\w+",
-    r"DEVELOPER_MODE|FULL_TRACEBACKS|SHOW_HELP|HIGHLIGHT_DUMPS|CUDA_MLIR_ICE_FULL_TB",
+    "CACHE_* DEBUG_CACHE FUNCTION_CACHE_SIZE CUDA_MLIR_CACHE_DIR CUDA_MLIR_OLD_DISPATCHER_*",
+    "DEVELOPER_MODE FULL_TRACEBACKS SHOW_HELP HIGHLIGHT_DUMPS CUDA_MLIR_ICE_FULL_TB",
     # These are for the driver and for launches.
-    r"DISABLE_CUDA|CUDA_(DRIVER|LOG_\w+|VERBOSE_JIT_LOG|MEMORY_MANAGER|\w*DEALLOCS_\w+)",
-    r"CUDA_(LOW_OCCUPANCY_WARNINGS|WARN_ON_IMPLICIT_COPY|ARRAY_INTERFACE_SYNC)",
-    r"CUDA_(PER_THREAD_DEFAULT_STREAM|USE_NVIDIA_BINDING|ENABLE_MINOR_VERSION_COMPATIBILITY)",
+    "DISABLE_CUDA CUDA_DRIVER CUDA_LOG_* CUDA_VERBOSE_JIT_LOG CUDA_MEMORY_MANAGER *_DEALLOCS_COUNT",
+    "*_DEALLOCS_RATIO CUDA_LOW_OCCUPANCY_WARNINGS CUDA_WARN_ON_IMPLICIT_COPY",
+    "CUDA_ARRAY_INTERFACE_SYNC CUDA_PER_THREAD_DEFAULT_STREAM CUDA_USE_NVIDIA_BINDING",
+    "CUDA_ENABLE_MINOR_VERSION_COMPATIBILITY",
     # These choose the target and the headers, which have parts of their own in the keys.
-    r"CUDA_(DEFAULT_PTX_CC|INCLUDE_PATH|NVRTC_EXTRA_SEARCH_PATHS)",
-    r"CUDA_ENABLE_PYNVJITLINK|LTO_\w+",
+    "CUDA_DEFAULT_PTX_CC CUDA_INCLUDE_PATH CUDA_NVRTC_EXTRA_SEARCH_PATHS",
+    # These are numba_lto's own.
+    "CUDA_ENABLE_PYNVJITLINK LTO_*",
 )
 """Names in a host's ``config``, and variables of the environment without their ``NUMBA_``."""

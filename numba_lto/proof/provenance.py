@@ -12,6 +12,7 @@ import collections
 import contextlib
 import functools
 import gc
+import itertools
 import operator
 import sys
 import weakref
@@ -36,13 +37,15 @@ _PARTS: dict[type, _Opener] = {
     FunctionType: lambda function: [
         part
         for name, cell in zip(function.__code__.co_freevars, function.__closure__, strict=True)
-        if not harmless.STATE.fullmatch(name)
+        if name not in harmless.STATE
         for part in gc.get_referents(cell)
     ],
     tuple: iter,
     MappingProxyType: gc.get_referents,
     staticmethod: lambda method: [method.__func__],
     classmethod: lambda method: [method.__func__],
+    property: operator.attrgetter("fget", "fset"),
+    functools.cached_property: lambda member: [member.func],
     collections.ChainMap: operator.attrgetter("maps"),
     weakref.WeakKeyDictionary: lambda table: [table.data],
 }
@@ -148,8 +151,10 @@ class Provenance:
     def changed_tables(self) -> list[Holder]:
         """Return the tables that have something foreign, or once had."""
         with self._lock:
-            if not self._imports and (new := self._new_modules()):
-                self.unseen = self.unseen or new[0].__name__
+            if not self._imports:
+                # A package that is only a folder runs no code, and has no loader to watch.
+                files = [m.__name__ for m in self._new_modules() if vars(m).get("__file__")]
+                self.unseen = self.unseen or min(files, default=None)
             return self._look(self._tables, is_own=self._imports > 0)
 
     def changed_namespaces(self) -> list[Holder]:
@@ -224,7 +229,9 @@ class Provenance:
                 continue
             if kind is FunctionType:
                 origin = _origin(item.__globals__.get("__name__"))
-            elif _is_harmless(key, item):
+            elif kind not in _CODE and _is_harmless(key, item):
+                if str(key) in harmless.STATE:  # its class may have no other name
+                    self._meet(holder, [("__class__", kind)])
                 continue
             else:
                 origin = _origin_of_class(item) if isinstance(item, type) else _WATCHED
@@ -236,9 +243,9 @@ class Provenance:
                 if origin is _WATCHED:
                     self._new_functions.append(item)
                 if item.__closure__ and not holder.is_listed:
-                    self._meet(holder, [(key, part) for part in parts(item)])
+                    self._meet(holder, zip(itertools.repeat(key), parts(item)))
             elif parts is not _contents:
-                self._meet(holder, [(key, part) for part in parts(item)])
+                self._meet(holder, zip(itertools.repeat(key), parts(item)))
             elif origin is _WATCHED:
                 self._new_holders.append(Holder(item, holder, key))
 
@@ -262,25 +269,20 @@ def _is_unfinished(module: object) -> bool:
 
 def _is_hosts(module: object) -> bool:
     names = getattr(module, "__dict__", {})
-    path = names.get("__file__")
-    return bool(path) and _startup.is_hosts(str(names.get("__name__")), path)
+    return _startup.is_hosts(str(names.get("__name__")), names.get("__file__"))
 
 
 def _is_harmless(key: object, value: object) -> bool:
-    listed = type(key) is str and _list_with(key)
-    return listed is harmless.NAMES or (listed is harmless.STATE and not isinstance(value, _CODE))
-
-
-@functools.cache
-def _list_with(name: str) -> object:
-    return next((each for each in (harmless.NAMES, harmless.STATE) if each.fullmatch(name)), None)
+    return type(key) is str and (
+        key in harmless.NAMES or (not isinstance(value, _CODE) and key in harmless.STATE)
+    )
 
 
 @functools.cache
 def _origin(module: object) -> str:
     name, package = str(module), str(module).partition(".")[0]
     if _startup.is_hosts(name, None):
-        return _UNWATCHED if harmless.MODULES.fullmatch(name) else _WATCHED
+        return _UNWATCHED if name in harmless.MODULES else _WATCHED
     is_expected = package in _DEPENDENCIES or name.startswith(_ALSO_IN_HOSTS)
     return _UNWATCHED if is_expected else _FOREIGN
 
@@ -310,15 +312,19 @@ def _contents(value: object) -> dict[object, object]:
     if isinstance(value, type):
         return cast(dict[object, object], vars(value).copy())
     if isinstance(value, dict):
-        return dict(value)
+        return dict.copy(value) | ({"__dict__": vars(value)} if _is_extended(value) else {})
     if isinstance(value, _Cached):
         # numba-cuda keeps its table of ufuncs as the result of a function.
-        is_table = value.__wrapped__.__name__ == "ufunc_db" and value.cache_info().currsize
-        return {"result": value()} if is_table else {}
+        is_table = getattr(value, "__name__", "") == "ufunc_db" and value.cache_info().currsize
+        return {"function": value.__wrapped__, "result": value() if is_table else None}
     if isinstance(value, list | set | collections.deque):
         items = list(value)
         return dict(zip(items, items, strict=True) if isinstance(value, set) else enumerate(items))
     return _attributes(value) | {"__class__": type(value)}
+
+
+def _is_extended(table: object) -> bool:
+    return _origin(type(table).__module__) is _WATCHED and hasattr(table, "__dict__")
 
 
 def _attributes(value: object) -> dict[object, object]:

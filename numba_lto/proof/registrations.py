@@ -65,7 +65,7 @@ class Registration(NamedTuple):
     @property
     def identity(self) -> tuple[int, ...]:
         subject = hash(self.subject) if isinstance(self.subject, str) else id(self.subject)
-        return id(self.code), subject, *map(id, self.signature)
+        return id(self.code), hash(self.kind), subject, *map(id, self.signature)
 
 
 class Foreign:

@@ -60,7 +60,7 @@ def _is_harmless(holder: Holder, key: object, original: object, value: object) -
             return key not in vars(builtins)
         # A package only passes on such a name as `cuda.to_device`.
         home = original.__module__ if isinstance(original, FunctionType | type) else ""
-        return bool(harmless.MODULES.fullmatch(home)) and "__path__" in vars(owner)
+        return home in harmless.MODULES and "__path__" in vars(owner)
     if isinstance(owner, type):  # a hook on an inherited method adds it to the subclass
         bases = (vars(base) for base in owner.__mro__[1:])
         inherited = _unhooked(next((each[key] for each in bases if key in each), ABSENT))

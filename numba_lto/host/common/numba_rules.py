@@ -52,7 +52,6 @@ _OUTPUT = re.compile(
 )
 _FOLLOWING_TOOLKIT = ("CUDA_DEBUG_POLY", "CUDA_DEBUG_POLY_USE_TYPED_CONST")
 _asks_for_output = functools.cache(_OUTPUT.fullmatch)
-_is_harmless = functools.cache(harmless.SETTINGS.fullmatch)
 
 
 class NumbaRules(abc.ABC):
@@ -89,13 +88,12 @@ class NumbaRules(abc.ABC):
     def _environment(self, check: Callable[..., object]) -> dict[str, str]:
         """Return the settings, and how the host's types convert. `check` compares two of them."""
         config, manager = vars(self.config), self.target.typing_context.tm
-        settings = {name: value for name, value in list(config.items()) if name.isupper()}
-        settings |= {name: os.environ[name] for name in os.environ if name.startswith("NUMBA_")}
+        settings = {name: config[name] for name in _in_the_key(tuple(config), "")}
+        settings |= {name: os.environ[name] for name in _in_the_key(tuple(os.environ), "NUMBA_")}
         following = [settings.pop(name, None) for name in _FOLLOWING_TOOLKIT]
-        keyed = (name for name in settings if not _is_harmless(name.removeprefix("NUMBA_")))
         check = functools.partial(check, manager._ptr)
         return {
-            "Numba's settings": repr([(name, settings[name]) for name in sorted(keyed)]),
+            "Numba's settings": repr(settings),
             FOLLOWS_TOOLKIT: repr(following),
             "Numba's conversions": repr([*itertools.starmap(check, self._own_pairs)]),
         }
@@ -217,6 +215,13 @@ class NumbaRules(abc.ABC):
         if "<" in str(held.get("name")):  # it is made of the rest, and has an address or a path
             del held["name"]
         return type(value), _in_order({n: v for n, v in held.items() if n not in _TYPE_STATE})
+
+
+@functools.lru_cache(8)
+def _in_the_key(names: tuple[str, ...], prefix: str) -> list[str]:
+    """Return the settings among these names, which start with `prefix`, but for harmless ones."""
+    settings = (name for name in names if name.startswith(prefix) and name.isupper())
+    return sorted(n for n in settings if n.removeprefix("NUMBA_") not in harmless.SETTINGS)
 
 
 def _in_order(value: object) -> object:

@@ -70,6 +70,7 @@ class Registries:
         self._foreign: dict[tuple[int, ...], Foreign] = {}
         self._subjects: set[int] = set()
         self._installed: set[tuple[int, ...]] = set()
+        self._checked: set[Holder] = set()
         self._present: dict[object, set[tuple[int, ...]]] = {}
 
     @property
@@ -90,13 +91,27 @@ class Registries:
                 last = list(entries), list(self._sift(read()))
             seen[place] = last
             found += last[1]
-        present = set().union(*(self._present.get(place, ()) for place in seen))
-        if not self._installed <= present:
+        if self._has_lost_entries(seen, is_loaded=is_loaded):
             found += self._sift([(Registration("a context", None, (), _REMOVAL), False)])
-        if is_loaded:
-            self._installed |= present
         self._last, self._watch = seen, (watch, states, list(dict.fromkeys(found)))
         return self._watch[2]
+
+    def _has_lost_entries(self, places: Iterable[object], *, is_loaded: bool) -> bool:
+        """Return whether a context lacks an entry of the host's that it has installed."""
+        present = set().union(*(self._present.get(place, ()) for place in places))
+        for kind, entries in self._installed_lists():
+            holder = self._provenance.holders.get(id(entries))
+            # The hosts install only a part of these lists.
+            if holder is None or kind == "attributes" or holder.name.startswith("numba.core."):
+                continue
+            if holder not in self._checked:
+                self._checked.add(holder)
+                own = [e.identity for e in self._own_in(holder) if not _is_for_the_cpu(e.code)]
+                # What follows the last one that is there may just not have been installed yet.
+                self._installed.update(itertools.dropwhile(lambda e: e not in present, own[::-1]))
+        if is_loaded:
+            self._installed |= present
+        return not self._installed <= present
 
     def is_extended(self, function: object) -> bool:
         if id(function) not in self._subjects:
@@ -122,7 +137,9 @@ class Registries:
         code, subject = entry.code, entry.subject
         if (
             _is_for_the_cpu(code)
-            or code is subject  # what an intrinsic registers for itself
+            or (
+                code is subject and entry.kind == "functions"
+            )  # what an intrinsic registers for itself
             or (isinstance(code, self.tables.types.Dispatcher) and code.dispatcher is subject)
             or _is_derived(code)
         ):
@@ -150,12 +167,14 @@ class Registries:
             *(each.versions for each in selectors),
         ]
 
-    def _lists_of_the_program(self) -> Iterator[tuple[str, list[object]]]:
+    def _installed_lists(self) -> Iterator[tuple[str, list[object]]]:
         typing, target = self.tables.target.typing_context, self.tables.target.target_context
         for registry in dict.fromkeys([*typing._registries, *target._registries]):
-            for kind, entries in vars(registry).items():
-                if kind in _LISTS and id(entries) not in self._provenance.holders:
-                    yield kind, entries
+            yield from (item for item in vars(registry).items() if item[0] in _LISTS)
+
+    def _lists_of_the_program(self) -> list[tuple[str, list[object]]]:
+        noted = self._provenance.holders
+        return [(kind, each) for kind, each in self._installed_lists() if id(each) not in noted]
 
     def _each(self, changed: list[Holder]) -> Iterator[tuple[object, list[object], _Reader]]:
         for holder in sorted(changed, key=operator.attrgetter("name")):
@@ -198,12 +217,9 @@ class Registries:
                 continue
             if table is self.tables.target.typing_context.tm._types:
                 entry = Registration("conversions", None, (item,), self._conversions(item))
-            elif isinstance(key, type):
-                entry = Registration("typeof" if is_typeof else holder.name, None, (key,), item)
             else:
-                entry = Registration(
-                    holder.name, key if isinstance(table, dict) else None, (), item
-                )
+                kind = "typeof" if is_typeof else holder.name
+                entry = Registration(kind, None, (key,) if isinstance(table, dict) else (), item)
             yield entry._replace(table=table), False
 
     def _in_context(
@@ -226,9 +242,12 @@ class Registries:
         """Learn the entries of the host's registries, which its contexts copy."""
         for holder in list(filter(_is_registry, self._provenance.holders.values())):
             if self._own_read.get(holder) is not (held := holder.held):
-                items = [item for index, item in held.items() if index not in holder.originals]
-                self._own.update(entry.identity for entry in self._listed(str(holder.key), items))
+                self._own.update(entry.identity for entry in self._own_in(holder))
                 self._own_read[holder] = held
+
+    def _own_in(self, holder: Holder) -> Iterator[Registration]:
+        items = [item for index, item in holder.held.items() if index not in holder.originals]
+        return self._listed(str(holder.key), items)
 
     def selector_tables(self) -> dict[str, dict[object, Any]]:
         """For each kind of lowering, the selector of each subject."""

@@ -49,9 +49,8 @@ _PARTS: dict[type, _Opener] = {
     collections.ChainMap: operator.attrgetter("maps"),
     weakref.WeakKeyDictionary: lambda table: [table.data],
 }
-# The hosts' modules hold functions of these, besides their own.
-_DEPENDENCIES = {*sys.stdlib_module_names, "numpy", "packaging", "typing_extensions", "yaml"}
-_ALSO_IN_HOSTS = ("cuda.core", "cuda.bindings", "cuda.pathfinder", "namedtuple_", "numba_lto.")
+# Functions of these get into the hosts' classes without being imported by name.
+_ALWAYS_THERE = {*sys.stdlib_module_names, "numpy", "numba_lto"}
 
 
 class Holder:
@@ -114,6 +113,9 @@ class Provenance:
 
     def _forget(self) -> None:
         self._imported: list[ModuleType] = []
+        self._left: list[list[object]] = []
+        """What each module held when its own code ended, until that has been looked at."""
+        self._dependencies: set[str] = set()
         self._module_count = 0
         self._module_names: set[str] = set()
         self._tables, self._namespaces = _Holders(), _Holders()
@@ -140,6 +142,7 @@ class Provenance:
         finally:
             with self._lock:
                 self._imported.append(module)
+                self._left.append(list(vars(module).values()))
                 if self._imports == 1:
                     self.changed_tables()
                     if self._is_thorough:
@@ -235,7 +238,7 @@ class Provenance:
                 continue
             else:
                 origin = _origin_of_class(item) if isinstance(item, type) else _WATCHED
-            if origin is _FOREIGN:
+            if origin is _FOREIGN and not (kind is FunctionType and self._is_imported(item)):
                 self._refuse(holder, key)
                 continue
             noted[id(item)] = item
@@ -249,6 +252,16 @@ class Provenance:
             elif origin is _WATCHED:
                 self._new_holders.append(Holder(item, holder, key))
 
+    def _is_imported(self, function: FunctionType) -> bool:
+        """Return whether it is from a package that the host itself imports, as it may colorama."""
+        if self._left:
+            values, self._left = itertools.chain(*self._left), []
+            changed = self._look(self._namespaces, is_own=self._is_thorough)
+            replacing = {id(holder.held.get(key)) for holder in changed for key in holder.originals}
+            imported = (v for v in values if type(v) in (ModuleType, FunctionType))
+            self._dependencies.update(_package_of(v) for v in imported if id(v) not in replacing)
+        return _package_of(function) in self._dependencies
+
     def _refuse(self, holder: Holder, key: object) -> None:
         """Mark what an import copied from a replacement, or another thread added meanwhile."""
         while holder.owner and holder.is_listed:
@@ -261,6 +274,11 @@ class Provenance:
 @functools.cache
 def of(host: str) -> Provenance:
     return Provenance(host)
+
+
+def _package_of(value: object) -> str:
+    home = value.__globals__ if isinstance(value, FunctionType) else vars(value)
+    return str(home.get("__name__")).partition(".")[0]
 
 
 def _is_unfinished(module: object) -> bool:
@@ -283,7 +301,7 @@ def _origin(module: object) -> str:
     name, package = str(module), str(module).partition(".")[0]
     if _startup.is_hosts(name, None):
         return _UNWATCHED if name in harmless.MODULES else _WATCHED
-    is_expected = package in _DEPENDENCIES or name.startswith(_ALSO_IN_HOSTS)
+    is_expected = package in _ALWAYS_THERE or name.startswith("namedtuple_")
     return _UNWATCHED if is_expected else _FOREIGN
 
 

@@ -147,6 +147,31 @@ print(keys != [plain], {foreign.operation for foreign in RULES.registrations()})
     assert with_key(code) == "True {'tan'}"
 
 
+def test_what_the_host_imports_from_an_optional_package_is_its_own(tmp_path):
+    (tmp_path / "colorama.py").write_text("""
+import sys, unittest.mock
+__version__, Fore, Style = "0.4.6", unittest.mock.Mock(), unittest.mock.Mock()
+def init(): sys.stdout.flush()
+reinit = deinit = init
+""")
+    code = "print(cuda.core.errors.deinit.__module__, dict(RULES.replacements()), plain.isalnum())"
+    assert with_key(code) == "colorama {} True"
+
+
+def test_a_replacement_that_a_module_has_copied_outlasts_its_undoing():
+    code = """
+from numba.cuda.core import imputils
+stock = imputils.impl_ret_untracked
+imputils.impl_ret_untracked = lambda context, builder, kind, value: value
+keys = [key()]
+import numba.cuda.cpython.numbers
+keys.append(key())
+imputils.impl_ret_untracked = stock
+print(keys[0] == keys[1], key() != plain)
+"""
+    assert with_key(code) == "True True"
+
+
 def test_taking_an_entry_from_a_context_is_noticed_without_an_earlier_proof():
     code = """
 import math

@@ -86,8 +86,8 @@ def cases(root):
     yield mends("newer than nvJitLink 13.0", python)
     other_nvrtc = UPGRADES_MIDWAY.format(wheel="nvidia-cuda-nvrtc<13.1")
     yield mends("while this program ran", python, other_nvrtc)
-    install(python, "numba-cuda-mlir==0.5.4")
-    yield mends("numba-cuda-mlir 0.5.4 has not been tested", python, host="numba_cuda_mlir")
+    install(python, "numba-cuda-mlir==0.5.1")
+    yield mends("numba-cuda-mlir 0.5.1 is not supported", python, host="numba_cuda_mlir")
     patch(python, "numba_cuda_mlir/mlir_lowering.py", "get_mlir_module_str")
     yield mends("is not as expected", python, host="numba_cuda_mlir")
 

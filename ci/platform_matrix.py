@@ -62,7 +62,7 @@ def cuda_13_0(folder):
 
 
 def oldest_mlir(folder):
-    python = with_wheels(folder, "3.12", f"{ROOT}[cu13,test,mlir]", "numba-cuda-mlir==0.6.0")
+    python = with_wheels(folder, "3.12", f"{ROOT}[cu13,test,mlir]", "numba-cuda-mlir==0.5.2")
     return python, os.environ, ["-k", "mlir or hosts"]
 
 

@@ -5,14 +5,16 @@ import enum
 import functools
 import importlib
 import inspect
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .. import forks
 
 _INHERITED = object()
+_STARS = {inspect.Parameter.VAR_POSITIONAL.name: "*", inspect.Parameter.VAR_KEYWORD.name: "**"}
 
 
 class When(enum.Enum):
@@ -25,15 +27,55 @@ class Hook(NamedTuple):
     places: str
     """Each as module:attribute. The first is the original, and the rest are copies of it."""
     parameters: str | None
-    """How the original's parameter list must start. None for an attribute of instances."""
+    """The original's parameters, such as "self *args". None for an attribute of instances."""
     replacement: str
     """A function gets the original as its first argument. Anything else takes its place."""
 
 
+class Needs(NamedTuple):
+    """Says what numba_lto needs of a host, beside the places that it patches."""
+
+    distribution: str
+    oldest: str
+    first_untested: str
+    functions: Mapping[str, str]
+    """The parameters of each function that is called or overridden, by its place."""
+    private_names: Mapping[str, str]
+    """The private attributes that are used, by the place of their module, class or object."""
+
+    @property
+    def requirement(self) -> str:
+        return f"{self.distribution}>={self.oldest},<{self.first_untested}"
+
+    def admits(self, version: str) -> bool:
+        return _numbers(self.oldest) <= _numbers(version) < _numbers(self.first_untested)
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+def _parameters(function: Any) -> str:
+    """Spell a function's parameters. For a ``functools.wraps`` wrapper they are the original's."""
+    parameters = inspect.signature(function).parameters.values()
+    return " ".join(_STARS.get(each.kind.name, "") + each.name for each in parameters)
+
+
+def _has_attribute(owner: object, name: str) -> bool:
+    """Tell whether `owner` has the attribute, or is a class whose methods use it."""
+    if hasattr(owner, name):
+        return True
+    members = (member for base in getattr(owner, "__mro__", ()) for member in vars(base).values())
+    methods = map(inspect.unwrap, filter(inspect.isfunction, members))
+    return any(inspect.isfunction(each) and name in each.__code__.co_names for each in methods)
+
+
 class Patches:
-    def __init__(self, package: str, home: str, hooks: Mapping[When, Sequence[Hook]]) -> None:
+    def __init__(
+        self, package: str, home: str, hooks: Mapping[When, Sequence[Hook]], needs: Needs
+    ) -> None:
         """A place that starts with "." or ":" is in `package`, and a replacement is in `home`."""
-        self._package, self._home, self._hooks = package, home, hooks
+        self._package, self._home, self._hooks, self.needs = package, home, hooks, needs
         self._lock = forks.lock()
         self._users: collections.Counter[When] = collections.Counter()
         self._installed: dict[str, tuple[object, object]] = {}
@@ -47,24 +89,48 @@ class Patches:
         home = sys.modules.get(module) or importlib.import_module(module)
         return functools.reduce(getattr, owners, home), name
 
-    def changed_place(self, also_needed: Mapping[str, str]) -> str | None:
-        """The first place that is missing or has other parameters, if there is one."""
-        expected = {
+    def _find(self, place: str) -> object:
+        owner, name = self.locate(place)
+        return getattr(owner, name) if name else owner
+
+    def functions(self) -> dict[str, str]:
+        """Return the parameters of each function that is patched or relied on, by its place."""
+        patched = {
             place: hook.parameters
             for hooks in self._hooks.values()
             for hook in hooks
             for place in hook.places.split()
             if hook.parameters is not None
         }
-        for place, parameters in {**expected, **also_needed}.items():
-            try:
-                found = list(inspect.signature(getattr(*self.locate(place))).parameters)
-            except (ImportError, AttributeError, TypeError, ValueError):
-                found = None
-            wanted = parameters.split()
-            # Another library's wrapper may take anything.
-            if found is None or (found[: len(wanted)] != wanted and "args" not in found):
-                return self._in_full(place).replace(":", ".")
+        return {**patched, **self.needs.functions}
+
+    def _changed_place(self) -> str | None:
+        """Return the first place that is missing or has other parameters, if there is one."""
+        try:
+            for place, parameters in self.functions().items():
+                if _parameters(self._find(place)) != parameters:
+                    return place
+            for place, names in self.needs.private_names.items():
+                owner = self._find(place)
+                for name in names.split():
+                    if not _has_attribute(owner, name):
+                        return f"{place}.{name}"
+        except (ImportError, AttributeError, TypeError, ValueError):
+            return place
+        return None
+
+    def obstacle(self, version: str) -> str | None:
+        """Say why the hooks do not fit the host that is installed, and how to mend that."""
+        name, requirement = self.needs.distribution, self.needs.requirement
+        if not self.needs.admits(version):
+            fix = f'To use numba_lto: pip install "{requirement}"'
+            return f"{name} {version} is not supported. {fix}"
+        if place := self._changed_place():
+            return (
+                f"{self._in_full(place).replace(':', '.')} in {name} {version} is not as expected. "
+                "If no library has patched it: pip install --force-reinstall --no-deps "
+                f"{name}=={version}"
+            )
         return None
 
     def _replacement(self, hook: Hook) -> object:

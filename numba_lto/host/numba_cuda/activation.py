@@ -1,7 +1,6 @@
 """Switching numba-cuda's hooks on and off. Programs may also set the flag in Numba's config."""
 
 import importlib.util
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -10,8 +9,7 @@ from ..activation import SWITCH, Activation
 from . import hooks, numpy_compat
 
 _CONFIG, _FLAG = "numba.core.config", "CUDA_ENABLE_PYNVJITLINK"
-_INSTALL = 'To use numba_lto: pip install "numba-cuda>=0.30.4,<0.31"'
-_REINSTALL = "If no library has patched it: pip install --force-reinstall --no-deps numba-cuda=="
+_INSTALL = f'To use numba_lto: pip install "{hooks.NEEDS.requirement}"'
 _REDIRECT = "Its .pth file was not read, so import _numba_cuda_redirector before numba."
 
 
@@ -56,12 +54,7 @@ class _NumbaCuda(Activation):
             return f"numba.cuda is Numba's built-in target, and not numba-cuda. {fix}"
         from numba_cuda import __version__
 
-        patch = re.match(r"0\.30\.(\d+)", __version__)
-        if patch is None or int(patch[1]) < 4:
-            return f"numba-cuda {__version__} is not supported. {_INSTALL}"
-        if place := self.patches.changed_place(hooks.ALSO_NEEDED):
-            return f"{place} in numba-cuda {__version__} is not as expected. {_REINSTALL}{patch[0]}"
-        return None
+        return self.patches.obstacle(__version__)
 
 
 ACTIVATION = _NumbaCuda()

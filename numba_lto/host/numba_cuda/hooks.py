@@ -1,11 +1,15 @@
 """Every place where numba-cuda is patched, and the others that numba_lto relies on."""
 
-from ..patching import Hook, Patches, When
+from ..common import private_names
+from ..patching import Hook, Needs, Patches, When
 
 _DISPATCHER = ".dispatcher:CUDADispatcher."
 _DEVICE = "frontend.device_functions:"
 _ASKED = ".common.operations:"
-_JIT = "func_or_sig device inline forceinline link debug opt lineinfo cache launch_bounds lto"
+_JIT = (
+    "func_or_sig device inline forceinline link debug opt lineinfo cache launch_bounds "
+    "lto shared_memory_carveout **kws"
+)
 _ALWAYS = [
     Hook(".decorators:jit .device_init:jit :jit", _JIT, "decorators:jit"),
     Hook(
@@ -20,7 +24,7 @@ _FRONT_END = [
     Hook(_DISPATCHER + "get_call_template", "self args kws", _DEVICE + "get_call_template"),
     Hook(
         ".target:CUDATargetContext.compile_subroutine",
-        "self builder impl sig",
+        "self builder impl sig locals flags caching",
         _DEVICE + "compile_subroutine",
     ),
     Hook(
@@ -34,33 +38,55 @@ _FRONT_END = [
         "frontend.inlined_names:create",
     ),
     Hook(".core.typed_passes:PreLowerStripPhis.run_pass", "self state", "header.seams:strip_phis"),
-    Hook(".typing.context:BaseContext.resolve_function_type", "self func", _ASKED + "function"),
+    Hook(
+        ".typing.context:BaseContext.resolve_function_type",
+        "self func args kws",
+        _ASKED + "function",
+    ),
     Hook(".typing.context:BaseContext.resolve_getattr", "self typ attr", _ASKED + "attribute"),
-    Hook(".core.base:BaseContext.get_function", "self fn", _ASKED + "function"),
+    Hook(".core.base:BaseContext.get_function", "self fn sig _firstcall", _ASKED + "function"),
     Hook(".core.byteflow:Flow._prune_phis", "self runner", ".common.set_order:prune_phis"),
     Hook(".lowering:Lower.pre_block", "self block", "frontend.set_order:pre_block"),
     Hook(".core.targetconfig:TargetConfig.values", "self", ".tuning:flag_values"),
-    Hook(".core.errors:NumbaWarning.__init__", "self msg", ".common.warning_notes:make"),
-    Hook("numba.core.errors:NumbaWarning.__init__", "self msg", ".common.warning_notes:make"),
+    Hook(
+        ".core.errors:NumbaWarning.__init__",
+        "self msg loc highlighting",
+        ".common.warning_notes:make",
+    ),
+    Hook(
+        "numba.core.errors:NumbaWarning.__init__",
+        "self msg loc highlighting",
+        ".common.warning_notes:make",
+    ),
     Hook(".core.base:BaseContext.refresh", "self", ".interrupts:refresh"),
     Hook(".typing.context:BaseContext.refresh", "self", ".interrupts:refresh"),
 ]
 _ON = [
     Hook(_DISPATCHER + "compile", "self sig", "dispatch:compile"),
-    Hook(_DISPATCHER + "specialize", "self args", "dispatch:specialize"),
+    Hook(_DISPATCHER + "specialize", "self *args", "dispatch:specialize"),
     Hook(_DISPATCHER + "overloads", None, "dispatch:overloads"),
     Hook(_DISPATCHER + "enable_caching", "self", "dispatch:enable_caching"),
     Hook(_DISPATCHER + "__reduce__", "self", "transport:reduce_dispatcher"),
-    Hook(".compiler:ExternFunction.__reduce_ex__", "self", "transport:reduce_extern"),
+    Hook(".compiler:ExternFunction.__reduce_ex__", "self protocol", "transport:reduce_extern"),
     Hook(".device_init:is_available :is_available", "", ".decorated:is_available"),
     Hook(".decorators:_have_nvjitlink", "", "decorators:have_nvjitlink"),
-    Hook(".compiler:compile :compile", "pyfunc sig", "export:compile"),
+    Hook(
+        ".compiler:compile :compile",
+        "pyfunc sig debug lineinfo device fastmath cc opt abi abi_info output forceinline "
+        "launch_bounds",
+        "export:compile",
+    ),
     Hook(
         ".compiler:_compile_pyfunc_with_fixup",
-        "pyfunc sig debug lineinfo device fastmath cc opt abi abi_info forceinline launch_bounds",
+        "pyfunc sig debug lineinfo device fastmath cc opt abi abi_info forceinline "
+        "launch_bounds lto",
         "export:compile_function",
     ),
-    Hook(".cudadrv.nvrtc:compile", "src name cc ltoir", "link.linker:compile_with_nvrtc"),
+    Hook(
+        ".cudadrv.nvrtc:compile",
+        "src name cc ltoir lineinfo debug",
+        "link.linker:compile_with_nvrtc",
+    ),
     Hook(
         ".cudadrv.driver:_Linker .memory_management.nrt:_Linker",
         "max_registers lineinfo cc lto additional_flags",
@@ -68,18 +94,45 @@ _ON = [
     ),
 ]
 HOOKS = {When.ALWAYS: _ALWAYS, When.FRONT_END: _FRONT_END, When.ON: _ON}
-PATCHES = Patches("numba.cuda", str(__package__), HOOKS)
 
-# Not patched, but called or subclassed.
-ALSO_NEEDED = {
-    ".compiler:compile_cuda": "pyfunc return_type args debug lineinfo forceinline",
+# These are not patched, but called or overridden.
+_FUNCTIONS = {
+    ".compiler:compile_cuda": (
+        "pyfunc return_type args debug lineinfo forceinline inline fastmath nvvm_options cc "
+        "max_registers lto abi abi_info"
+    ),
     ".compiler:_default_cc": "cc",
     ".compiler:kernel_fixup": "kernel debug",
-    ".dispatcher:_Kernel.__init__": "self py_func argtypes link debug lineinfo",
-    ".dispatcher:_Kernel._rebuild": "cooperative name signature codelibrary debug lineinfo",
+    ".dispatcher:_Kernel.__init__": (
+        "self py_func argtypes link debug lineinfo inline forceinline fastmath extensions "
+        "max_registers lto opt device launch_bounds shared_memory_carveout"
+    ),
+    ".dispatcher:_Kernel._rebuild": (
+        "cooperative name signature codelibrary debug lineinfo call_helper extensions "
+        "shared_memory_carveout launch_config_sensitive"
+    ),
     ".codegen:CUDACodeLibrary.get_cubin": "self cc",
-    ".cuda_paths:_get_include_dir": "",
-    ".cuda_paths:_get_libdevice_path": "",
-    ".cuda_paths:_get_static_cudalib_dir": "",
     ".cudadrv.nvvm:llvm_replace": "llvmir",
 }
+_PRIVATE_NAMES = private_names.under("") | {
+    ".cext._typeconv": "check_compatible",
+    ".codegen:CUDACodeLibrary": (
+        "_cubin_cache _ensure_cc _finalized _linkerinfo_cache _linking_files _linking_libraries "
+        "_lto _module _ptx_cache"
+    ),
+    ".core.callconv": "_MinimalCallHelper",
+    ".core.compiler_lock:global_compiler_lock": "_cuda_lock _numba_lock",
+    ".core.ir:FunctionIR": "_definitions",
+    ".core.targetconfig:ConfigStack": "_stk",
+    ".core.targetconfig:_FlagsStack": "_stack",
+    ".core.typeinfer:TypeInferer": "_get_return_vars _skip_recursion",
+    ".cudadrv.nvvm": "_nvvm_lock",
+    ".dispatcher:_Kernel": "_codelibrary _parse_carveout _referenced_environments _type_annotation",
+    ".dispatcher:CUDADispatcher": (
+        "_cache _cache_hits _cache_misses _can_compile _compiler _select_launch_config_dispatcher "
+        "_specialized _update_launch_config_sensitivity"
+    ),
+    ".lowering:Lower": "_alloca_var _cur_ir_block",
+}
+NEEDS = Needs("numba-cuda", "0.30.4", "0.31", _FUNCTIONS, _PRIVATE_NAMES)
+PATCHES = Patches("numba.cuda", str(__package__), HOOKS, NEEDS)

@@ -90,7 +90,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "ahead": parse_flag,
     "timeout": _seconds,
     "backend": _one_of("nvjitlink", "driver"),
-    "cache": _one_of("off", "content", "on", "all", "verify"),
+    "cache": _one_of("off", "content", "on", "verify"),
     "cache_dir": _folder,
     "cache_size": parse_size,
     "bundles": _folders,

@@ -16,6 +16,9 @@ _RELOCATABLE = 1
 _NULL, _SYMTAB, _STRTAB, _NOBITS = 0, 2, 3, 8
 _FIRST_VENDOR_TYPE = 0x60000000
 _FUNCTION_OR_VARIABLE = (1, 2, 13)
+_GLOBAL, _WEAK = 1, 2
+_VISIBLE = (_GLOBAL, _WEAK)
+_KERNEL = 0x10
 _LONGEST_NAME = 8192
 _PROTOTYPE_ENTRY = struct.Struct("<II")
 # The result, then each parameter: void, 32 bits, 64 bits, or a struct of so many bytes.
@@ -28,6 +31,15 @@ class Section(NamedTuple):
     type: int
     link: int
     data: memoryview
+
+
+class SymbolEntry(NamedTuple):
+    name: str
+    binding: int
+    type: int
+    is_kernel: bool
+    section: int
+    """Zero if it is only referred to."""
 
 
 def is_cubin(data: bytes) -> bool:
@@ -98,17 +110,32 @@ def read_cubin(data: bytes) -> Code:
     )
 
 
-def defined_symbols(data: bytes) -> list[Symbol]:
-    found = sections(data)
+def _symbol_table(found: list[Section]) -> tuple[memoryview, bytes]:
+    """Return the whole entries of the symbol table, and its strings."""
     table = next((section for section in found if section.type == _SYMTAB), None)
     if table is None or table.link >= len(found):
-        return []
-    names = bytes(found[table.link].data)
-    whole = len(table.data) - len(table.data) % _SYMBOL.size
+        return memoryview(b""), b""
+    return whole_entries(table.data, _SYMBOL.size), bytes(found[table.link].data)
+
+
+def whole_entries(table: memoryview, size: int) -> memoryview:
+    return table[: len(table) - len(table) % size]
+
+
+def symbols(found: list[Section]) -> list[SymbolEntry]:
+    """Read the symbol table. Other sections refer to a symbol by its index in this list."""
+    table, strings = _symbol_table(found)
     return [
-        Symbol(_string(names, name), weak=info >> 4 == 2)
-        for name, info, _, section in _SYMBOL.iter_unpack(table.data[:whole])
-        if section and info & 0xF in _FUNCTION_OR_VARIABLE and info >> 4 in (1, 2)
+        SymbolEntry(_string(strings, name), info >> 4, info & 0xF, bool(flags & _KERNEL), section)
+        for name, info, flags, section in _SYMBOL.iter_unpack(table)
+    ]
+
+
+def defined_symbols(data: bytes) -> list[Symbol]:
+    return [
+        Symbol(entry.name, weak=entry.binding == _WEAK)
+        for entry in symbols(sections(data))
+        if entry.section and entry.type in _FUNCTION_OR_VARIABLE and entry.binding in _VISIBLE
     ]
 
 
@@ -117,21 +144,15 @@ def prototypes(data: bytes) -> tuple[dict[str, Prototype], dict[str, Prototype]]
     found = sections(data)
     defined: dict[str, Prototype] = {}
     called: dict[str, Prototype] = {}
-    table = next((section for section in found if section.type == _SYMTAB), None)
-    entries = next((section.data for section in found if section.name == ".nv.prototype"), None)
-    if table is None or entries is None or table.link >= len(found):
-        return defined, called
-    names = bytes(found[table.link].data)
-    whole = len(entries) - len(entries) % _PROTOTYPE_ENTRY.size
-    for index, offset in _PROTOTYPE_ENTRY.iter_unpack(entries[:whole]):
-        codes = _string(names, offset)
-        if _PROTOTYPE.fullmatch(codes) and (index + 1) * _SYMBOL.size <= len(table.data):
-            name, info, _, section = _SYMBOL.unpack_from(table.data, index * _SYMBOL.size)
+    table, (_, strings) = symbols(found), _symbol_table(found)
+    entries = next((each.data for each in found if each.name == ".nv.prototype"), memoryview(b""))
+    for index, offset in _PROTOTYPE_ENTRY.iter_unpack(whole_entries(entries, 8)):
+        codes = _string(strings, offset)
+        if _PROTOTYPE.fullmatch(codes) and index < len(table) and table[index].binding in _VISIBLE:
             result, *parameters = (
                 _SCALARS.get(code) or Shape(Class.STRUCT, int(code[1:]))
                 for code in re.findall(r"[a-z]\d*", codes)
             )
-            if info >> 4 in (1, 2):
-                side = defined if section else called
-                side[_string(names, name)] = Prototype(result, tuple(parameters))
+            side = defined if table[index].section else called
+            side[table[index].name] = Prototype(result, tuple(parameters))
     return defined, called

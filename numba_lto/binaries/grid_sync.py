@@ -11,8 +11,6 @@ from collections.abc import Iterable
 from . import elf
 from .model import Malformed
 
-_SYMBOL = struct.Struct("<IxB18x")
-_IS_KERNEL = 0x10
 _TRAP, _UNIFORM_LOAD = 0x95C, 0x7AC
 _FORMS_WITH_CONSTANT = (3, 5)
 # Where the two registers lie in constant bank 0, by the major version of the architecture.
@@ -29,13 +27,14 @@ def syncs_grid(cubin: bytes, kernel: str) -> bool:
     workspace = arch and _WORKSPACE.get(arch.capability[0])
     if not workspace:
         return False
-    sections = {section.name: section.data for section in elf.sections(cubin)}
-    unused = _only_in_other_kernels(sections, kernel)
+    found = elf.sections(cubin)
+    sections = {section.name: section.data for section in found}
+    unused = _only_in_other_kernels(elf.symbols(found), sections.get(".nv.callgraph", b""), kernel)
     instructions = {
         first_half
         for name, code in sections.items()
         if name.startswith(".text.") and name.removeprefix(".text.") not in unused
-        for first_half, _ in struct.iter_unpack("<QQ", code[: len(code) & ~15])
+        for first_half, _ in struct.iter_unpack("<QQ", elf.whole_entries(code, 16))
     }
     traps = any(word & 0xFFF == _TRAP for word in instructions)
     return traps and workspace <= set(map(_constant_offset, instructions))
@@ -47,19 +46,15 @@ def _constant_offset(word: int) -> int | None:
     return word >> (37 if word & 0xFFF == _UNIFORM_LOAD else 38) & 0xFFFF
 
 
-def _only_in_other_kernels(sections: dict[str, memoryview], kernel: str) -> set[str]:
-    """Linked files can bring kernels of their own, which this launch does not run."""
-    strings = bytes(sections.get(".strtab", b""))
-    symbols = list(_SYMBOL.iter_unpack(sections.get(".symtab", b"")))
-    pairs = struct.iter_unpack("<ii", sections.get(".nv.callgraph", b""))
+def _only_in_other_kernels(
+    symbols: list[elf.SymbolEntry], call_graph: memoryview | bytes, kernel: str
+) -> set[str]:
+    """Return the functions that only the kernels of linked files reach."""
+    pairs = struct.iter_unpack("<ii", call_graph)
     callees: dict[int, list[int]] = {}
     # The direct calls come first, between the markers -1 and -2.
     for caller, callee in itertools.takewhile(lambda pair: pair[1] >= -1, pairs):
         callees.setdefault(caller, []).append(callee)
-
-    def name(index: int) -> str:
-        start = symbols[index][0]
-        return strings[start : strings.find(b"\0", start)].decode(errors="replace")
 
     def reached(roots: Iterable[int]) -> set[int]:
         found, waiting = set(), list(roots)
@@ -69,5 +64,6 @@ def _only_in_other_kernels(sections: dict[str, memoryview], kernel: str) -> set[
                 waiting += callees.get(index, ())
         return found
 
-    kernels = [index for index, (_, flags) in enumerate(symbols) if flags & _IS_KERNEL]
-    return set(map(name, reached(kernels) - reached(k for k in kernels if name(k) == kernel)))
+    kernels = [index for index, symbol in enumerate(symbols) if symbol.is_kernel]
+    launched = [index for index in kernels if symbols[index].name == kernel]
+    return {symbols[index].name for index in reached(kernels) - reached(launched)}

@@ -5,24 +5,30 @@ import codecs
 LFS_POINTER = b"version https://git-lfs."
 
 
-def wide_encoding(data: bytes) -> str | None:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # Without a mark, the ASCII that code starts with shows as every other byte being zero.
-    zeros = [byte == 0 for byte in data[:4]]
-    if zeros == [False, True] * 2:
-        return "utf-16-le"
-    return "utf-16-be" if zeros == [True, False] * 2 else None
+def is_utf16(data: bytes) -> bool:
+    return data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
 
 
-def to_utf8(data: bytes) -> bytes:
-    """Convert UTF-16 and UTF-32, and give Unix line ends and no byte order mark.
+def decoded(data: bytes) -> bytes:
+    """Drop a byte order mark, and convert UTF-16 that has one.
 
     Other bytes stay as they are, valid UTF-8 or not, as they do for nvcc.
     """
-    if encoding := wide_encoding(data):
-        data = data.decode(encoding, errors="replace").encode()
-    data = data.removeprefix(codecs.BOM_UTF8)
-    return data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if is_utf16(data):
+        return data.decode("utf-16", errors="replace").encode()
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
+def to_utf8(data: bytes) -> bytes:
+    """Decode text, and give it Unix line ends."""
+    return decoded(data).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def problem(data: bytes) -> str | None:
+    """Say why a file cannot be compiled as text, and the fix, in words that follow its name."""
+    data = decoded(data)
+    if b"\0" in data:
+        return "is not text: it has NUL bytes. Save it as UTF-8, or copy it again if it is damaged"
+    if b"\r\r\n" in data:  # a backslash before one would no longer continue its line
+        return "has doubled line ends (CR CR LF). Save it as UTF-8 with plain line ends"
+    return None

@@ -4,10 +4,11 @@ import hashlib
 import json
 import struct
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from ..activity import Miss, Origin
 
+Notes = TypeVar("Notes", bound=NamedTuple)
 FORMAT = 1
 HEAD = b"NLTO" + struct.pack("<I", FORMAT)
 _CHECKSUM_END = len(HEAD) + 32
@@ -18,13 +19,17 @@ class Entry:
     blobs: tuple[bytes, ...]
     """The result proper. Equal keys give equal blobs."""
     notes: dict[str, Any] = field(default_factory=dict)
-    """Logs and other JSON that may vary between runs."""
+    """Logs and other JSON that may vary between runs. Each stage has a record for its own."""
     storable: bool = True
     unreported_miss: Miss | None = None
     """Why it was built, until a kernel reports that."""
     origin: Origin = field(default=Origin.LOCAL, compare=False)
     name: str = field(default="", compare=False)
     """Under which a folder holds it."""
+
+    def notes_as(self, record: type[Notes]) -> Notes:
+        """Read the notes that a stage stored with the ``_asdict`` of its record."""
+        return record(**{name: self.notes[name] for name in record._fields if name in self.notes})  # type: ignore[call-overload, no-any-return]
 
 
 def _checksum(name: str, body: bytes) -> bytes:

@@ -77,10 +77,6 @@ class Remote:
         """A program is known by its first kernel, which is the same on every machine."""
         self.program = self.program or digest("program", identity.own(), description)
 
-    def stop_uploading(self) -> None:
-        """For a process that builds for another, which uploads what it uses."""
-        self._may_write, self._has_warned = False, True
-
     def read(self, names: Sequence[str]) -> Iterator[tuple[str, Entry]]:
         # The variant that was used last time most often holds, which spares asking for the others.
         self._open()
@@ -194,18 +190,21 @@ class Remote:
         if not asked and len(names) == 1 and names[0] in self._remembered:
             self._used[variant] = names[0]
             return
-        held = {}
-        for name in dict.fromkeys([*asked, *names]) if self._may_write else ():
-            if found := self._download(name):
-                held[name] = found
-                if found.notes.get("built") == variant[1]:
-                    self._used[variant] = name
-                    break
-        else:
-            if self._put(name := free_name(names, held), entry):
-                self._used[variant] = name
+        if self._may_write:
+            self._used[variant] = self._place([*asked, *names], names, entry)
         for name in names:
             self._downloads.pop(name, None)  # the local cache has it from here on
+
+    def _place(self, search_order: list[str], names: Sequence[str], entry: Entry) -> str | None:
+        """Return the name under which the remote has this variant, uploading it if need be."""
+        held = {}
+        for name in dict.fromkeys(search_order):
+            if found := self._download(name):
+                if found.notes.get("built") == entry.notes.get("built"):
+                    return name
+                held[name] = found
+        name = free_name(names, held)
+        return name if self._put(name, entry) else None
 
     def _put(self, name: str, entry: Entry) -> bool:
         def put() -> bool:

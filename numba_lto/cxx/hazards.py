@@ -2,13 +2,10 @@
 
 import re
 
-COMMENT = rb"//[^\n]*+|/\*.*?(?:\*/|\Z)"
-LITERAL = (
-    rb'\b(?:u8|[uUL])?R"(?P<delimiter>[^\s()\\"]{0,16})\(.*?(?:\)(?P=delimiter)"|\Z)'
-    rb"""|"(?:\\.|[^"\\\n])*+"|'(?:\\.\w*|[^'\\\n])'"""
-)
-_ANGLED_NAME = rb"include(?:_next)?[ \t(]*+<[^<>\n]*+>"
-_COMMENT_OR_LITERAL = re.compile(b"(%b|%b)|%b" % (LITERAL, _ANGLED_NAME, COMMENT), re.DOTALL)
+from .lexing import COMMENT, LITERAL
+
+_ANGLED_NAME = r"include(?:_next)?[ \t(]*+<[^<>\n]*+>"
+_COMMENT_OR_LITERAL = re.compile(f"({LITERAL}|{_ANGLED_NAME})|{COMMENT}".encode(), re.DOTALL)
 _PROBE = rb"(?:__has_include(?:_next)?|HAS_INCLUDE)\b"
 _FEATURE_TEST = re.compile(rb"(?:\bdefined\s*\(?|#\s*(?:ifn?def|define))\s*\w*?" + _PROBE)
 _DEFINE = rb"^[ \t]*+#[ \t]*+define\b"

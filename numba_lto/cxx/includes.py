@@ -95,13 +95,15 @@ def read_header(path: str) -> Header | None:
             chunks: list[bytes] = []
             while chunk := file.read(min(status.st_size + 1, _CHUNK)):
                 chunks.append(chunk)
-                if b"\0" in chunk and (
-                    not text.wide_encoding(chunks[0]) or b"\0" in text.to_utf8(chunks[0])
-                ):
-                    return Header(b"", status, "is not text: it has NUL bytes. Copy it again")
-            if chunks and chunks[0].startswith(text.LFS_POINTER):
+                # A large file that is not text is given up early.
+                if b"\0" in (text.decoded(chunks[0]) if text.is_utf16(chunks[0]) else chunk):
+                    break
+            data = b"".join(chunks)
+            if data.startswith(text.LFS_POINTER):
                 return Header(b"", status, "is a Git LFS pointer. Run `git lfs pull`")
-            return Header(b"".join(chunks), os.fstat(file.fileno()))
+            if problem := text.problem(data):
+                return Header(b"", status, problem)
+            return Header(data, os.fstat(file.fileno()))
     except OSError:
         return None
 
@@ -168,7 +170,9 @@ class Scan:
 
     def names_in_macros(self) -> Iterable[Directive]:
         """What an ``#include MACRO`` is likely to stand for."""
-        for code in self.code.values() if self.computing else ():
+        if not self.computing:
+            return
+        for code in self.code.values():
             lines = b"\n".join(_MACRO_LINE.findall(code))
             for opener, name, bare_name in _NAME_IN_MACRO.findall(lines):
                 yield Directive.parse(None, opener or b'"', name or bare_name)

@@ -25,7 +25,6 @@ from .includes import (
     state_of,
 )
 
-_FORMAT = 2
 # File times come from a clock that lags the real one by up to a scheduler tick.
 _CLOCK_LAG_NS = 50_000_000
 _toolkit_verdicts: dict[tuple[object, ...], str | None] = {}
@@ -84,7 +83,6 @@ class Recorder:
         seen = [digests[file] for file in in_order], _pattern(in_order), scan.probe_answers
         is_named = any(map(hazards.can_compute_with_path, scan.code.values()))
         user = {
-            "format": _FORMAT,
             "facts": [fact for fact in facts if fact[0] not in search.toolkit],
             "links": _links(scan, states),
             "pinned": [[root, search.roots[root]] for root in sorted(pinned)],
@@ -176,8 +174,9 @@ def _add_computed(scan: Scan, paths: Sequence[str]) -> None:
             scan.add(Place(ABSOLUTE, search.path(place)))
         for root in range(1, place.root):
             scan.look(Place(root, place.relative))
-        for folder in folders if place.root > 0 else ():
-            scan.look(beside(folder, place.relative))
+        if place.root > 0:
+            for folder in folders:
+                scan.look(beside(folder, place.relative))
 
 
 def _digest(header: Header) -> str:
@@ -208,8 +207,6 @@ def mismatch(manifest: Manifest, search: SearchPath) -> str | None:
 def user_mismatch(part: bytes, search: SearchPath, left_out: Set[int] = frozenset()) -> str | None:
     """Nothing is asked of the roots that are `left_out`."""
     user = json.loads(part)
-    if user.get("format") != _FORMAT:
-        return "numba_lto was upgraded"
     for root, folder in user["pinned"]:
         if search.roots[root] != folder and root not in left_out:
             return f"a header in {folder} uses __FILE__ or assert, and has moved"

@@ -3,40 +3,27 @@
 NVRTC finds a header in memory only by the exact name in the directive, and then for every
 includer alike. So a copy is named by its full path, and the directives that lead to it are changed
 to spell that path, which makes their files copies too. A name that comes out of a macro cannot be
-changed. It leads to a switch, which picks the file by the includer that is being read.
+changed. It leads to an alias, which includes the file, or is an error if it could be several.
 """
 
+import json
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from ..binaries import text
-from . import hazards
 from .includes import SOURCE, Directive, Header, Includer, Place, Scan, folder_of, read_header
+from .lexing import COMMENT, LITERAL
 
 NOWHERE = "/numba_lto"
 """A folder that does not exist."""
 
-_GAP = rb"(?:[ \t\f\v]|\\\n|/\*(?:[^*]|\*(?!/))*+\*/)*+"
+_GAP = r"(?:[ \t\f\v]|\\\n|/\*(?:[^*]|\*(?!/))*+\*/)*+"
 DIRECTIVE = re.compile(
-    rb"(?P<start>(?:(?:#|%:)GAP|__has_)include)(?P<next>_next)?(?P<gap>GAP(?:\(GAP)?)"
-    rb'(?P<opener>[<"])(?P<name>[^>"\n]+)[>"]|'.replace(b"GAP", _GAP)
-    + hazards.LITERAL
-    + b"|"
-    + hazards.COMMENT,
+    rf"(?P<start>(?:(?:#|%:){_GAP}|__has_)include)(?P<next>_next)?(?P<gap>{_GAP}(?:\({_GAP})?)"
+    rf'(?P<opener>[<"])(?P<name>[^>"\n]+)[>"]|{LITERAL}|{COMMENT}'.encode(),
     re.DOTALL,
 )
-# The includers that are being read, as a stack of macros. NVRTC has no `#pragma push_macro`.
-_STACK = [f"__nl_includer{depth}" for depth in range(32)]
-_PUSH = "".join(f"#elif !{level}\n#define {level} {{0}}\n" for level in _STACK)
-_POP = "".join(f"#elif {level}\n#undef {level}\n" for level in reversed(_STACK))
-_TOP = "".join(f"{level} ? {level} : " for level in reversed(_STACK)) + "0"
-
-
-def _on_stack(number: int, data: bytes) -> bytes:
-    too_deep = "#else\n#error includes through macros are nested too deeply\n"
-    push = f"#if 0\n{_PUSH.format(number)}{too_deep}#endif\n#line 1\n"
-    return push.encode() + data + f"\n\n#if 0\n{_POP}#endif\n".encode()
 
 
 def include(path: str) -> bytes:
@@ -61,17 +48,13 @@ class Overlay:
     def __init__(self, scan: Scan, names: Collection[str] = ()) -> None:
         self.scan = scan
         self._names = set(names)
-        self._choices: dict[str, dict[Includer | None, Place | None]] = {}
+        self._choices: dict[str, set[Place]] = {}
+        """The files that each name from a macro can lead to."""
         self._follow_macros()
         self._copied: set[Includer] = {p for p, h in scan.headers.items() if _is_misread(h)}
-        self._switched: set[str] = set()
+        self._aliased: set[str] = set()
         while self._copied and self._spread():
             pass
-        self._numbers: dict[Includer, int] = {SOURCE: 0}  # an empty stack
-        self._numbers |= {
-            includer: number
-            for number, includer in enumerate(sorted(scan.computing - {SOURCE}, key=repr), 1)
-        }
 
     def copies(self) -> dict[str, bytes]:
         """By their paths."""
@@ -83,9 +66,9 @@ class Overlay:
             if self._is_copied(place)
         }
 
-    def switches(self) -> dict[str, bytes]:
-        """By the names that macros make."""
-        return {name: b"".join(self._switch(name)) for name in sorted(self._switched)}
+    def aliases(self) -> dict[str, bytes]:
+        """Return the headers that stand under the names that macros make."""
+        return {name: self._alias(name) for name in sorted(self._aliased)}
 
     def adapt(self, includer: Includer, data: bytes) -> bytes:
         """Make the directives in `data` lead to the copies. Every line keeps its number."""
@@ -103,9 +86,7 @@ class Overlay:
                     return match["start"] + match["gap"] + spelled(path)
             return match[0]
 
-        data = DIRECTIVE.sub(redirect, data)
-        number = self._numbers.get(includer) if self._switched else None
-        return _on_stack(number, data) if number else data
+        return DIRECTIVE.sub(redirect, data)
 
     def refusal(self, paths_read: Collection[str]) -> str | None:
         """Say which of the headers that were read cannot be one."""
@@ -145,39 +126,41 @@ class Overlay:
                 is_quoted = (
                     Directive(name, True) in guesses or Directive(name, False) not in guesses
                 )
-                self._choices[name] = {
-                    includer: scan.find(includer, Directive(name, is_quoted))
-                    for includer in list(scan.computing)
-                }
-                self._choices[name][None] = scan.find(SOURCE, Directive(name, False))
+                found = [
+                    scan.find(each, Directive(name, is_quoted)) for each in list(scan.computing)
+                ]
+                # The toolkit's headers are not scanned, and may include this name too.
+                found.append(scan.find(SOURCE, Directive(name, False)))
+                self._choices[name] = {place for place in found if place}
 
     def _spread(self) -> bool:
         """Add the includers of what is copied so far, and return whether there were any."""
-        size = len(self._copied) + len(self._switched)
+        size = len(self._copied) + len(self._aliased)
         for name, choices in self._choices.items():
-            if not os.path.isabs(name) and any(map(self._is_copied, choices.values())):
-                self._switched.add(name)
-                self._copied |= self.scan.computing
+            if not os.path.isabs(name) and any(map(self._is_copied, choices)):
+                self._aliased.add(name)
         for includer, targets in self.scan.targets.items():
             if any(self._must_change(*item) for item in targets.items()):
                 self._copied.add(includer)
-        return len(self._copied) + len(self._switched) > size
+        return len(self._copied) + len(self._aliased) > size
 
     def _is_copied(self, place: Place | None) -> bool:
         return place is not None and self.scan.originals.get(place) in self._copied
 
     def _must_change(self, directive: Directive, target: Place | None) -> bool:
-        return directive.name in self._switched or self._is_copied(target)
+        return directive.name in self._aliased or self._is_copied(target)
 
     def _path(self, place: Place | None, name: str) -> str:
         return self.scan.search.path(place) if place else f"{NOWHERE}/headers/{name}"
 
-    def _switch(self, name: str) -> Iterable[bytes]:
-        yield b"#if 0\n"
-        for includer, place in self._choices[name].items():
-            if includer is None:
-                yield b"#else\n"
-            else:
-                yield f"#elif ({_TOP}) == {self._numbers[includer]}\n".encode()
-            yield include(self._path(place, name))
-        yield b"#endif\n"
+    def _alias(self, name: str) -> bytes:
+        search = self.scan.search
+        paths = sorted(map(search.path, self._choices[name]))
+        if len({os.path.realpath(path) for path in paths}) == 1:
+            return include(paths[0])
+        misread = [search.path(p) for p, header in self.scan.headers.items() if _is_misread(header)]
+        message = (
+            f"A macro includes {name}, which could be {' or '.join(paths)}. Save "
+            f"{' and '.join(misread)} as UTF-8, with no byte order mark and with Unix line ends."
+        )
+        return b"#error %b\n" % json.dumps(message, ensure_ascii=False).encode(errors="replace")

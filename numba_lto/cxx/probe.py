@@ -10,12 +10,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..binaries.shapes import Class, Prototype, Shape, struct_of
+from .lexing import COMMENT, LITERAL
 
 FILE = "numba_lto_probe"
 _NOT_CODE = re.compile(
-    r'//[^\n]*|/\*.*?\*/|"(?!C")(?:\\.|[^"\\\n])*"|\'(?:\\.|[^\'\\\n])*\'|^[ \t]*#(?:\\\n|[^\n])*'
-    r'|("C")',
-    re.DOTALL | re.MULTILINE,
+    rf'("C")|{COMMENT}|{LITERAL}|^[ \t]*#(?:\\\n|[^\n])*', re.DOTALL | re.MULTILINE
 )
 _STATEMENT = re.compile(r"([^{};]*+)([{};]|\Z)")
 _FUNCTION = re.compile(r"\w[\s*&]++([A-Za-z_]\w*+)\s*+\([^()]*+\)\s*+(?:noexcept\s*+)?\Z")

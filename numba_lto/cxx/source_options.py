@@ -209,7 +209,10 @@ def _headers(label: str, headers: object) -> tuple[tuple[str, bytes], ...]:
     for name, body in _mapping(label, "headers", headers, '{"a.h": "..."}').items():
         if not isinstance(name, str) or not isinstance(body, str | bytes):
             raise SettingError(f"{label}: the header {name!r} needs a name and text.")
-        texts[name] = text.to_utf8(buffers.as_bytes(body, name))
+        data = buffers.as_bytes(body, name)
+        if problem := text.problem(data):
+            raise SettingError(f"{label}: the header {name!r} {problem}.")
+        texts[name] = text.to_utf8(data)
 
     def with_full_names(includer: str) -> bytes:
         # NVRTC finds a header in memory only by its exact name, and never beside its includer.

@@ -49,9 +49,9 @@ def absolute(path: str) -> str:
 def _refuse_other_content(path: str, kind: Kind, head: bytes) -> None:
     if reader.kind_of(head) or head.startswith(_UNREAD_MAGICS):
         return
-    head = text.to_utf8(head)
-    is_source = kind is Kind.SOURCE and b"\0" not in head
-    if not is_source and reader.kind_of(head) is None:
+    if kind in (Kind.SOURCE, Kind.PTX) and (problem := text.problem(head)):
+        raise InputError(f"{path} does not look like {kind.value}. It {problem}.")
+    if kind is not Kind.SOURCE and reader.kind_of(text.to_utf8(head)) is None:
         raise malformed(path, Malformed(f"does not look like {kind.value}"))
 
 
@@ -116,20 +116,22 @@ def from_bytes(
     label = path or name
     if data.startswith(text.LFS_POINTER):
         raise InputError(f"{label} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
-    if not data and kind is not Kind.SOURCE:
-        raise InputError(f"{label} is empty. Build it or copy it again.")
     found = reader.kind_of(data)
     if found is Kind.PTX or (found is None and kind in (Kind.SOURCE, Kind.PTX)):
-        data = text.to_utf8(data)
-        found = reader.kind_of(data)
+        data = text.decoded(data)
+        found = reader.kind_of(text.to_utf8(data))
     kind = found or kind
     if kind is Kind.PTX:
         # Older linkers refuse anything but ASCII, even in a comment.
-        data = re.sub(rb"[\x80-\xff]", b"?", data.rstrip(b"\0"))
+        data = re.sub(rb"[\x80-\xff]", b"?", data.rstrip(b"\0") or data)
     elif kind is Kind.SOURCE and path is None:
         data = data.removesuffix(b"\0")
-    if kind in (Kind.SOURCE, Kind.PTX) and (b"\0" in data or (kind is Kind.PTX and not data)):
-        raise malformed(label, Malformed("is damaged or is not text: it has NUL bytes"))
+    if kind in (Kind.SOURCE, Kind.PTX):
+        if problem := text.problem(data):
+            raise InputError(f"{label} {problem}.")
+        data = text.to_utf8(data)
+    if not data and kind is not Kind.SOURCE:
+        raise InputError(f"{label} is empty. Build it or copy it again.")
     if data.startswith(archive.THIN_MAGIC):
         data = _with_members(data, label, path)
     return Input(name, kind, data, path, options, builtin)

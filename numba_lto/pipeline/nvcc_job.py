@@ -113,6 +113,6 @@ def _refusal(scan: Scan, read: Sequence[str] | None) -> str | None:
         if read is None or path in read:
             if header.problem:
                 return f"{path}, which {header.problem}"
-            if text.wide_encoding(header.data):
+            if text.is_utf16(header.data):
                 return f"{path}, which is in UTF-16. nvcc cannot read that, so save it as UTF-8"
     return None

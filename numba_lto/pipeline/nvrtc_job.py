@@ -120,7 +120,7 @@ class SourceJob:
         body = includes + line % 1 + data + probe.question(names)
 
         copies = overlay.copies()
-        headers = copies | overlay.switches()
+        headers = copies | overlay.aliases()
         for name, content in source.options.headers:
             # Under a relative name, its own includes would search the current directory.
             headers[name] = include(f"{NOWHERE}/headers/{name}")

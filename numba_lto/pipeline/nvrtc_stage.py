@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..binaries import arithmetic
 from ..binaries.model import Kind
@@ -16,6 +17,12 @@ from .request import BuildRequest, Input
 
 _MOST_HINTS = 200
 _warned: dict[tuple[str, str], object] = {}
+
+
+class _Notes(NamedTuple):
+    log: str
+    prototypes: dict[str, list[int]]
+    stamps: str
 
 
 @dataclass(frozen=True)
@@ -69,17 +76,15 @@ def compile_source(
         if result.output is None:
             raise compiler.error(source, result.status, result.log, is_header=False)
         found = outcome.manifest or manifest.Manifest(b"", b"", b"")
-        notes = {
-            "log": compiler.relocatable(result.log),
-            "prototypes": outcome.prototypes,
-            "stamps": found.toolkit_stamps.decode(),
-        }
+        log = compiler.relocatable(result.log)
+        notes = _Notes(log, outcome.prototypes, found.toolkit_stamps.decode())._asdict()
         blobs = (result.output, found.user, found.toolkit)
         if outcome.manifest is None:
             return Entry(blobs, notes, storable=False, unreported_miss=compilers.UNPROVABLE)
         return Entry(blobs, notes)
 
     entry = cache.fetch(key, build, Conditions(mismatch, repr(search.roots)))
+    notes = entry.notes_as(_Notes)
     code = Input(
         source.name,
         Kind.LTOIR if lto else Kind.PTX,
@@ -92,8 +97,8 @@ def compile_source(
     return CompiledSource(
         code,
         keys.digest(*recipe.values(), manifest.headers_seen(_manifest(entry)) or code.digest),
-        compiler.located(entry.notes["log"], source),
-        {name: probe.prototype(found) for name, found in entry.notes["prototypes"].items()},
+        compiler.located(notes.log, source),
+        {name: probe.prototype(found) for name, found in notes.prototypes.items()},
         compiler.title,
         search,
         entry.blobs[1],
@@ -101,4 +106,4 @@ def compile_source(
 
 
 def _manifest(entry: Entry) -> manifest.Manifest:
-    return manifest.Manifest(entry.blobs[1], entry.blobs[2], entry.notes["stamps"].encode())
+    return manifest.Manifest(entry.blobs[1], entry.blobs[2], entry.notes_as(_Notes).stamps.encode())

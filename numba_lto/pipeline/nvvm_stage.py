@@ -18,6 +18,10 @@ from ..workers import pool
 from .request import BuildRequest, Input
 
 
+class _Notes(NamedTuple):
+    log: str
+
+
 class KernelCode(NamedTuple):
     images: list[Input]
     log: str
@@ -61,12 +65,12 @@ def compile_kernel(request: BuildRequest, cache: Cache, *, lto: bool) -> KernelC
                 message = f"NVVM could not compile the kernel {request.name} ({result.status})."
                 raise _NvvmError(message, log)
             outputs.append(result.output)
-        return Entry(tuple(outputs), {"log": log})
+        return Entry(tuple(outputs), _Notes(log)._asdict())
 
     entry = cache.fetch(keys.Key("nvvm", request.name, parts), build)
     kind = Kind.LTOIR if lto else Kind.PTX
     images = [Input("<kernel>", kind, data, builtin=True, made_by="nvvm") for data in entry.blobs]
-    return KernelCode(images, entry.notes["log"])
+    return KernelCode(images, entry.notes_as(_Notes).log)
 
 
 @functools.cache

@@ -6,6 +6,7 @@ itself, with the manifest of the headers, and so does not depend on which others
 
 import json
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from ..cache import keys
 from ..cache.entry import Entry
@@ -17,6 +18,11 @@ from . import compilers
 from .request import BuildRequest, Input
 
 _MOST_AT_ONCE = 64
+
+
+class _Notes(NamedTuple):
+    diagnostics: str
+    manifest: list[str]
 
 
 class TypeQueries:
@@ -71,10 +77,8 @@ class TypeQueries:
             status = outcome.result.status
             raise self._compiler.error(source, status, reading.header_errors or log, is_header=True)
         for index, answer in reading.answers.items():
-            notes = {
-                "diagnostics": self._compiler.relocatable(answer.diagnostics),
-                "manifest": [part.decode() for part in outcome.manifest or ()],
-            }
+            parts = [part.decode() for part in outcome.manifest or ()]
+            notes = _Notes(self._compiler.relocatable(answer.diagnostics), parts)._asdict()
             entry = Entry((json.dumps(answer.facts).encode(),), notes)
             if outcome.manifest is None:
                 entry.storable, entry.unreported_miss = False, compilers.UNPROVABLE
@@ -82,11 +86,11 @@ class TypeQueries:
         return bool(reading.answers)
 
     def _answer(self, entry: Entry) -> Answer:
-        diagnostics = self._compiler.located(entry.notes["diagnostics"], self._header)
+        diagnostics = self._compiler.located(entry.notes_as(_Notes).diagnostics, self._header)
         return Answer(*json.loads(entry.blobs[0]))._replace(diagnostics=diagnostics)
 
     def _mismatch(self, entry: Entry) -> str | None:
-        parts = tuple(entry.notes["manifest"])
+        parts = tuple(entry.notes_as(_Notes).manifest)
         if parts not in self._verdicts:
             found = manifest.Manifest(*map(str.encode, parts))
             self._verdicts[parts] = manifest.mismatch(found, self._compiler.search)

@@ -71,7 +71,7 @@ def test_archives_round_trip(bodies):
 @seeded
 @given(
     st.text(st.characters(min_codepoint=32, exclude_categories=["Cs"])),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     st.sampled_from(["\n", "\r\n", "\r"]),
 )
 def test_encodings_agree(words, encoding, line_end):

@@ -43,7 +43,6 @@ def test_modes(f_cu, runs, monkeypatch):
         ("on", {}),
         ("off", EVERYTHING),
         ("content", {"frontend": 1}),
-        ("all", {}),
         ("verify", EVERYTHING),
     ]:
         monkeypatch.setenv("NUMBA_LTO_CACHE", mode)

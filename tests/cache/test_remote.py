@@ -67,7 +67,7 @@ def folder(tmp_path, monkeypatch):
 def new_machine(fresh_state, tmp_path, monkeypatch):
     """Returns a function that ends this machine's program, and moves to an empty cache."""
     numbers = itertools.count()
-    monkeypatch.setenv("NUMBA_LTO_CACHE", "all")
+    monkeypatch.setenv("NUMBA_LTO_CACHE", "on")
     # The tests of slow servers lower these. The others must also pass on a busy machine.
     for limit in "PATIENCE", "EXIT_WAIT", "_TOTAL_WAIT":
         monkeypatch.setattr(remote_timing, limit, 200)

@@ -11,9 +11,16 @@ from numba_lto import Source
 FORMS = {
     "mark": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16 unmarked": lambda text: text.encode("utf-16-be"),
+    "utf-16 big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
     "carriage returns": lambda text: text.replace("\n", "\r").encode(),
     "mixed line ends": lambda text: text.replace("\n", "\r", 1).encode(),
+}
+REFUSED_FORMS = {
+    "utf-16-le unmarked": lambda text: text.encode("utf-16-le"),
+    "utf-16-be unmarked": lambda text: text.encode("utf-16-be"),
+    "utf-32": lambda text: text.encode("utf-32"),
+    "utf-32-be": lambda text: ("\ufeff" + text).encode("utf-32-be"),
+    "doubled line ends": lambda text: text.replace("\n", "\r\r\n").encode(),
 }
 ONCE = "#pragma once\nstruct Once {};\n"
 # The source's first lines, and its headers. Each makes K 111, and those with * are saved oddly.
@@ -29,10 +36,6 @@ PROJECTS = {
             "lib/a.h": '#include "c.h"\n#ifndef K\n#define K 7\n#endif',
             "lib/c.h": "#define K 111",
         },
-    ),
-    "namesakes through one macro": (
-        '#define H "c.h"\n#include "lib/a.h"\n#include H\n#define K (A + B)',
-        {"*c.h": "#define A 100", "lib/a.h": "#include H", "lib/c.h": "#define B 11"},
     ),
     "a name that is put together": (
         "#define S(x) #x\n#define H(x) S(lib/x.h)\n#include H(a)",
@@ -94,6 +97,33 @@ def test_a_header_in_any_form_however_it_is_reached(tmp_path, project, form):
             write(tmp_path / name.lstrip("*"), save(f"// A header.\n{text}\n"))
         cubins.append(link(Source(path, ["inc", "more"]), lto=True))
     assert multiplies_by(cubins[0], 111) and cubins[1] == cubins[0]
+
+
+@pytest.mark.parametrize("form", REFUSED_FORMS)
+def test_other_forms_are_named_with_the_fix(binaries, tmp_path, form):
+    save = REFUSED_FORMS[form]
+    write(tmp_path / "odd.h", header := save("#define K \\\n111\n"))
+    text = source("K", prefix='#include "odd.h"\n')
+    for name, make in {
+        "odd.cu": lambda: write(tmp_path / "odd.cu", save(F_SOURCE + "\n")),
+        "odd.ptx": lambda: write(tmp_path / "odd.ptx", save(binaries["f.ptx"].read_text())),
+        "odd.h,": lambda: write(tmp_path / "f.cu", text.encode()),
+        "odd.h'": lambda: Source.from_string(text, headers={"odd.h": header}),
+    }.items():
+        with pytest.raises(numba_lto.Error, match=f"{name} .*Save it as UTF-8"):
+            link(make())
+
+
+def test_namesakes_through_one_macro_must_be_plain(tmp_path):
+    start = '#define H "c.h"\n#include "lib/a.h"\n#include H\n'
+    path = write(tmp_path / "f.cu", source("(A + B)", prefix=start).encode())
+    write(tmp_path / "lib/a.h", b"#include H")
+    write(tmp_path / "lib/c.h", b"#define B 11")
+    marked = write(tmp_path / "c.h", FORMS["mark"]("#define A 100"))
+    with pytest.raises(numba_lto.CompileError, match=f"Save {marked} as UTF-8"):
+        link(path)
+    write(marked, b"#define A 100")
+    assert multiplies_by(link(path), 111)
 
 
 def test_a_marked_header_from_an_option_and_from_a_header_in_memory(tmp_path):

@@ -108,7 +108,7 @@ def test_a_missing_toolkit_header_names_its_package(monkeypatch):
         compiles("#include <curand_kernel.h>\n")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_encodings_give_the_same_code(tmp_path, f_cu, encoding):
     text = f'// café\n{USES_K}__device__ char name[] = "café";\n'
     f_cu.write_text(text, encoding="utf-8")

@@ -4,15 +4,13 @@ import re
 from collections.abc import Sequence
 
 from ...errors import SettingError
+from ..lexing import COMMENT, LITERAL
 
 MOST_ARGUMENTS = 256
 _TOKEN = re.compile(
-    r"""(?P<comment>//[^\n]*|/\*.*?\*/)
-      | (?P<literal>R"(?P<tag>[^\s()\\]{0,16})\(.*?\)(?P=tag)" | "(?:\\.|[^"\\\n])*"
-                   | \b\d[\w']* | '(?:\\.|[^'\\\n])*')
-      | \$(?P<index>\d+)
-      | (?P<other>[][(){}$"'\#\0]|/\*)""",
-    re.DOTALL | re.VERBOSE,
+    rf"(?P<comment>{COMMENT})|{LITERAL}|\b\d[\w']*|\$(?P<index>\d+)"
+    r"""|(?P<other>[][(){}$"'#\0])""",
+    re.DOTALL,
 )
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _TEMPLATE_ARGUMENTS = re.compile(r"<[^<>]*>")
@@ -28,6 +26,8 @@ def check(text: object, what: str) -> str:
     for token in _TOKEN.finditer(text):
         if token["index"] and (len(token["index"]) > 3 or int(token["index"]) >= MOST_ARGUMENTS):
             raise SettingError(f"{what}: {text!r} has more than {MOST_ARGUMENTS} arguments.")
+        if token["open_comment"] is not None or token["open_string"] is not None:
+            raise SettingError(f"{what}: {text!r} has a stray {token[0][:2]!r}.")
         if (mark := token["other"]) in _CLOSERS:
             expected.append(_CLOSERS[mark])
         elif mark == "$":

@@ -22,7 +22,7 @@ _LARGEST_FILE = 4 << 20
 
 def builds_ahead() -> bool:
     chosen = settings.current()
-    return chosen.ahead and chosen.cache in ("on", "all")
+    return chosen.ahead and chosen.cache == "on"
 
 
 class Files:

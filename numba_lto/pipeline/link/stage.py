@@ -29,6 +29,17 @@ from .diagnosis import (
 )
 
 
+class _Notes(NamedTuple):
+    log: str = ""
+    error_log: str = ""
+    warnings: Sequence[str] = ()
+    syncs_grid: bool = False
+    failure: tuple[str, str] | None = None
+    """The message and the log of a failure that would come again."""
+    lacking: dict[str, Any] | None = None
+    """What the link turned out to need, so that a later run skips this attempt."""
+
+
 class Linked(NamedTuple):
     output: bytes
     log: str
@@ -68,14 +79,14 @@ class Link:
             labels[part] = f"the text of {source.code.name} or its headers"
         key = keys.Key("link", request.name, parts, labels)
         entry = self.cache.fetch(key, lambda: self._attempt(backend))
-        if failure := entry.notes.get("failure"):
-            raise LinkError(*failure)
-        if lacking := entry.notes.get("lacking"):
-            return self._with(**lacking).run()
-        for warning in entry.notes["warnings"]:
+        notes = entry.notes_as(_Notes)
+        if notes.failure:
+            raise LinkError(*notes.failure)
+        if notes.lacking:
+            return self._with(**notes.lacking).run()
+        for warning in notes.warnings:
             warnings.warn(warning, stacklevel=2)
-        notes = entry.notes
-        return Linked(entry.blobs[0], notes["log"], notes["error_log"], notes["syncs_grid"])
+        return Linked(entry.blobs[0], notes.log, notes.error_log, notes.syncs_grid)
 
     def _attempt(self, backend: libraries.Backend) -> Entry:
         """A failure that has a way around it is stored, so that later runs go straight there."""
@@ -86,7 +97,7 @@ class Link:
             is_known = DEBUG_FLAG_CONFLICT in error.log or (options.debug and is_debug_fault(error))
             if not (is_known and options.lto and self.request.ir) or self.to_ptx:
                 raise
-            entry = Entry((), {"failure": [error.message, error.log]})
+            entry = Entry((), _Notes(failure=(error.message, error.log))._asdict())
         entry.storable = all(source.user_manifest for source in self._checked_sources)
         return entry
 
@@ -184,15 +195,14 @@ class Link:
             result = result._replace(error_log=log)
         if result.output is None or runner.MULTIPLY_DEFINED.search(result.error_log):
             if lacking := self._lacking(result.error_log, given):
-                return Entry((), {"lacking": lacking})  # so that a later run skips this attempt
+                return Entry((), _Notes(lacking=lacking)._asdict())
             error = diagnosis.explain(result)
             error._tool_status = result.status
             raise error
         output = result.output.rstrip(b"\0") if self.to_ptx else result.output
         kernel = None if all(item.builtin for item in self.inputs) else request.ir
         syncs_grid = kernel is not None and grid_sync.syncs_grid(output, kernel.entry_name)
-        logs = {"log": result.log, "error_log": result.error_log}
-        return Entry((output,), {**logs, "warnings": notes, "syncs_grid": syncs_grid})
+        return Entry((output,), _Notes(result.log, result.error_log, notes, syncs_grid)._asdict())
 
     def _as_linked(
         self, given: list[checks.Checked], backend: libraries.Backend

@@ -95,8 +95,15 @@ def free_threaded(folder):
 PLATFORMS = {
     platform.__name__: platform
     for platform in (
-        *(lowest_cuda_12, lowest_cuda_13, cuda_12_8, cuda_12_9, cuda_13_0),
-        *(oldest_mlir, newest, conda_forge, free_threaded),
+        lowest_cuda_12,
+        lowest_cuda_13,
+        cuda_12_8,
+        cuda_12_9,
+        cuda_13_0,
+        oldest_mlir,
+        newest,
+        conda_forge,
+        free_threaded,
     )
 }
 

@@ -24,10 +24,10 @@ LONG_WAIT = 30.0
 """Seconds, for short work that the child cannot repair."""
 
 _NEEDED_PACKAGES = sys.stdlib_module_names | {
-    *("numba_lto", "numba", "numba_cuda", "numba_cuda_mlir", "llvmlite", "cuda", "numpy"),
-    *("platformdirs", "lz4", "zstandard"),
-    *("fsspec", "s3fs", "gcsfs", "aiobotocore", "botocore", "aiohttp"),
-}
+    "numba_lto", "numba", "numba_cuda", "numba_cuda_mlir", "llvmlite", "cuda", "numpy",
+    "platformdirs", "lz4", "zstandard",
+    "fsspec", "s3fs", "gcsfs", "aiobotocore", "botocore", "aiohttp",
+}  # fmt: skip
 
 Reset = Callable[[], None]
 
@@ -70,10 +70,13 @@ _registering = lock()
 
 def free_cached_properties(*packages: str) -> None:
     """Python 3.11 computes each cached property under a lock that all instances share."""
-    for name, module in list(sys.modules.items()) if sys.version_info < (3, 12) else ():
+    if sys.version_info >= (3, 12):
+        return
+    for name, module in list(sys.modules.items()):
         if name.partition(".")[0] in packages:
-            for kind in list(getattr(module, "__dict__", {}).values()):
-                for member in vars(kind).values() if isinstance(kind, type) else ():
+            values = list(getattr(module, "__dict__", {}).values())
+            for kind in [value for value in values if isinstance(value, type)]:
+                for member in vars(kind).values():
                     if isinstance(member, functools.cached_property):
                         vars(member)["lock"] = threading.RLock()
 

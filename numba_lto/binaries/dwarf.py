@@ -30,17 +30,17 @@ _STRING_FORM, _ADDRESS_FORM, _PRESENT_FORM = 8, 16, 25
 _LEB_FORMS, _LEB_BLOCK_FORMS = {13, 15, 21}, {9, 24}
 
 
-class Function(NamedTuple):
+class TypedFunction(NamedTuple):
     text: str
     prototype: Prototype
     """As it is compiled: a class that cannot be copied as bytes is a pointer."""
 
 
 @dataclass
-class _Entry:
+class _Node:
     tag: int
     attributes: dict[int, int | bytes]
-    children: "list[_Entry]" = field(default_factory=list)
+    children: "list[_Node]" = field(default_factory=list)
 
 
 class _Cursor:
@@ -75,7 +75,7 @@ class _Cursor:
 
 
 class DebugInfo:
-    """Of one compile unit, as NVRTC writes it under -G."""
+    """Holds the debug information of one compile unit, as NVRTC writes it under -G."""
 
     def __init__(self, code: bytes) -> None:
         sections = {name: _bytes(b) for name, b in _SECTION.findall(ptx.without_comments(code))}
@@ -89,37 +89,37 @@ class DebugInfo:
             if entry.tag == _FUNCTION and _LOW_PC in entry.attributes
         }
 
-    def function(self, symbol: str) -> Function | None:
+    def function(self, symbol: str) -> TypedFunction | None:
         if (entry := self._functions.get(symbol)) is None:
             return None
         result = self._type(entry)
         parameters = [self._type(child) for child in entry.children if child.tag == _PARAMETER]
         spelled = ", ".join(map(self._spelled, parameters))
         shapes = [self._shape(kind, follow=True) for kind in (result, *parameters)]
-        return Function(
+        return TypedFunction(
             f"{self._spelled(result)} {self._text(entry, _NAME)}({spelled})",
             Prototype(shapes[0], tuple(shapes[1:])),
         )
 
-    def _get(self, entry: _Entry, attribute: int) -> int | bytes | None:
+    def _get(self, entry: _Node, attribute: int) -> int | bytes | None:
         if attribute in entry.attributes:
             return entry.attributes[attribute]
         origin = next((entry.attributes[key] for key in _ORIGINS if key in entry.attributes), None)
         return self._get(self._entries[origin], attribute) if isinstance(origin, int) else None
 
-    def _number(self, entry: _Entry, attribute: int) -> int:
+    def _number(self, entry: _Node, attribute: int) -> int:
         value = self._get(entry, attribute)
         # The place of a member is an expression: one operator, and then the offset.
         return _Cursor(value, 1).leb() if isinstance(value, bytes) else value or 0
 
-    def _text(self, entry: _Entry, *attributes: int) -> str:
+    def _text(self, entry: _Node, *attributes: int) -> str:
         values = (self._get(entry, attribute) for attribute in attributes)
         return next((v.decode(errors="replace") for v in values if isinstance(v, bytes)), "")
 
-    def _type(self, entry: _Entry) -> _Entry | None:
+    def _type(self, entry: _Node) -> _Node | None:
         return self._entries.get(self._number(entry, _TYPE))
 
-    def _spelled(self, kind: _Entry | None) -> str:
+    def _spelled(self, kind: _Node | None) -> str:
         if kind is None:
             return "void"
         if name := self._text(kind, _NAME):
@@ -130,8 +130,8 @@ class DebugInfo:
             return f"{self._spelled(self._type(kind))} {_REFERENCES.get(kind.tag, '*')}"
         return f"{self._spelled(self._type(kind))}[]" if kind.tag == _ARRAY else "<unnamed>"
 
-    def _shape(self, kind: _Entry | None, *, follow: bool = False) -> Shape:
-        """A type of unknown size, such as a function, is void."""
+    def _shape(self, kind: _Node | None, *, follow: bool = False) -> Shape:
+        """Return a type's shape. One of unknown size, such as a function, is void."""
         while kind and kind.tag in _ALIASES:
             kind = self._type(kind)
         if kind is None:
@@ -151,7 +151,7 @@ class DebugInfo:
             return Shape(_ENCODINGS.get(self._number(kind, _ENCODING), Class.INTEGER), size)
         return VOID
 
-    def _array(self, kind: _Entry) -> Shape:
+    def _array(self, kind: _Node) -> Shape:
         element, count = self._shape(self._type(kind)), 1
         for extent in kind.children:
             bounded = _UPPER_BOUND in extent.attributes
@@ -159,14 +159,14 @@ class DebugInfo:
         size = count * element.size
         return _struct(size, (Field(at, element) for at in range(0, size, element.size or 1)))
 
-    def _members(self, record: _Entry) -> Iterator[Field]:
+    def _members(self, record: _Node) -> Iterator[Field]:
         for child in record.children:
             if child.tag in (_MEMBER, _BASE_CLASS) and _DECLARATION not in child.attributes:
                 yield Field(self._number(child, _LOCATION), self._shape(self._type(child)))
 
 
 def _struct(size: int, members: Iterator[Field]) -> Shape:
-    """Its fields stay unknown where different ones overlap, as in most unions."""
+    """Return a struct's shape. Its fields stay unknown if they overlap, as in most unions."""
     if size > _LARGEST_STRUCT:
         return Shape(Class.STRUCT, size)
     distinct = {found for offset, member in members for found in fields_at(offset, member)}
@@ -179,7 +179,7 @@ def _struct(size: int, members: Iterator[Field]) -> Shape:
 
 
 def _bytes(directives: str) -> bytes:
-    """Labels become zeros."""
+    """Assemble a section from its data directives. Labels become zeros."""
     data = bytearray()
     for bits, values in _DATA.findall(directives):
         for value in map(str.strip, values.split(",")):
@@ -188,8 +188,8 @@ def _bytes(directives: str) -> bytes:
     return bytes(data)
 
 
-def _entries(abbreviations: bytes, info: bytes) -> dict[int, _Entry]:
-    """All entries by their offsets."""
+def _entries(abbreviations: bytes, info: bytes) -> dict[int, _Node]:
+    """Return all entries by their offsets."""
     cursor, layouts = _Cursor(abbreviations), {}
     while code := cursor.leb():
         tag, has_children, forms = cursor.leb(), cursor.number(1), []
@@ -197,13 +197,13 @@ def _entries(abbreviations: bytes, info: bytes) -> dict[int, _Entry]:
             forms.append(form)
         layouts[code] = tag, has_children, forms
     version = _Cursor(info, 4).number(2)
-    cursor, entries, parents = _Cursor(info, 11), {}, [_Entry(0, {})]
+    cursor, entries, parents = _Cursor(info, 11), {}, [_Node(0, {})]
     while parents and (offset := cursor.at) < len(info):
         if not (code := cursor.leb()):
             parents.pop()
             continue
         tag, has_children, forms = layouts[code]
-        entry = entries[offset] = _Entry(tag, {key: cursor.value(f, version) for key, f in forms})
+        entry = entries[offset] = _Node(tag, {key: cursor.value(f, version) for key, f in forms})
         parents[-1].children.append(entry)
         if has_children:
             parents.append(entry)

@@ -140,7 +140,7 @@ def defined_symbols(data: bytes) -> list[Symbol]:
 
 
 def prototypes(data: bytes) -> tuple[dict[str, Prototype], dict[str, Prototype]]:
-    """The functions that a cubin defines, and those that it only calls."""
+    """Return the functions that a cubin defines, and those that it only calls."""
     found = sections(data)
     defined: dict[str, Prototype] = {}
     called: dict[str, Prototype] = {}

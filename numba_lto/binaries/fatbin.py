@@ -21,7 +21,7 @@ _OPTIONS = re.compile(rb"-ftz=[ -~]*")
 _PADDING = re.compile(rb"\0*+")
 
 
-class _Entry(NamedTuple):
+class _ImageHeader(NamedTuple):
     kind: int
     start: int
     """Of the payload: after the header, or for an image in a pack, in the unpacked pack."""
@@ -61,12 +61,12 @@ def read(data: memoryview, *, relocatable: bool = True) -> tuple[list[Unit], boo
 
 
 def _codes(data: memoryview, relocatable: bool) -> Iterator[Code | None]:
-    """None stands for an entry of an unknown kind."""
+    """Yield the images of a fatbin, and None for an entry of an unknown kind."""
     offset = 0
     while offset < len(data):
         if offset + _ENTRY.size > len(data):
             raise cut_short("a fatbin entry header is incomplete")
-        entry = _Entry._make(_ENTRY.unpack_from(data, offset))
+        entry = _ImageHeader._make(_ENTRY.unpack_from(data, offset))
         header, payload = data[offset:][: entry.start], data[offset + entry.start :][: entry.stored]
         offset += entry.start + entry.stored
         if entry.start < _ENTRY.size or offset > len(data):
@@ -85,27 +85,27 @@ def _codes(data: memoryview, relocatable: bool) -> Iterator[Code | None]:
             yield _code(part, header, part.stored, relocatable, cut)
 
 
-def _parts(table: memoryview) -> list[_Entry]:
-    """The headers of the images in a pack, which ``nvcc --concat`` compresses as one."""
+def _parts(table: memoryview) -> list[_ImageHeader]:
+    """Read the headers of the images in a pack, which ``nvcc --concat`` compresses as one."""
     parts = []
     offset = 8
     while offset + _ENTRY.size <= len(table):
         # A header does not give its own length, and may be followed by text.
         if table[offset + 2 : offset + 4] == _ENTRY_VERSION:
-            parts.append(_Entry._make(_ENTRY.unpack_from(table, offset)))
+            parts.append(_ImageHeader._make(_ENTRY.unpack_from(table, offset)))
             offset += _ENTRY.size
         else:
             offset += 8
     return parts if len(parts) == int.from_bytes(table[:4], "little") else []
 
 
-def _cut(unpack: Callable[[], bytes | None], part: _Entry) -> bytes | None:
+def _cut(unpack: Callable[[], bytes | None], part: _ImageHeader) -> bytes | None:
     pack = unpack()
     return pack[part.start : part.start + part.stored] if pack else None
 
 
 def _code(
-    entry: _Entry,
+    entry: _ImageHeader,
     header: memoryview,
     size: int,
     relocatable: bool,

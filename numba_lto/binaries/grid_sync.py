@@ -19,7 +19,7 @@ _WORKSPACE |= {major: {0x254, 0x258} for major in (10, 11, 12)}
 
 
 def syncs_grid(cubin: bytes, kernel: str) -> bool:
-    """False also where that cannot be told."""
+    """Tell whether the kernel syncs its grid. Where that cannot be told, return False."""
     try:
         arch = elf.read_cubin(cubin).arch
     except Malformed:  # such as PTX

@@ -38,7 +38,7 @@ class Version(NamedTuple):
 
     @classmethod
     def from_number(cls, number: int) -> "Version":
-        """As the driver and the runtime give it, such as 13020."""
+        """Parse a version as the driver and the runtime give it, such as 13020."""
         return cls(number // 1000, number % 1000 // 10)
 
     def __str__(self) -> str:
@@ -56,7 +56,7 @@ class Arch(NamedTuple):
 
     @property
     def specific(self) -> "Arch":
-        """numba-cuda compiles for the architecture-specific target wherever there is one."""
+        """Return the architecture-specific target if there is one, as numba-cuda uses."""
         return Arch(self.number, self.suffix or ("a" if self.number >= 90 else ""))
 
     def runs_on(self, gpu: "Arch") -> bool:
@@ -86,7 +86,7 @@ class Symbol(NamedTuple):
 
 @dataclass(frozen=True)
 class Code:
-    """One PTX, cubin or LTO-IR image."""
+    """Describes one PTX, cubin or LTO-IR image."""
 
     kind: Kind
     arch: Arch | None
@@ -107,7 +107,7 @@ class Code:
 
 @dataclass(frozen=True)
 class Unit:
-    """One translation unit. The linker picks one of its images."""
+    """Describes one translation unit. The linker picks one of its images."""
 
     codes: tuple[Code, ...]
     member: str | None = None

@@ -21,7 +21,7 @@ _added: list[str] = []
 
 
 class Row(NamedTuple):
-    """One build of a kernel that a bundle holds."""
+    """Describes one build of a kernel that a bundle holds."""
 
     name: str
     which: str
@@ -36,7 +36,7 @@ class Row(NamedTuple):
 
     @property
     def place(self) -> tuple[object, ...]:
-        """A new build replaces the one in the same place."""
+        """Return the build's place in the bundle. A new build replaces the one in its place."""
         return *self[:5], tuple(self.versions.items()), self.is_portable
 
 
@@ -84,7 +84,7 @@ def mark(folder: str, rows: Iterable[Row]) -> None:
 
 
 def rows_of(folder: str) -> list[Row]:
-    """Raises `CacheError` if it is no bundle that can be read. Those of 0.1 list no kernels."""
+    """List a bundle's kernels, or raise `CacheError`. Bundles of 0.1 list none."""
     path = os.path.join(folder, MARKER)
     try:
         if os.path.exists(path) and not os.path.isfile(path):

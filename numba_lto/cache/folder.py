@@ -108,7 +108,7 @@ class Folder:
 
     @property
     def write_error(self) -> OSError | None:
-        """The first failure of this process to write here."""
+        """Return the first failure of this process to write here."""
         return _warned.get(self.root)
 
     def _cannot_write(self, error: OSError) -> None:
@@ -139,7 +139,7 @@ class Folder:
         return not os.path.lexists(self._ledger) or _is_ours(self._ledger, b"")
 
     def files(self) -> list[StoredFile]:
-        """The entries, whole or half written. Whatever else is in the folder is left out."""
+        """List the entries, whole or half written. Whatever else is in the folder is left out."""
         found = []
         for shard in _listing(self._folder, _SHARD_NAME):
             for file in _listing(shard.path, _ENTRY_NAME):
@@ -192,7 +192,7 @@ class Folder:
 
 
 def _is_ours(path: str, head: bytes) -> bool:
-    """Whether it is a plain file that starts with `head`, or with what a power cut left of that."""
+    """Tell whether it is a plain file that starts with `head`, or what a power cut left of it."""
     try:
         if not stat.S_ISREG(os.lstat(path).st_mode):
             return False

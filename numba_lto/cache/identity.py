@@ -20,7 +20,7 @@ _IMPORTED_AT = time.time()
 
 @functools.cache
 def of_folder(folder: str, only: str = "") -> str:
-    """`folder` is a top-level package's, and `only` a subfolder to leave the rest out for."""
+    """Return the identity of a top-level package's folder, or of just its subfolder `only`."""
     parent, package = os.path.split(folder)
     recorded, installed_at = _record(parent, package)
     lines = []
@@ -37,18 +37,18 @@ def of_folder(folder: str, only: str = "") -> str:
 
 
 def version_of(package: ModuleType, only: str = "") -> str:
-    """Its own version, and its identity."""
+    """Return a package's version together with its identity."""
     folder = os.path.dirname(os.path.abspath(str(package.__file__)))
     return f"{package.__version__} ({of_folder(folder, only)[:32]})"
 
 
 def own() -> str:
-    """numba_lto's identity, which is part of every key."""
+    """Return numba_lto's identity, which is part of every key."""
     return of_folder(_OWN_FOLDER)
 
 
 def _record(parent: str, package: str) -> tuple[dict[str, str], float]:
-    """Each file's checksum and size as they were installed, and when that was."""
+    """Return each file's checksum and size as they were installed, and when that was."""
     try:
         (info,) = (
             name
@@ -88,7 +88,7 @@ def _checksum(path: str) -> str:
 
 
 def _container(folder: str) -> str:
-    """The code is inside a zip file or a frozen program, which then stands for it."""
+    """Identify the zip file or the frozen program that holds the code."""
     while not os.path.exists(folder):
         folder = os.path.dirname(folder)
     return _checksum(folder if os.path.isfile(folder) else sys.executable)

@@ -39,7 +39,7 @@ class Key:
 
     @property
     def history_digest(self) -> str:
-        """Where the outlines of this subject's recent keys are kept."""
+        """Return the name under which the outlines of this subject's recent keys are kept."""
         return digest("history", self.stage, self.subject)
 
     def outline(self) -> dict[str, str]:

@@ -39,7 +39,7 @@ class _OpenFile:
 
 
 class _LockFiles:
-    """Closing any descriptor of a file drops all the locks on it, so threads share one."""
+    """Gives all threads one descriptor of a file, since closing any drops all its locks."""
 
     def __init__(self) -> None:
         self._lock = forks.lock()
@@ -51,7 +51,7 @@ class _LockFiles:
 
     @contextlib.contextmanager
     def holding(self, path: str, name: str, timeout: float) -> Iterator[None]:
-        """Go on without the lock after `timeout` seconds, and at once if locks do not work here."""
+        """Hold the lock, but go on without it after `timeout` seconds or if locks do not work."""
         byte = zlib.crc32(name.encode()) >> 1  # some file systems have 31-bit offsets
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):

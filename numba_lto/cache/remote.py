@@ -74,7 +74,7 @@ class Remote:
         )
 
     def note_kernel(self, description: str) -> None:
-        """A program is known by its first kernel, which is the same on every machine."""
+        """Name the program after its first kernel, which is the same on every machine."""
         self.program = self.program or digest("program", identity.own(), description)
 
     def read(self, names: Sequence[str]) -> Iterator[tuple[str, Entry]]:
@@ -129,7 +129,7 @@ class Remote:
         return self._problem
 
     def _expect_entries(self) -> None:
-        """To one who only reads, a wrong URL or key looks like a run of misses."""
+        """Report an empty remote, since to a reader a wrong URL or key looks like misses."""
         if self._attempt(self._clients[-1].has_entries, self._give_up) is False:
             self._problem = Problem(
                 f"The remote cache {self} has no entries for this key.",
@@ -185,7 +185,7 @@ class Remote:
         return download.entry
 
     def _upload(self, names: Sequence[str], entry: Entry, variant: tuple[str, object]) -> None:
-        """Unless it came from there, or was there for the last run."""
+        """Upload an entry, unless it came from the remote or was there for the last run."""
         asked = [name for name in names if name in self._downloads]
         if not asked and len(names) == 1 and names[0] in self._remembered:
             self._used[variant] = names[0]
@@ -240,7 +240,7 @@ class Remote:
         return shown(self._url)
 
     def _warn(self) -> None:
-        """On one of the program's threads, where its filters and handlers are in force."""
+        """Warn once. Call it on one of the program's threads, where its filters are in force."""
         with self._lock:
             if self._problem is None or self._has_warned:
                 return

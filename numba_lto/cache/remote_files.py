@@ -20,7 +20,7 @@ _PACKAGES = "pip install 'numba-lto[remote]', and s3fs for s3:// or gcsfs for gs
 
 
 class _FileSystem(Protocol):
-    """What is used of fsspec's."""
+    """Lists the methods of fsspec's file systems that are used."""
 
     async_impl: bool
 
@@ -37,7 +37,7 @@ class Refused(Exception):
 
 
 class RemoteFiles:
-    """Each call blocks for as long as the server likes, and raises whatever fsspec does."""
+    """Reads and writes a remote's files. Calls can block, and raise whatever fsspec does."""
 
     def __init__(self, url: str, key: str, size_limit: int) -> None:
         self._url = url
@@ -49,7 +49,7 @@ class RemoteFiles:
         self._folder = f"v{FORMAT}/{self._sign('folder', b'').hex()[:8]}"
 
     def import_client(self) -> None:
-        """This takes a while, which is not the server's fault."""
+        """Import the client beforehand, so that its time is not held against the server."""
         import fsspec
 
         for part in self._url.split("::"):
@@ -114,7 +114,7 @@ class RemoteFiles:
 
 
 def shown(url: str) -> str:
-    """The URL without its user, password and query, which may be a token."""
+    """Return the URL without its user, password and query, which may be a token."""
     scheme = re.match(r"(?:[\w+.-]+(?:::|://))*", url)
     start = scheme[0] if scheme else ""
     if "@" in url and "?" in url:  # either may be inside the other's secret
@@ -125,7 +125,7 @@ def shown(url: str) -> str:
 
 
 def described(error: Exception, url: str) -> str:
-    """An error of fsspec's, with nothing secret in it."""
+    """Describe an error of fsspec's, with nothing secret in it."""
     if isinstance(error, ImportError):
         return f"a package is missing ({_PACKAGES})"
     # A client can quote any piece of the URL, in any spelling.

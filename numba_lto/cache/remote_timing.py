@@ -17,7 +17,7 @@ _THREADS = 10
 
 
 class Patience:
-    """The time lost to slow answers. Threads that wait together lose it once."""
+    """Counts the time lost to slow answers. Threads that wait together lose it once."""
 
     def __init__(self) -> None:
         self._lost = 0.0
@@ -40,7 +40,7 @@ class Patience:
 
 
 class Queue:
-    """Tasks for a few daemon threads. An executor's threads would hold up the exit."""
+    """Runs tasks on a few daemon threads. An executor's threads would hold up the exit."""
 
     def __init__(self) -> None:
         self._tasks: collections.deque[Callable[[], object]] = collections.deque()

@@ -12,5 +12,5 @@ class Store(Protocol):
 
 
 def free_name(names: Sequence[str], held: dict[str, Entry]) -> str:
-    """Where to put one more variant: in an empty place, or else over the oldest."""
+    """Choose where to put one more variant: in an empty place, or else over the oldest."""
     return min(names, key=lambda name: held[name].notes.get("built", 0) if name in held else -1)

@@ -13,7 +13,7 @@ from . import outputs
 
 
 class _Terminated(KeyboardInterrupt):
-    """Unlike `SystemExit`, this is not taken for a module's own wish to stop."""
+    """Stops the build. Unlike `SystemExit`, it is not taken for a module's own wish to stop."""
 
 
 def _terminate(number: int, frame: object) -> None:

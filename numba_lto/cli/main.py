@@ -66,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _parse(words: Sequence[str]) -> argparse.Namespace:
-    """What follows the script of ``run`` is kept from argparse, which would drop a ``--``."""
+    """Parse the command line. What follows a script is kept from argparse, which drops ``--``."""
     end = len(words)
     if words and words[0] == "run":
         end = 1

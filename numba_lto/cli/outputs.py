@@ -50,7 +50,7 @@ class OutputFile:
 
 
 def _has_contents(path: str) -> bool:
-    """False for a missing or empty file, a device and a pipe."""
+    """Tell whether the path is a plain file that is not empty."""
     try:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):

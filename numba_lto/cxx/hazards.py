@@ -47,5 +47,5 @@ def uses_callers_path(code: bytes) -> bool:
 
 
 def can_compute_with_path(code: bytes) -> bool:
-    """Whether a file's name can reach more than the message of a failed assertion."""
+    """Tell whether a file's name can reach more than the message of a failed assertion."""
     return _SPELLS_PATH.search(code) is not None

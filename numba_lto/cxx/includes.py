@@ -29,7 +29,7 @@ _CHUNK = 1 << 20
 
 
 class Place(NamedTuple):
-    """A path in terms that survive a move of the project."""
+    """Names a path in terms that survive a move of the project."""
 
     root: int
     relative: str
@@ -49,7 +49,7 @@ class SearchPath:
         return f"{root}/{place.relative}" if root else ""
 
     def places(self, path: str) -> list[Place]:
-        """Each way to write `path` from a root."""
+        """List each way to write `path` from a root."""
         return [
             Place(index, path[len(root) + 1 :])
             for index, root in enumerate(self.roots)
@@ -71,7 +71,7 @@ class Directive(NamedTuple):
         return cls(os.fsdecode(name), opener == b'"', bool(suffix))
 
 
-class Header(NamedTuple):
+class HeaderFile(NamedTuple):
     data: bytes
     status: os.stat_result
     problem: str | None = None
@@ -85,13 +85,13 @@ def state_of(path: str) -> str:
         return ABSENT
 
 
-def read_header(path: str) -> Header | None:
+def read_header(path: str) -> HeaderFile | None:
     if not os.path.isfile(path):
         return None
     try:
         with open(path, "rb", buffering=0) as file:
             if (status := os.fstat(file.fileno())).st_size > SIZE_LIMIT:
-                return Header(b"", status, "is larger than 2 GiB. Split it")
+                return HeaderFile(b"", status, "is larger than 2 GiB. Split it")
             chunks: list[bytes] = []
             while chunk := file.read(min(status.st_size + 1, _CHUNK)):
                 chunks.append(chunk)
@@ -100,16 +100,16 @@ def read_header(path: str) -> Header | None:
                     break
             data = b"".join(chunks)
             if data.startswith(text.LFS_POINTER):
-                return Header(b"", status, "is a Git LFS pointer. Run `git lfs pull`")
+                return HeaderFile(b"", status, "is a Git LFS pointer. Run `git lfs pull`")
             if problem := text.problem(data):
-                return Header(b"", status, problem)
-            return Header(data, os.fstat(file.fileno()))
+                return HeaderFile(b"", status, problem)
+            return HeaderFile(data, os.fstat(file.fileno()))
     except OSError:
         return None
 
 
 class Scan:
-    """All that the includes of a source can reach, through the headers that it should follow."""
+    """Finds all that a source's includes can reach, through the headers that it should follow."""
 
     def __init__(
         self,
@@ -122,7 +122,7 @@ class Scan:
         self.search = search
         self.in_memory = in_memory
         self.states: dict[Place, str] = {}
-        self.headers: dict[Place, Header] = {}
+        self.headers: dict[Place, HeaderFile] = {}
         self.targets: dict[Includer, dict[Directive, Place | None]] = {}
         self.probe_answers: list[bool] = []
         self.originals: dict[Includer, Place] = {}
@@ -156,7 +156,7 @@ class Scan:
         return self.states[place] == FILE
 
     def find(self, includer: Includer, directive: Directive) -> Place | None:
-        """Where `directive` would lead if `includer` had it."""
+        """Return where `directive` would lead if `includer` had it."""
         found = self._resolve(includer, directive)
         self._finish()
         return found
@@ -169,7 +169,7 @@ class Scan:
         )
 
     def names_in_macros(self) -> Iterable[Directive]:
-        """What an ``#include MACRO`` is likely to stand for."""
+        """Yield what an ``#include MACRO`` is likely to stand for."""
         if not self.computing:
             return
         for code in self.code.values():

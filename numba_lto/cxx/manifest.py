@@ -15,7 +15,7 @@ from .includes import (
     ABSOLUTE,
     FILE,
     FOLDER,
-    Header,
+    HeaderFile,
     Place,
     Scan,
     SearchPath,
@@ -129,18 +129,18 @@ def _identity(path: str) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-def _file(header: Header) -> tuple[int, int]:
+def _file(header: HeaderFile) -> tuple[int, int]:
     return header.status.st_dev, header.status.st_ino
 
 
 def _pattern(files: Sequence[Hashable]) -> list[int]:
-    """Which of `files` are the same one, in terms that survive a copy of the project."""
+    """Number `files` so that the same ones match, in terms that survive a copy of the project."""
     numbers: dict[Hashable, int] = {}
     return [numbers.setdefault(file, len(numbers)) for file in files]
 
 
 def _links(scan: Scan, states: Mapping[Place, str]) -> list[tuple[list[Place], list[int]]]:
-    """Groups of spellings, each with the pattern of those that reach the same file or folder."""
+    """Group the spellings, each with the pattern of those that reach the same file or folder."""
     # `#pragma once` tells a copy from a link.
     equal: dict[str, list[Place]] = {}
     for place in sorted(scan.headers):
@@ -157,7 +157,7 @@ def _links(scan: Scan, states: Mapping[Place, str]) -> list[tuple[list[Place], l
 
 
 def _add_computed(scan: Scan, paths: Sequence[str]) -> None:
-    """For ``#include MACRO``, note every spelling that leads to `paths`, from every includer."""
+    """Note each spelling by which an ``#include MACRO`` in any includer leads to `paths`."""
     search = scan.search
     places = [place for path in paths for place in search.places(path)]
     for place in places:
@@ -179,7 +179,7 @@ def _add_computed(scan: Scan, paths: Sequence[str]) -> None:
                 scan.look(beside(folder, place.relative))
 
 
-def _digest(header: Header) -> str:
+def _digest(header: HeaderFile) -> str:
     return hashlib.sha256(header.data).hexdigest()
 
 
@@ -188,7 +188,7 @@ def _stamp(status: os.stat_result) -> str:
 
 
 def headers_seen(manifest: Manifest) -> str | None:
-    """A digest of all that the preprocessor learned from the disk, if paths play no part in it."""
+    """Return a digest of what the preprocessor read from disk, if paths play no part in it."""
     seen: str | None = json.loads(manifest.user or b"{}").get("seen")
     return seen
 
@@ -205,7 +205,7 @@ def mismatch(manifest: Manifest, search: SearchPath) -> str | None:
 
 
 def user_mismatch(part: bytes, search: SearchPath, left_out: Set[int] = frozenset()) -> str | None:
-    """Nothing is asked of the roots that are `left_out`."""
+    """Say which fact about the user's headers no longer holds, outside the roots `left_out`."""
     user = json.loads(part)
     for root, folder in user["pinned"]:
         if search.roots[root] != folder and root not in left_out:
@@ -225,12 +225,12 @@ def _toolkit_key(manifest: Manifest, search: SearchPath) -> tuple[object, ...]:
 
 
 def note_fresh(manifest: Manifest, search: SearchPath) -> None:
-    """A worker has just read the toolkit's headers, which counts as examining them."""
+    """Count the toolkit's headers as examined, since a worker has just read them."""
     _toolkit_verdicts[_toolkit_key(manifest, search)] = None
 
 
 def _toolkit_mismatch(manifest: Manifest, search: SearchPath) -> str | None:
-    """Like the libraries beside them, the toolkit's headers are examined once in a process."""
+    """Say which fact about the toolkit's headers no longer holds. A process looks only once."""
     key = _toolkit_key(manifest, search)
 
     def examine() -> None:

@@ -12,7 +12,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from ..binaries import text
-from .includes import SOURCE, Directive, Header, Includer, Place, Scan, folder_of, read_header
+from .includes import SOURCE, Directive, HeaderFile, Includer, Place, Scan, folder_of, read_header
 from .lexing import COMMENT, LITERAL
 
 NOWHERE = "/numba_lto"
@@ -34,7 +34,7 @@ def spelled(path: str) -> bytes:
     return (b"<%b>" if '"' in path else b'"%b"') % os.fsencode(path)
 
 
-def _is_misread(header: Header | None) -> bool:
+def _is_misread(header: HeaderFile | None) -> bool:
     if header is None or header.problem:
         return header is not None
     # NVRTC takes Windows line ends, but keeps them in a raw string.
@@ -43,7 +43,7 @@ def _is_misread(header: Header | None) -> bool:
 
 
 class Overlay:
-    """The copies for one scan. `names` are those that earlier compiles showed macros to make."""
+    """Makes the copies for one scan. `names` are those that macros made in earlier compiles."""
 
     def __init__(self, scan: Scan, names: Collection[str] = ()) -> None:
         self.scan = scan
@@ -57,7 +57,7 @@ class Overlay:
             pass
 
     def copies(self) -> dict[str, bytes]:
-        """By their paths."""
+        """Return the copies by their paths."""
         return {
             self.scan.search.path(place): include(f"{NOWHERE}/refused")
             if header.problem
@@ -96,7 +96,7 @@ class Overlay:
         return None
 
     def unforeseen_names(self, paths_read: Sequence[str]) -> set[str]:
-        """The names under which a header may have been misread from disk all the same."""
+        """Return the names under which a header may have been misread from disk all the same."""
         scan, search = self.scan, self.scan.search
         known = {search.path(place): header for place, header in scan.headers.items()}
         own = [

@@ -29,7 +29,7 @@ _slow_compiles: dict[str, int] = {}
 
 
 def head_of(source: bytes) -> bytes:
-    """The lines up to the last of the leading ``#include``s."""
+    """Return the lines up to the last of the leading ``#include``s."""
     match = _HEAD.match(source)
     return match[0] if match else b""
 

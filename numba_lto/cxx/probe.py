@@ -109,7 +109,7 @@ inline __device__ void $b{index}() {{
 
 
 class Found(NamedTuple):
-    """A function that a source's own text seems to define."""
+    """Describes a function that a source's own text seems to define."""
 
     name: str
     is_exported: bool

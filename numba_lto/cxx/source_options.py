@@ -175,7 +175,7 @@ def _check_names_for_nvcc(label: str, options: SourceOptions) -> None:
 
 
 def _absolute(folder: str) -> str:
-    """Like abspath, but "link/.." is the parent of the link's target, as it is for nvcc."""
+    """Make a path absolute. As for nvcc, "link/.." is the parent of the link's target."""
     plain, real = os.path.abspath(folder), os.path.realpath(folder)
     return plain if os.path.realpath(plain) == real or not os.path.isdir(folder) else real
 

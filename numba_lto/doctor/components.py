@@ -45,7 +45,7 @@ class Component:
 
 
 def gpus() -> list[tuple[str, int]]:
-    """The name and architecture of each visible GPU."""
+    """Return the name and architecture of each visible GPU."""
     from cuda.bindings import driver
 
     if libraries.driver_version() is None or driver.cuInit(0)[0]:
@@ -142,7 +142,7 @@ def _archive_release(path: str) -> Version | None:
 
 
 def _wheel_release(path: str) -> str | None:
-    """For files that carry no version."""
+    """Return the release of the wheel that installed a file which carries no version."""
     from importlib import metadata
 
     if remedies.origin(path) != "wheel":

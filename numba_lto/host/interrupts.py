@@ -37,8 +37,11 @@ class _Deferral:
 @contextlib.contextmanager
 def deferred() -> Iterator[None]:
     """Run the handlers after the block, which must therefore be short."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
     with contextlib.ExitStack() as stack:
-        for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
+        for number in _SIGNALS:
             handler = signal.getsignal(number)
             if callable(handler) and not isinstance(handler, _Deferral):
                 deferral = _Deferral(number, handler)

@@ -140,7 +140,9 @@ class Source(Linkable):
 
     @property
     def data(self) -> str:  # type: ignore[override]
-        for host in hosts.activations() if self._options != NO_OPTIONS else ():
+        if self._options == NO_OPTIONS:
+            return SourceText.of(self._read())
+        for host in hosts.activations():
             if not host.is_enabled() and host.source_class():
                 cause = host.obstacle() or switch.why_off()
                 raise Error(f"The options of {self!r} would be ignored, because {cause}")

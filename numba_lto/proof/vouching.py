@@ -75,9 +75,11 @@ def installed_identity(value: object) -> str | None:
 
 
 def key_of(value: object) -> str | None:
-    """What the user has vouched that this value stands for."""
+    """Return what the user has vouched that this value stands for."""
+    if not _keys:
+        return None
     subjects = [] if isinstance(value, type) else [value]
-    for subject in [*subjects, *type(value).__mro__] if _keys else ():
+    for subject in [*subjects, *type(value).__mro__]:
         if id(subject) in _keys:
             name, text = getattr(subject, "__qualname__", ""), _keys[id(subject)][1](value)
             if not isinstance(text, str):

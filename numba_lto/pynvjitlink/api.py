@@ -16,14 +16,14 @@ InputType = enum.Enum("InputType", "NONE CUBIN PTX LTOIR FATBIN OBJECT LIBRARY",
 
 
 class NvJitLinkError(Error):
-    """A failure of an NvJitLinker."""
+    """An NvJitLinker has failed."""
 
     def __reduce__(self) -> tuple[object, ...]:
         return NvJitLinkError, (self.message, self.log)
 
 
 class NvJitLinker:
-    """Takes nvJitLink's own options. Both logs are None until a call has filled them."""
+    """Links with nvJitLink's own options. Both logs are None until a call has filled them."""
 
     def __init__(self, *options: str) -> None:
         self.info_log: str | None = None

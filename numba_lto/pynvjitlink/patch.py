@@ -34,7 +34,7 @@ __all__ = [
 
 
 class PatchedLinker(Linker):
-    """A Linker that needs `cc`, lists its `options`, and completes to bytes."""
+    """Links as Linker does, but needs `cc`, lists its `options`, and completes to bytes."""
 
     def __init__(
         self,

@@ -19,7 +19,7 @@ def of_device(capability: Capability) -> Arch:
 
 
 def requested(arch: object, bundled: Iterable[str] = ()) -> Arch:
-    """The target that a launch on a GPU of this architecture would have.
+    """Return the target that a launch on a GPU of this architecture would have.
 
     NVRTC is not asked about one that runs code for the architectures `bundled`.
     """

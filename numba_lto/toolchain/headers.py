@@ -7,7 +7,7 @@ from ..binaries.model import Version
 
 
 def folders(runtime: str | None) -> list[str | None]:
-    """`runtime` is the folder in which the host found cuda_runtime.h."""
+    """List the toolkit's include folders, given where the host found cuda_runtime.h."""
     from cuda import pathfinder
 
     cccl = pathfinder.find_nvidia_header_directory("cccl")
@@ -15,14 +15,14 @@ def folders(runtime: str | None) -> list[str | None]:
 
 
 def _other_wheels(runtime: str | None) -> list[str]:
-    """The wheels of CUDA 12 have an include folder each, where those of 13 share one."""
+    """List the other wheels' include folders. CUDA 12 has one each, and 13 shares one."""
     parent, wheel = os.path.split(os.path.dirname(runtime or ""))
     names = ("cuda_nvcc", "curand", "cublas", "cufft", "cusolver", "cusparse")
     return [os.path.join(parent, name, "include") for name in names if wheel == "cuda_runtime"]
 
 
 def _system_toolkit(runtime: str | None) -> str | None:
-    """The runtime wheel that PyTorch brings lacks crt/, which a toolkit of its release can add."""
+    """Find a toolkit of the runtime's release, for the crt/ that PyTorch's wheel lacks."""
     if runtime is None or any(
         os.path.isdir(os.path.join(folder, "crt")) for folder in (runtime, *_other_wheels(runtime))
     ):

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 def _loads_a_library(function: Callable[P, T]) -> Callable[P, T]:
-    """The first call into a library takes locks of its own, which a fork must not split."""
+    """Keep forks out of a function, since a library's first call takes locks of its own."""
 
     @functools.wraps(function)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -136,7 +136,7 @@ def driver_version() -> Version | None:
 
 @dataclass(frozen=True)
 class Backend:
-    """The linker: nvJitLink, or the driver's cuLink when `library` is None."""
+    """Names the linker, which is nvJitLink, or the driver's cuLink when `library` is None."""
 
     version: Version
     library: Library | None

@@ -11,10 +11,10 @@ from ..errors import ToolchainError
 from . import libraries, remedies
 
 VARIABLES = (
-    *("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CUDAFE_FLAGS", "PTXAS_FLAGS"),
-    *("INCLUDES", "SYSTEM_INCLUDES", "NVVMIR_LIBRARY_DIR", "CICC_PATH"),
-    *("CPATH", "CPLUS_INCLUDE_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH", "SOURCE_DATE_EPOCH"),
-)
+    "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CUDAFE_FLAGS", "PTXAS_FLAGS",
+    "INCLUDES", "SYSTEM_INCLUDES", "NVVMIR_LIBRARY_DIR", "CICC_PATH",
+    "CPATH", "CPLUS_INCLUDE_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH", "SOURCE_DATE_EPOCH",
+)  # fmt: skip
 """Those that nvcc and the host compiler read."""
 _OLDEST = Version(12, 8)
 _READ_IN_QUOTES = re.compile(r'[$`"\\\n]')
@@ -22,7 +22,7 @@ _NO_HOST_COMPILER = re.compile(r"host compiler|cannot execute .cc1plus|No such f
 
 
 def find(label: str, release_of: Callable[[str], Version | None]) -> str:
-    """The first nvcc whose code the linker can take."""
+    """Return the first nvcc whose code the linker can take."""
     linker = libraries.backend().version
     oldest = min(max(_OLDEST, Version(linker.major, 0)), linker)
     reasons = []
@@ -59,7 +59,7 @@ def _candidates() -> list[str]:
 
 
 def cannot_start(label: str, path: str, log: str) -> ToolchainError:
-    """The error for an nvcc that cannot compile an empty file."""
+    """Return the error for an nvcc that cannot compile an empty file."""
     if _NO_HOST_COMPILER.search(log):
         return ToolchainError(
             f"{label} needs a host C++ compiler for nvcc, and none could be run. To install one: "

@@ -29,10 +29,10 @@ _HEADER_PREFIXES = {
     "cusparse": ("cusparse",),
     "cusolver": ("cusolver",),
     "cudart": (
-        *("cooperative_groups", "cuComplex.h", "cuda.h", "cuda_awbarrier", "cuda_bf16", "cuda_fp"),
-        *("cuda_pipeline", "cuda_runtime", "math_constants.h", "mma.h", "vector_types.h"),
+        "cooperative_groups", "cuComplex.h", "cuda.h", "cuda_awbarrier", "cuda_bf16", "cuda_fp",
+        "cuda_pipeline", "cuda_runtime", "math_constants.h", "mma.h", "vector_types.h",
     ),
-}
+}  # fmt: skip
 
 
 def origin(path: str) -> str:
@@ -48,7 +48,7 @@ def origin(path: str) -> str:
 
 
 def install_command(component: str, major: int, beside: str | None, version: str = "") -> str:
-    """The command that installs `component` in the way that the file `beside` was installed."""
+    """Return the command that installs `component` as the file `beside` was installed."""
     wheel, conda = _PACKAGES[component]
     if beside and origin(beside) == "conda":
         return f'conda install -c conda-forge "{conda}{version}"'

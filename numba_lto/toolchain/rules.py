@@ -21,7 +21,7 @@ def fits(code: Code, target: Arch) -> bool:
 
 
 def needs_suffix(code: Code, target: Arch) -> bool:
-    """Whether it is for a more specific target than the link's, which only some releases take."""
+    """Tell whether its target is more specific than the link's, which only some releases take."""
     return (
         code.arch is not None
         and code.arch.suffix not in ("", target.suffix)
@@ -30,7 +30,7 @@ def needs_suffix(code: Code, target: Arch) -> bool:
 
 
 def chosen_code(unit: Unit, target: Arch) -> Code | None:
-    """The image that the linker takes from a unit, unpacked. Raises `Malformed`."""
+    """Return the image that the linker takes from a unit, unpacked. Raises `Malformed`."""
 
     def rank(code: Code) -> tuple[bool, int, int]:
         newest_first = -code.arch.number if code.arch else 0
@@ -41,7 +41,7 @@ def chosen_code(unit: Unit, target: Arch) -> Code | None:
 
 
 def needed_version(code: Code, unit: Unit) -> Version | None:
-    """The oldest linker that may take `code`: its producer, or for PTX the first with its ISA."""
+    """Return the oldest linker for `code`: its producer, or for PTX the first with its ISA."""
     if code.exact or code.kind is Kind.PTX:
         return code.toolkit
     # Compressed LTO-IR hides its producer, but the same compiler made the unit's other images.

@@ -28,7 +28,7 @@ _INSTALLED_HEADERS = r"/(include|targets|lib\w*/(gcc[^/]*|clang)|[\w-]+-linux-\w
 
 
 class Survey(NamedTuple):
-    """What nvcc does with some options."""
+    """Records what nvcc does with some options."""
 
     steps: str
     """The commands that it runs, without their folders."""

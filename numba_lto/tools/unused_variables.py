@@ -37,7 +37,7 @@ class _Variables(NamedTuple):
 
 
 def options(library: Library, items: Sequence[LinkItem], given: Sequence[str]) -> list[str]:
-    """What to add to the options `given` for a link of `items`."""
+    """Return what to add to the options `given` for a link of `items`."""
     is_decided = any("variables" in option for option in given)
     if is_decided or "-lto" not in given or any(item.kind is not Kind.LTOIR for item in items):
         return []
@@ -52,7 +52,7 @@ def options(library: Library, items: Sequence[LinkItem], given: Sequence[str]) -
 
 @functools.lru_cache(maxsize=32)
 def _variables(library: Library, ltoir: bytes, arch: tuple[str, ...]) -> _Variables | None:
-    """LTO-IR cannot be read. Linked alone and without its kernels, it leaves only its variables."""
+    """List the variables of LTO-IR, which are all that a link without its kernels leaves."""
     item = LinkItem("<variables>", Kind.LTOIR, ltoir)
     flags = [*arch, "-lto", "-ptx", "-kernels-used=<none>", "-variables-used=*"]
     result = nvjitlink.link(library, [item], flags)
@@ -68,7 +68,7 @@ def _variables(library: Library, ltoir: bytes, arch: tuple[str, ...]) -> _Variab
 
 
 def _is_in_toolkit_namespace(symbol: str) -> bool:
-    """Users can add to ``cub``, but not to the inline namespace that has CUB's version."""
+    """Tell whether a symbol is in a versioned inline namespace, to which users cannot add."""
     scopes = [name for name in _nested_names(symbol) if not name.startswith("_INTERNAL_")]
     if scopes[:1] == ["__cccl_internal"]:
         return True
@@ -76,7 +76,7 @@ def _is_in_toolkit_namespace(symbol: str) -> bool:
 
 
 def _nested_names(symbol: str) -> Iterator[str]:
-    """The leading scopes of a mangled name."""
+    """Yield the leading scopes of a mangled name."""
     rest = symbol[3:] if symbol.startswith("_ZN") else ""
     while length := re.match(r"\d+", rest):
         end = length.end() + int(length[0])

@@ -8,7 +8,7 @@ _PYTHON = re.compile(r"python[\d.]*[dtw]{0,2}(\.exe)?", re.IGNORECASE)
 
 
 def candidates() -> list[str]:
-    """The likeliest first. None is the program itself, which must not run a second time.
+    """List the interpreters to try, likeliest first. The program itself is never among them.
 
     That is what ``sys.executable`` names in a frozen program, and often in an embedded Python.
     """

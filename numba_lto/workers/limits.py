@@ -62,7 +62,7 @@ def _memory_limits(folder: Path) -> list[int]:
 
 
 def allowed_by_descriptors(running: int) -> int:
-    """How many workers there can be, with files left for the program and the build to open."""
+    """Return how many workers leave enough files for the program and the build to open."""
     spare = descriptors.spare() - _DESCRIPTORS_KEPT_FREE
     return running + max(spare // _DESCRIPTORS_PER_WORKER, 0)
 

@@ -189,7 +189,7 @@ _pool = _Pool()
 
 
 def size() -> int:
-    """The most workers that there can be. With 0, the tools run in this process."""
+    """Return the most workers that there can be. With 0, the tools run in this process."""
     return _pool.size()
 
 

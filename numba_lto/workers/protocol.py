@@ -21,7 +21,7 @@ def send(pipe: IO[bytes], message: bytes) -> None:
 
 @contextmanager
 def without_sigpipe() -> Iterator[None]:
-    """A program that has SIGPIPE at its default would die with its reader."""
+    """Keep SIGPIPE from ending the program when the reader of a pipe has died."""
     if sys.platform == "win32":
         yield
         return

@@ -46,7 +46,7 @@ template <class $A> struct $same<$A, $A> { static const bool $v = true; typedef 
 
 
 def placeholder(*identity: object) -> str:
-    """A name that is unique in this process. `renumbered` makes it the same in every process."""
+    """Return a name that is unique in this process. `renumbered` makes it the same in all."""
     number = int.from_bytes(hashlib.sha256(repr(identity).encode()).digest()[:12])
     return f"__nl_n{number:030}"
 
@@ -64,7 +64,7 @@ def placeholders_in(text: str) -> list[str]:
     return _PLACEHOLDER.findall(text)
 
 
-class Result(NamedTuple):
+class ReturnValue(NamedTuple):
     value: Plain | Object | None
     spelling: str = "void"
     is_reference: bool = False
@@ -128,7 +128,7 @@ class Call:
 
     @functools.cached_property
     def declarations(self) -> tuple[str, ...]:
-        """All that the call needs, ending with an inline function that makes it."""
+        """Return all that the call needs, ending with an inline function that makes it."""
         result = ""  # a user's text may hold a lambda, which decltype does not take
         if not self.is_users_text:
             result = f"-> __nl_h::__nl_result<decltype({self._text})>::__nl_type"
@@ -150,15 +150,15 @@ class Call:
 
     @property
     def expression_type(self) -> tuple[str, str]:
-        """A declaration, and then the type that tells whether the expression can be assigned."""
+        """Return a declaration, and the type that tells whether the expression can be assigned."""
         if self.is_users_text:
             return "", "void"
         name = f"{self._function}_exact"
         declaration = f"__device__ auto {name}({self._parameters}) -> decltype({self._text});\n"
         return declaration, self.result_type.replace(self._function, name)
 
-    def wrapper(self, symbol: str, result: Result) -> tuple[str, ...]:
-        """The declarations of a function that takes the addresses of the result and each leaf."""
+    def wrapper(self, symbol: str, result: ReturnValue) -> tuple[str, ...]:
+        """Declare a function that takes the addresses of the result and of each leaf."""
         addresses = [f"__nl_p{index}" for index in range(len(self.leaves))]
         call = f"{self._function}({', '.join(map(self._argument, self.leaves, addresses))})"
         body = [_layout_check(leaf, leaf.spelling) for leaf in self.leaves if type(leaf) is Object]
@@ -197,18 +197,18 @@ def _layout_check(value: Object, spelling: str) -> str:
 
 
 def _check(condition: str) -> str:
-    """A device function keeps its types, while each kernel that calls it reads the header anew."""
+    """Return a static check, since a device function keeps its types when the header changes."""
     return f'static_assert({condition}, "{_CHANGED}");'
 
 
 def hoisted(declarations: Iterable[str]) -> tuple[str, str]:
-    """The distinct ``#include`` lines, and the distinct rest."""
+    """Return the distinct ``#include`` lines, and the distinct rest."""
     distinct = dict.fromkeys(declarations)
     includes = sorted(text for text in distinct if text.startswith("#include"))
     return "".join(includes), "".join(text for text in distinct if text not in includes)
 
 
 def unit(declarations: Iterable[str]) -> str:
-    """The text that follows the header, in the one unit that a kernel links for it."""
+    """Return the text that follows the header, in the one unit that a kernel links for it."""
     includes, rest = hoisted(declarations)
     return f"{includes}{PRELUDE}#pragma nv_diag_suppress 1215, 1444\n{rest}"

@@ -45,7 +45,7 @@ def argument_count(expression: str) -> int:
 
 
 def is_name(text: str) -> bool:
-    """Whether it names a function, such as ``ns::f<int, 3>``, and so still needs its arguments."""
+    """Tell whether the text names a function, such as ``ns::f<int, 3>``, and lacks arguments."""
     bare = text
     for pattern, stand_in in (_OPAQUE, "?"), (_TEMPLATE_ARGUMENTS, ""):
         count = int(argument_count(text) == 0)

@@ -70,7 +70,7 @@ _NOT_COPYABLE = (
 
 
 class Query(NamedTuple):
-    """Self-contained, and the same in every process."""
+    """Asks for one type, in text that stands alone and is the same in every process."""
 
     includes: str
     text: str
@@ -90,7 +90,7 @@ class Answer(NamedTuple):
 
     @property
     def facts(self) -> tuple[object, ...]:
-        """All that does not depend on where the header lies."""
+        """Return all that does not depend on where the header lies."""
         return self[:-1]
 
 
@@ -112,13 +112,13 @@ def result_of(call: calls.Call) -> Query:
 
 
 def result_is_named(call: calls.Call, name: str) -> Query:
-    """C++ rejects this if `name` does not lead to the result's class, as for a local one."""
+    """Return a query that fails if `name` is not the result's class, as for a local class."""
     same = f"__nl_h::__nl_same<{name}, {call.plain_result_type}>::__nl_type"
     return _query(call.declarations, same)
 
 
 def text(queries: Sequence[Query]) -> str:
-    """What follows the header."""
+    """Return the C++ that asks the queries, which follows the header."""
     lines = sorted({line for query in queries for line in query.includes.splitlines(True)})
     parts = [*lines, calls.PRELUDE, _PRELUDE, _START]
     for index, query in enumerate(queries):

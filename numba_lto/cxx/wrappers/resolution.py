@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from . import queries, values
-from .calls import Call, Result
+from .calls import Call, ReturnValue
 from .queries import Answer, Query
 from .values import Object
 
@@ -16,7 +16,7 @@ _PAIRS_OF_HALVES = ("__half2", "__nv_bfloat162")
 
 class Resolved(NamedTuple):
     call: Call
-    result: Result
+    result: ReturnValue
 
 
 class Rejected(NamedTuple):
@@ -51,7 +51,7 @@ def _accepted(
 ) -> Resolved | Rejected | Pending:
     plain = values.parse(answer.name, answer.size)
     if plain or answer.name == "void":
-        return Resolved(call, Result(plain, answer.name, is_assignable=answer.is_assignable))
+        return Resolved(call, ReturnValue(plain, answer.name, is_assignable=answer.is_assignable))
     if answer.not_copyable and answer.name not in _PAIRS_OF_HALVES:
         return Rejected(
             f"A kernel cannot hold a {answer.name}, which must not be copied as bytes: "
@@ -61,7 +61,9 @@ def _accepted(
 
     def as_object(spelling: str, declarations: tuple[str, ...] = ()) -> Resolved:
         value = Object(answer.name, answer.size, answer.alignment, spelling, declarations)
-        return Resolved(call, Result(value, spelling, answer.is_reference, answer.is_assignable))
+        return Resolved(
+            call, ReturnValue(value, spelling, answer.is_reference, answer.is_assignable)
+        )
 
     if not _HAS_NO_NAME.search(answer.name):
         query = queries.result_is_named(call, answer.name)

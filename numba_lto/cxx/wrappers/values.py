@@ -74,7 +74,7 @@ class Pointer:
 
 @dataclass(frozen=True)
 class Object:
-    """An instance of a class. Python holds its bytes, and only C++ looks at them."""
+    """Describes an instance of a class. Python holds its bytes, and only C++ looks at them."""
 
     name: str
     size: int
@@ -99,7 +99,7 @@ class Overload(NamedTuple):
 
 @dataclass(frozen=True)
 class Functor:
-    """A device function that was written in Python."""
+    """Describes a device function that was written in Python."""
 
     name: str
     overloads: tuple[Overload, ...]
@@ -150,7 +150,7 @@ def _is_long(name: str) -> bool:
 
 
 def describe(value: Value) -> str:
-    """The type as a message shows it."""
+    """Spell the type as a message shows it."""
     match value:
         case Object():
             return value.name
@@ -163,7 +163,7 @@ def describe(value: Value) -> str:
 
 
 def parse(name: str, size: int) -> Plain | None:
-    """The Python value for a canonical type name, if there is one. `size` settles ``long``."""
+    """Return the Python value for a canonical type name, if any. `size` settles ``long``."""
     if match := re.fullmatch(r"(const )?(?:volatile )?([^*]+?) \*", name):
         target = parse(match[2], 8)
         if match[2] == "void" or isinstance(target, Scalar | Complex):
@@ -182,7 +182,7 @@ def parse(name: str, size: int) -> Plain | None:
 
 
 def load(value: Plain, address: str, names: Spellings) -> str:
-    """An expression that builds the value from the numbers at `address`."""
+    """Return an expression that builds the value from the numbers at `address`."""
     if isinstance(value, Scalar | Pointer):
         return f"*({spell(value, names)}*){address}"
     count = value.count if isinstance(value, Vector) else 2
@@ -191,7 +191,7 @@ def load(value: Plain, address: str, names: Spellings) -> str:
 
 
 def store(value: Plain, address: str, variable: str) -> str:
-    """Statements that lay the numbers of `variable` at `address`."""
+    """Return statements that lay the numbers of `variable` at `address`."""
     if isinstance(value, Pointer):
         return f"*(void**){address} = (void*){variable};"
     members = {Scalar: [""], Complex: [".real()", ".imag()"]}.get(type(value))
@@ -205,7 +205,7 @@ def store(value: Plain, address: str, variable: str) -> str:
 
 
 def declarations(value: Leaf | None) -> Iterator[str]:
-    """What must come before a use of the type."""
+    """Yield what must come before a use of the type."""
     match value:
         case Scalar(dtype) if dtype in _HEADERS:
             yield f"#include <{_HEADERS[dtype]}>\n"
@@ -225,7 +225,7 @@ def declarations(value: Leaf | None) -> Iterator[str]:
 
 
 def _members(overload: Overload) -> str:
-    """Like a lambda, the functor can also be converted to a pointer to a function."""
+    """Return a functor's members. Like a lambda, it also converts to a pointer to a function."""
     result, call = spell(overload.result), f"{overload.symbol}_call"
     names = [f"__nl_a{index}" for index in range(len(overload.parameters))]
     typed = list(zip(overload.parameters, names, strict=True))

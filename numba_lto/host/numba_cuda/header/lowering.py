@@ -10,7 +10,7 @@ from numba.cuda.target import CUDATargetContext as Context
 from numba.cuda.typing.templates import Signature
 
 from ....cxx.wrappers import calls, values
-from ....cxx.wrappers.calls import Call, Result
+from ....cxx.wrappers.calls import Call, ReturnValue
 from ....cxx.wrappers.resolution import Resolved
 from ...header import Header
 from . import conversions, session, typing, uses
@@ -57,7 +57,7 @@ def _set(
     member = uses.member_access(owner, name)
     # The cast is for an enumeration, which Python has as its number.
     text = f"void({member} = (__nl_h::__nl_plain<decltype({member})>::__nl_type)$1)"
-    found = Resolved(Call(text, tuple(map(conversions.to_cxx, signature.args))), Result(None))
+    found = Resolved(Call(text, tuple(map(conversions.to_cxx, signature.args))), ReturnValue(None))
     _emit(context, builder, owner.header, found, list(zip(signature.args, given, strict=True)))
 
 

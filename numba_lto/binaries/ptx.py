@@ -72,20 +72,28 @@ def external_functions(data: bytes) -> dict[str, Prototype]:
     return {name: _prototype(result, rest) for result, name, rest in declared}
 
 
-def scalar_accesses(data: bytes) -> dict[str, dict[int, Shape]]:
-    """Return how each function stores its result, at 0, and loads its parameters, from 1 on."""
-    found = {}
-    for text in re.split(
-        r"(?=\.(?:visible|weak|extern)\s)|(?m:^)(?=\.func\b)", without_comments(data)
-    ):
-        if function := _FUNCTION.match(text):
-            found[function[3]] = {
-                int(index or -1) + 1: Shape(
-                    Class.FLOAT if kind == "f" else Class.INTEGER, int(bits) // 8
-                )
-                for kind, bits, index in _ACCESS.findall(text)
-            }
-    return found
+def function_texts(data: bytes) -> dict[str, str]:
+    texts = re.split(r"(?=\.(?:visible|weak|extern)\s)|(?m:^)(?=\.func\b)", without_comments(data))
+    return {function[3]: text for text in texts if (function := _FUNCTION.match(text))}
+
+
+def scalar_accesses(function: str) -> dict[int, Shape]:
+    """Return how a function stores its result, at 0, and loads its parameters, from 1 on."""
+    return {
+        int(index or -1) + 1: Shape(Class.FLOAT if kind == "f" else Class.INTEGER, int(bits) // 8)
+        for kind, bits, index in _ACCESS.findall(function)
+    }
+
+
+def ends_of_stores(function: str) -> list[int]:
+    """Return where each store through the first parameter ends, if that has no other use."""
+    loaded = re.findall(r"(%\w+), \[[\w$]+_param_0\]", function)
+    if len(loaded) != 1:
+        return []
+    store = rf"\bst\.\S*?(?:v(\d)\.)?[busf](\d+)\s+\[{loaded[0]}(?:\+(\d+))?\]"
+    stores = re.findall(store, function)
+    ends = [int(start or 0) + int(count or 1) * int(bits) // 8 for count, bits, start in stores]
+    return ends if len(re.findall(rf"{loaded[0]}\b", function)) == len(ends) + 1 else []
 
 
 def ignores_result(data: bytes, name: str) -> bool:

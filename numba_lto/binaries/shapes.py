@@ -81,3 +81,8 @@ def fields_at(start: int, shape: Shape) -> list[Field]:
     if shape.fields is None:
         return [Field(start, shape)]
     return [Field(start + offset, field) for offset, field in shape.fields]
+
+
+def end_of(shape: Shape) -> int:
+    """Return the size without the padding after the last field."""
+    return max((offset + field.size for offset, field in fields_at(0, shape)), default=0)

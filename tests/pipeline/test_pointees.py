@@ -13,6 +13,7 @@ struct Point { float x, y, z; };
 struct Mixed { float a; double b; };
 struct Storage { char bytes[24]; };
 typedef __nv_bfloat16 Brain;
+__device__ Point origin;  // debug information leaves out the fields of an unused struct
 """
 OTHER_SIZE = "points to numbers of another size"
 POINTERS = [
@@ -68,15 +69,44 @@ def test_the_toolkits_own_halves():
     assert "__device__ __half g(__half)" in refusal("numba.cuda", "float16(float16)", link)
 
 
-def test_an_array_on_numba_cuda_mlir():
+def test_arrays_and_booleans_on_numba_cuda_mlir():
     cases = [
         ("void(float32[::1])", "c", "void g(void*, float*, long, long, long)", None),
         ("void(float32[::1])", "c", "void g(void*, double*, long, long, long)", OTHER_SIZE),
         ("void(float32[:, :])", "c", "void g(void*, float*, long, long, long, long, long)", None),
         ("void(float32[::1])", "c", "void g(float*)", "parameters"),
+        ("boolean(int32)", "numba", "int g(int*, int)", "receives the result"),
+        ("boolean(P(boolean))", "numba", "int g(bool*, int*)", None),
     ]
     host = "numba_cuda_mlir.cuda"
     assert faults(host, cases, cuda_of(host).CUSource(library(cases))) == []
+
+
+@pytest.mark.parametrize("arch", ["sm_90", pytest.param("sm_100", marks=pytest.mark.long)])
+def test_vectors_and_nested_structs_on_numba_cuda_mlir(arch):
+    cuda, types = cuda_of("numba_cuda_mlir.cuda"), types_of("numba_cuda_mlir.cuda")
+    struct = cuda_of("numba_cuda_mlir.cuda.experimental.struct").struct
+    inner = struct([("a", types["float32"]), ("b", types["int32"])], "Inner")
+    outer = struct([("inner", inner._type), ("c", types["float64"])], "Outer")
+    structs = """struct Inner { float a; int b; };
+        struct Right { Inner inner; double c; };
+        struct Wrong { Inner inner; long c; };"""
+
+    def call(kind, value, taken):
+        link = cuda.CUSource(structs + definition(f"void g({taken})"))
+        g = cuda.declare_device("g", types["void"](kind), link=link, abi="c")
+        scope = {"g": g, "cuda": cuda, "outer": outer}
+        exec(f"def kernel(): g({value})", scope)
+        return numba_lto.build(cuda.jit(scope["kernel"]), (), arch)
+
+    for kind, value, right, wrong in [
+        (cuda.float32x4, "cuda.float32x4(1, 2, 3, 4)", "float4", "int4"),
+        (cuda.float32x3, "cuda.float32x3(1, 2, 3)", "float3", "float2"),
+        (outer._type, "outer()", "Right", "Wrong"),
+    ]:
+        assert call(kind, value, right).cubin
+        with pytest.raises(numba_lto.PrototypeError, match="other fields"):
+            call(kind, value, wrong)
 
 
 @both_hosts

@@ -55,7 +55,7 @@ def test_the_numba_abi_declared_as_c():
 
 @pytest.mark.parametrize("prototype", ["int f(float*, double)", "float f(float)"])
 def test_a_wrong_definition_in_ptx(prototype):
-    with pytest.raises(numba_lto.PrototypeError, match=r"(?s)in f\.ptx.*found:    \.func"):
+    with pytest.raises(numba_lto.PrototypeError, match=r"(?s)in f\.ptx.*found: .*<4 bytes>"):
         cubin(cuda.PTXSource(to_ptx(defined(prototype)), "f.ptx"))
 
 

@@ -12,6 +12,8 @@ TYPES = """
 struct __half { unsigned short bits; };
 struct Mixed { float a; int b; };
 struct Nested { float a[2]; };
+struct Tail { int a; char b; };
+struct alignas(16) Wide { float x, y, z; };
 struct State { int a; double b; };
 """
 CLASS = "another size or class"
@@ -39,11 +41,35 @@ CASES = [
     ("void(float32, float32)", "c", "void g(Nested)", None),
     ("float64(P(int32))", "numba", "int g(double*, float*)", None),
     ("int32(int32)", "c", "__attribute__((used)) inline int g(int)", None),
+    (f"void({'int64, ' * 7}int32, int32, int32)", "c", f"void g({'long, ' * 7}{MANY[:19]})", CLASS),
+    (
+        f"void({'int64, ' * 8}int32, int64)",
+        "c",
+        f"void g({'long, double, ' * 4}float, long)",
+        CLASS,
+    ),
+    (f"void({'int64, ' * 9}int32)", "c", f"void g({'long, void*, ' * 4}void*, int)", None),
+    ("void(int32, int8, int8)", "c", "void g(Tail, char)", None),
+    ("void(float32, float32, float32)", "c", "void g(Wide)", None),
+    ("void(float32, float32, float32)", "c", "void g(float4)", "fields"),
 ]
-# From sm_100 on, LTO-IR does not say what a pointer points to.
+SLOT = "receives the result"
+RESULTS = [
+    ("float32", "double* out", "*out = x;", SLOT),
+    ("float64", "float& out", "if (x > 0) return 1; out = x;", SLOT),
+    ("boolean", "int* out", "*out = x > 0;", SLOT),
+    ("complex64", "double2* out", "*out = {x, -x};", SLOT),
+    ("complex128", "float2* out", "*out = {x, -x};", SLOT),
+    ("complex64", "float* out", "out[0] = x; out[1] = -x;", None),
+    ("float32", "void* out", "if (x > 0) *(float*)out = x; else *(double*)out = x;", None),
+    ("float64", "double* out", "atomicAdd(out, (double)x); *(float*)(void*)out = x;", None),
+    ("void", "int* out", "*out = x;", None),
+]
+# From sm_100 on, pointers in LTO-IR have no types.
 POINTEES = [
     ("float32(float32)", "numba", "int g(double*, float)", "receives the result"),
     ("int32(voidptr)", "numba", "int g(float&, void*)", "receives the result"),
+    (f"void({'P(float32), ' * 4}int32)", "c", f"void g({'double*, ' * 4}int)", "another size"),
     ("void(P(int64), P(float32))", "c", "void g(int*, void*)", "numbers of another size"),
 ]
 
@@ -65,6 +91,18 @@ def as_ltoir(text, arch, host="numba.cuda"):
 def test_counts_sizes_and_classes_are_compared(host, built_for, arch):
     cases = CASES + POINTEES * (arch == "sm_90")
     assert faults(host, cases, as_ltoir(TYPES + library(cases), built_for, host), arch) == []
+
+
+@both_hosts
+def test_what_is_written_shows_the_result_where_pointers_have_no_types(host):
+    # numba-cuda-mlir cannot take a complex number through the first pointer.
+    rows = [row for row in RESULTS if host == "numba.cuda" or "complex" not in row[0]]
+    cases = [(f"{result}(float32)", "numba", out, why) for result, out, _, why in rows]
+    text = "".join(
+        f'extern "C" __device__ int g{number}({out}, float x) {{ {body} return 0; }}'
+        for number, (_, out, body, _) in enumerate(rows)
+    )
+    assert faults(host, cases, as_ltoir(text, "sm_100", host), "sm_100") == []
 
 
 @both_hosts

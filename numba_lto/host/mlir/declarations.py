@@ -3,10 +3,13 @@
 import re
 from contextlib import suppress
 
+from numba_cuda_mlir._mlir.dialects import llvm
+from numba_cuda_mlir._mlir.ir import Type
 from numba_cuda_mlir.compiler import ExternFunction
 from numba_cuda_mlir.mlir_lowering import MLIRLower
 from numba_cuda_mlir.numba_cuda import types
 from numba_cuda_mlir.numba_cuda.core import ir
+from numba_cuda_mlir.type_defs.vector_types import VectorType
 
 from ...binaries.shapes import VOID, Class, Prototype, Shape, struct_of
 from ...pipeline.request import Declaration
@@ -20,8 +23,7 @@ def describe(lower: MLIRLower, function: ExternFunction, target: ir.Var) -> Decl
     # The host's own tests declare the place for the result as the result, and ignore it.
     is_ignored = isinstance(signature.return_type, types.CPointer) and not _is_read(lower, target)
     slot = types.voidptr if is_ignored else types.CPointer(signature.return_type)
-    given = [*([] if is_c else [slot]), *signature.args]
-    kinds = given if len(given) == len(declared.inputs) else [None] * len(declared.inputs)
+    kinds = [*([] if is_c else [slot]), *signature.args]
     try:
         parameters = [
             shape
@@ -48,7 +50,7 @@ def _is_read(lower: MLIRLower, target: ir.Var) -> bool:
     return sum(any(var.name == target.name for var in each.list_vars()) for each in uses) > 1
 
 
-def _passed(lower: MLIRLower, text: str, kind: types.Type | None) -> list[Shape]:
+def _passed(lower: MLIRLower, text: str, kind: types.Type) -> list[Shape]:
     """An array goes as its allocation, its data, an offset, its shape and its strides."""
     if text.startswith("memref<") and isinstance(kind, types.Array):
         data = _typed(lower, "ptr", types.CPointer(kind.dtype))
@@ -58,7 +60,8 @@ def _passed(lower: MLIRLower, text: str, kind: types.Type | None) -> list[Shape]
 
 def _typed(lower: MLIRLower, text: str, kind: types.Type | None) -> Shape:
     """Add what only Numba's type tells: what is pointed to, and what 16 bits mean."""
-    if isinstance(kind, types.CPointer) and isinstance(kind.dtype, types.Number | types.CPointer):
+    plain = types.Number | types.Boolean | types.CPointer | VectorType
+    if isinstance(kind, types.CPointer) and isinstance(kind.dtype, plain):
         with suppress(ValueError):
             pointee = _typed(lower, str(lower.get_storage_type(kind.dtype)), kind.dtype)
             return _shape(text)._replace(pointee=pointee)
@@ -78,7 +81,12 @@ def _shape(text: str) -> Shape:
     if text in ("f32", "f64"):
         return Shape(Class.FLOAT, int(text[1:]) // 8)
     if part := re.fullmatch(r"complex<(\w+)>", text):
-        return struct_of([_shape(part[1])] * 2, packed=False)
-    if fields := re.fullmatch(r'!llvm\.struct<(?:"[^"]*", )?\(([^<>]+)\)>', text):
-        return struct_of(map(_shape, fields[1].split(", ")), packed=False)
+        return struct_of([_shape(part[1])] * 2)
+    if vector := re.fullmatch(r"vector<(\d+)x(\w+)>", text):
+        lanes = struct_of([_shape(vector[2])] * int(vector[1]))
+        size = 1 << (lanes.size - 1).bit_length()
+        return lanes._replace(size=size, alignment=size)
+    if text.startswith("!llvm.struct"):
+        struct = llvm.StructType(Type.parse(text))
+        return struct_of((_shape(str(member)) for member in struct.body), packed=struct.packed)
     raise ValueError(text)

@@ -4,12 +4,12 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ....binaries.shapes import Class, Field, Prototype, Shape, fields_at, struct_of
+from ....binaries.shapes import Class, Field, Prototype, Shape, end_of, fields_at, struct_of
 
 _ADDRESSES = (Class.POINTER, Class.REFERENCE)
 _HALVES = {Class.HALF, Class.BFLOAT}
 _RESULT = "the result"
-_SLOT = "the first parameter, which receives the result,"
+SLOT = "the first parameter, which receives the result,"
 
 
 class Mismatch(Exception):
@@ -65,15 +65,15 @@ class Comparison:
         if slot is None or written is None:
             return
         is_whole = written.kind is Class.STRUCT and written.size == slot.size
-        if is_whole and self._same_fields(slot, written, _SLOT):
+        if is_whole and self._same_fields(slot, written, SLOT):
             return
         element, fields = _element(written), fields_at(0, slot)
         if element and written.size <= slot.size and all(agree(f.shape, element) for f in fields):
             return  # a tuple may be written through a pointer to its first field
         if _is_byte(written):
-            self.doubts.append(f"{_SLOT} points to bytes, so all of the result's must be written")
+            self.doubts.append(f"{SLOT} points to bytes, so all of the result's must be written")
             return
-        raise Mismatch(f"{_SLOT} points to another type")
+        raise Mismatch(f"{SLOT} points to another type")
 
     def compare_pointees(self, *, has_slot: bool) -> None:
         for piece, passed, taken in self.pointees():
@@ -117,10 +117,11 @@ class Comparison:
                 self.pieces.append(Piece(shape.size, *places))
             return
         called.popleft(), defined.popleft()
+        sizes = passed.size, end_of(passed)  # only numba-cuda-mlir pads a vector of three
         if passed.kind is not Class.STRUCT:
             self._compare_scalars(passed, taken, what)
             parts = [(0, min(passed.size, taken.size))]
-        elif passed.size != taken.size or not self._same_fields(passed, taken, what):
+        elif taken.size not in sizes or not self._same_fields(passed, taken, what):
             raise Mismatch(f"{what} is a struct with other fields")
         elif passed.fields:
             parts = [(offset, shape.size) for offset, shape in passed.fields]

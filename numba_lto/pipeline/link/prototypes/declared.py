@@ -32,8 +32,8 @@ def check(declarations: Sequence[Declaration], definitions: Definitions) -> Verd
             shown = declaration, found.origin.label, found.text or ""
             try:
                 comparison = compare(declaration, found.prototype)
-                if found.has_other_types:
-                    raise Mismatch("a parameter or the result has another size or class")
+                if found.problem:
+                    raise Mismatch(found.problem)
                 registers.confirm(comparison, definitions.request.target.arch, definitions.backend)
             except Mismatch as problem:
                 raise text.mismatch(*shown, str(problem)) from None

@@ -22,7 +22,7 @@ from ...request import BuildRequest, Declaration, Input, Target
 from .. import stubs
 from ..checks import Checked
 from . import ltoir
-from .text import ltoir_text, ptx_text
+from .text import found_text
 
 
 class Definition(NamedTuple):
@@ -30,8 +30,8 @@ class Definition(NamedTuple):
     prototype: Prototype
     text: str | None
     """None for an answer of the probe, which `confirm` has yet to see."""
-    has_other_types: bool = False
-    """Whether it is known not to have the declared types, although `prototype` does not show it."""
+    problem: str = ""
+    """Why the call is wrong, where `prototype` does not show it."""
 
 
 class Definitions:
@@ -69,7 +69,7 @@ class Definitions:
             return None
         typed = debug_info.function(name)
         if typed is None or len(typed.prototype.shapes) != len(linked.shapes):
-            return Definition(code, linked, ptx_text(name, linked))
+            return Definition(code, linked, found_text(name, linked))
         result, *parameters = map(_with_types, linked.shapes, typed.prototype.shapes)
         # A class that cannot be copied as bytes goes by address. Only the probe saw the class.
         written = self._sources[code].prototypes.get(name, linked).parameters
@@ -85,7 +85,7 @@ class Definitions:
             for code in item.codes:
                 image = code.image() if code.kind is Kind.PTX else None
                 for name, _, prototype in ptx.defined_functions(image or b""):
-                    definition = Definition(item.input, prototype, ptx_text(name, prototype))
+                    definition = Definition(item.input, prototype, found_text(name, prototype))
                     found.setdefault(name, []).append(definition)
         return found
 
@@ -99,10 +99,9 @@ class Definitions:
             if not (asked and item.has_ltoir and self.backend.library):
                 continue
             answers = ltoir.answers(item.input, asked, request.target, self.backend, self._cache)
-            for each, (weak, prototype, has_other_types) in answers.items():
-                text = ltoir_text(each.name, prototype)
-                definition = Definition(item.input, prototype, text, has_other_types)
-                found.setdefault(each, []).append(definition)
+            for each, (weak, prototype, problem) in answers.items():
+                text = found_text(each.name, prototype)
+                found.setdefault(each, []).append(Definition(item.input, prototype, text, problem))
                 if not weak and item.input.kind is not Kind.ARCHIVE:
                     missing.discard(each.name)
         return found

@@ -6,13 +6,12 @@ and with others near them, and the linker makes only the call with the very type
 
 import itertools
 import json
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from ....binaries import ptx
-from ....binaries.shapes import VOID, Class, Prototype, Shape, fields_at, struct_of
+from ....binaries.shapes import VOID, Class, Prototype, Shape, aligned, end_of, fields_at, struct_of
 from ....cache import keys
 from ....cache.entry import Entry
 from ....cache.layers import Cache
@@ -20,10 +19,10 @@ from ....toolchain import libraries
 from ....toolchain.libraries import Backend
 from ...request import Declaration, Input, Target
 from .. import stubs
-from .comparison import Comparison, Mismatch, agree
+from .comparison import SLOT, Comparison, Mismatch, agree
 
 _OLD_COMPILER = b"Based on NVVM 7."
-_MOST_CALLS, _MOST_STRUCTS = 300, 24
+_MOST_CALLS, _MOST_STRUCTS, _MOST_ADDRESS_CALLS = 300, 24, 2**12
 _POINTER = Shape(Class.POINTER, 8)
 _SCALARS = {
     **{f"i{8 * size}": Shape(Class.INTEGER, size) for size in (1, 2, 4, 8, 16)},
@@ -38,8 +37,8 @@ _SCALARS = {
 class Answer(NamedTuple):
     weak: bool
     prototype: Prototype
-    has_other_types: bool = False
-    """Its types are unknown, but none that would suit the declaration fit."""
+    problem: str = ""
+    """Why the call is wrong, where `prototype` does not show it."""
 
 
 class _Guess(NamedTuple):
@@ -104,43 +103,77 @@ def _read(
     code = link({each: [_as_declared(each, typed) for typed in (True, False)] for each in asked})
     # Before sm_100, pointers have types, so no guess fits one to a struct. But PTX then shows more.
     typed = _OLD_COMPILER in code
-    accesses = ptx.scalar_accesses(code) if typed else {}
-    near, refuted = {}, []
-    for each, linked in unknown.items():
-        with suppress(Mismatch):  # the sizes alone refuse it
-            if _is_contradicted(each, linked, accesses.get(each.name, {})):
-                refuted.append(each)
-            if not (typed and all(map(_is_beyond_guessing, each.prototype.shapes))):
-                choices = [_choices(each, linked, typed, suitable) for suitable in (True, False)]
-                near[each] = [way for ways in choices for way in _nearest(ways, _MOST_CALLS)]
+    texts = ptx.function_texts(code)
+    near = {each: ways for each in unknown if (ways := _ways(each, unknown[each], typed))}
     if near:
         link(near)
-    for each, linked in unknown.items():
-        if each in near and not typed and _were_all_tried(each, linked):
-            refuted.append(each)
-    return found | {each: found[each]._replace(has_other_types=True) for each in refuted}
+    for each, (_, linked, _) in found.items():
+        problem = _wrong_store(each, texts[each.name])
+        with suppress(Mismatch):  # the sizes alone refuse it
+            if each in unknown and _is_contradicted(each, linked, texts[each.name], typed):
+                problem = "a parameter or the result has another size or class"
+        found[each] = found[each]._replace(problem=problem)
+    return found
 
 
-def _were_all_tried(declaration: Declaration, linked: Prototype) -> bool:
-    """Say whether the guesses hold every prototype that would suit the declaration."""
-    has_struct = any(shape.kind is Class.STRUCT for shape in linked.shapes)
-    suitable = math.prod(map(len, _choices(declaration, linked, suitable=True)))
-    return not has_struct and suitable <= _MOST_CALLS
+def _ways(declaration: Declaration, linked: Prototype, typed: bool) -> list[Sequence[_Guess]]:
+    """List the guesses for a function that does not have just the declared types."""
+    shapes = declaration.prototype.shapes
+    if typed and all(each == VOID or (each.pointee and each.pointee.fields) for each in shapes):
+        return []  # C++ may nest the members of a struct in any way
+    ways: list[Sequence[_Guess]] = []
+    for layout in _layouts(declaration, linked):
+        with suppress(Mismatch):
+            for suitable, alike in itertools.product((True, False), repeat=2):
+                ways += _nearest(_choices(declaration, layout, typed, suitable), _MOST_CALLS, alike)
+            if not typed:  # any of the 64-bit integers may hold an address
+                choices = _choices(declaration, layout, typed, suitable=True)
+                either = [each[: 1 if each[0].shape == _POINTER else 2] for each in choices]
+                ways += _nearest(either, _MOST_ADDRESS_CALLS)
+    return list(dict.fromkeys(ways))
 
 
-def _is_beyond_guessing(declared: Shape) -> bool:
-    """Say whether it is nothing, or points to a struct, whose members C++ may nest in any way."""
-    return declared == VOID or bool(declared.pointee and declared.pointee.fields)
+def _layouts(declaration: Declaration, linked: Prototype) -> list[Prototype]:
+    """List the ways to share the declared scalars among the structs, which may be padded."""
+    passed = declaration.prototype.parameters
+    layouts: list[tuple[tuple[Shape, ...], int]] = [((), 0)]
+    for shape in linked.parameters:
+        longer = []
+        for done, start in layouts[:_MOST_STRUCTS]:
+            if shape.alignment is None:
+                longer.append(((*done, shape), start + 1))
+                continue
+            for end in range(len(passed), start, -1):
+                filled = struct_of(passed[start:end])
+                if aligned(filled.size, shape.alignment) == shape.size:
+                    longer.append(((*done, shape._replace(fields=filled.fields)), end))
+        layouts = longer
+    whole = [Prototype(linked.result, done) for done, end in layouts if end == len(passed)]
+    return whole or [linked]
 
 
-def _is_contradicted(declaration: Declaration, linked: Prototype, seen: dict[int, Shape]) -> bool:
-    """Say whether the function loads a scalar as another type, or returns another class."""
-    for value, passed in enumerate(_passed(declaration, linked)):
-        if passed and value in seen and linked.shapes[value].kind is Class.SCALAR:
-            widened = passed[0] if value else passed[0]._replace(size=seen[value].size)
-            if not agree(widened, seen[value]):
-                return True
-    return False
+def _wrong_store(declaration: Declaration, text: str) -> str:
+    """Say so if the function cannot fill the place for its result, or always overruns it."""
+    slot = declaration.prototype.parameters[0].pointee if declaration.abi == "numba" else None
+    if slot is None or not (ends := ptx.ends_of_stores(text)):
+        return ""
+    # With branches, an argument may choose among several types of result.
+    overruns = max(ends) > slot.size and "@" not in text
+    if overruns or not any(end_of(slot) <= end <= slot.size for end in ends):
+        return f"{SLOT} has room for {slot.size} bytes, and the function writes {max(ends)}"
+    return ""
+
+
+def _is_contradicted(declaration: Declaration, linked: Prototype, text: str, typed: bool) -> bool:
+    """Say whether a function that no guess fits shows that the declaration is wrong."""
+    passed = _passed(declaration, linked)
+    if not typed:  # only a struct can then be beyond guessing
+        return not any(shape.kind is Class.STRUCT for shape in linked.shapes)
+    return any(
+        not agree(passed[value][0] if value else passed[0][0]._replace(size=seen.size), seen)
+        for value, seen in ptx.scalar_accesses(text).items()
+        if passed[value] and linked.shapes[value].kind is Class.SCALAR
+    )
 
 
 def _passed(declaration: Declaration, linked: Prototype) -> list[list[Shape]]:
@@ -168,8 +201,9 @@ def _choices(
         # Only the unread result of a void function stands for nothing that is declared.
         fields = [_scalars(scalar, typed, suitable) for scalar in scalars or [_POINTER]]
         if shape.kind is Class.STRUCT:
-            by_address = _Guess("i8*", shape)  # as large structs are passed
-            near = [each for guess in _nearest(fields, _MOST_STRUCTS) for each in _structs(guess)]
+            by_address = _Guess("i8*", shape._replace(fields=None))  # as large structs are passed
+            ways = _nearest(fields, _MOST_STRUCTS)
+            near = [each for way in ways for each in _structs(way, shape.size)]
             choices.append([*near[:2], by_address, *near[2:]])
         else:
             choices.append([_Guess("void", VOID)] if shape == VOID else fields[0])
@@ -194,24 +228,30 @@ def _scalars(declared: Shape, typed: bool, suitable: bool) -> list[_Guess]:
     return [*(each for each in dict.fromkeys(pointers) if each.llvm != "i8*"), *guesses]
 
 
-def _structs(fields: Sequence[_Guess]) -> list[_Guess]:
-    """Return the struct of these fields as Numba spells it, and as C++ does."""
-    body = f"{{{', '.join(field.llvm for field in fields)}}}"
-    shape = struct_of(field.shape for field in fields)
-    return [_Guess(body, shape), _Guess(f'%"{body}"', shape)]
+def _structs(fields: Sequence[_Guess], size: int = 0) -> list[_Guess]:
+    """Return the struct of these fields as Numba spells it, and as C++ does, padded to `size`."""
+    shape, members = struct_of(field.shape for field in fields), [field.llvm for field in fields]
+    padding = ["i8"] * (size - end_of(shape))
+    return [
+        _Guess(f"{{{', '.join(members)}}}", shape),
+        _Guess(f'%"{{{", ".join(members + padding)}}}"', shape),
+    ]
 
 
-def _nearest(choices: Sequence[Sequence[_Guess]], most: int) -> Iterator[Sequence[_Guess]]:
-    """Yield ways to choose, from those that depart least from the first choices."""
-    open_places = [place for place, each in enumerate(choices) if len(each) > 1]
-    ways = (
-        itertools.product(
-            *(each[1:] if at in places else each[:1] for at, each in enumerate(choices))
-        )
-        for count in range(len(open_places) + 1)
-        for places in itertools.combinations(open_places, count)
+def _nearest(
+    choices: Sequence[Sequence[_Guess]], most: int, alike: bool = False
+) -> Iterator[Sequence[_Guess]]:
+    """Yield the ways that depart least from the first choices. With `alike`, equals go together."""
+    groups = [choices.index(each) if alike else place for place, each in enumerate(choices)]
+    open_groups = sorted({group for group in groups if len(choices[group]) > 1})
+    departures = (
+        dict(zip(departing, others, strict=True))
+        for count in range(len(open_groups) + 1)
+        for departing in itertools.combinations(open_groups, count)
+        for others in itertools.product(*(choices[group][1:] for group in departing))
     )
-    return itertools.islice(itertools.chain.from_iterable(ways), most)
+    for chosen in itertools.islice(departures, most):
+        yield tuple(chosen.get(group, choices[group][0]) for group in groups)
 
 
 def _call(name: str, guess: Sequence[_Guess]) -> stubs.Call:

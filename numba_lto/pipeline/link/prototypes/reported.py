@@ -77,7 +77,7 @@ def _compare_all(
             except Mismatch as problem:
                 if home.origin is None:
                     raise
-                found = f"{text.ptx_text(name, defined)} ({report})"
+                found = f"{text.found_text(name, defined)} ({report})"
                 raise text.mismatch(declaration, home.origin.label, found, str(problem)) from None
         for caller in units:
             if (called := caller.called.get(name)) is None or called == defined:

@@ -48,8 +48,8 @@ def expected_text(declaration: Declaration) -> str:
     return f'{struct}extern "C" __device__ {_cxx_type(result)} {declaration.name}({types})'
 
 
-def ltoir_text(name: str, prototype: Prototype) -> str:
-    """Show as much of a prototype as LTO-IR has told."""
+def found_text(name: str, prototype: Prototype) -> str:
+    """Show as much of a prototype as compiled code has told."""
 
     def spelled(shape: Shape) -> str:
         if shape.fields:
@@ -58,14 +58,6 @@ def ltoir_text(name: str, prototype: Prototype) -> str:
         return f"<{shape.size} bytes>" if is_unknown else _cxx_type(shape)
 
     return f"{spelled(prototype.result)} {name}({', '.join(map(spelled, prototype.parameters))})"
-
-
-def ptx_text(name: str, prototype: Prototype) -> str:
-    def spelled(shape: Shape) -> str:
-        return f".b8[{shape.size}]" if shape.kind is Class.STRUCT else f".b{shape.size * 8}"
-
-    result = f"({spelled(prototype.result)}) " if prototype.result.size else ""
-    return f".func {result}{name}({', '.join(map(spelled, prototype.parameters))})"
 
 
 def _result_struct(struct: Shape) -> str:

@@ -90,7 +90,7 @@ def parse(
     flags = [*_define_flags(label, defines), *_standard_flag(label, std)]
     pre_includes = []
     given = words(options, f"{label}: options")
-    if re.search(r"(?:-Xptxas|--ptxas-options)[= ](?:\S*,)?--?fmad\b", " ".join(given)):
+    if re.search(r"(?:-Xptxas|--ptxas-options)[=\s](?:.*[, ])?--?fmad\b", "\n".join(given)):
         raise SettingError(
             f"{label}: the linker runs ptxas, so a source cannot give it -fmad. Give -fmad=false "
             "to the compiler itself."

@@ -81,6 +81,7 @@ def test_what_nvcc_would_change_is_refused(tmp_path, monkeypatch):
         ({"options": ["-Xcompiler"]}, "needs an argument"),
         ({"options": ["-DSUM(a,b)=a+b"]}, "at commas"),
         ({"options": ["-Xptxas", "-O2,--fmad=false"]}, "the linker runs ptxas"),
+        ({"options": ["-Xptxas", "-O2 --fmad=false"]}, "the linker runs ptxas"),
         ({"headers": {"../up.h": ""}}, "a relative name"),
         ({"include_dirs": ["a\nb"]}, "line break"),
     ]:

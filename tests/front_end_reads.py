@@ -119,6 +119,10 @@ EXTENDED = {
     "lowering under the name cuda": "names = {'__name__': 'cuda.mine'}\n"
     f"exec({FIRST!r}, names)\n"
     "if $V: names['lower'](math.exp, types.float64)(names['first'])" + EXP,
+    "lowering by a compiled function": "from numba.cuda.core.imputils import user_function\n"
+    "made = device(lambda x: x + 1).compile_device((types.float64,))\n"
+    "from numba.cuda.mathimpl import lower\n"
+    "if $V: lower(math.exp, types.float64)(user_function(made.fndesc, [made.library]))" + EXP,
     "table of ufuncs": "from numba.cuda.ufuncs import get_ufunc_info as loops\n"
     "if $V: loops(np.sin)['f->f'] = loops(np.cos)['f->f']\ndef kernel(a): np.sin(a, a)",
     "method of a context": "context = cuda_target.typing_context\n"

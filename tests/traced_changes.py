@@ -202,14 +202,22 @@ def edited(function):
         function.__code__ = original
 
 
+def can_be_set(owner, name):
+    """Return False for such things as the members of an enum, which nobody can change."""
+    try:
+        if isinstance(owner, type):
+            setattr(owner, name, vars(owner)[name])
+    except (AttributeError, TypeError):
+        return False
+    return True
+
+
 def changes(calls, config):
     """Yield each change's kind, path and maker, and whether it is listed as harmless."""
     for path, owner, name in touched(calls):
         value = vars(owner)[name]
-        if isinstance(owner, type) and (
-            owner.__flags__ & 1 << 8 or isinstance(owner, enum.EnumMeta)
-        ):
-            continue  # Python does not let a program change these
+        if not can_be_set(owner, name):
+            continue
         is_function = isinstance(value, FUNCTIONS)
         if owner is config and name.isupper():
             kind, is_listed = "setting", name in harmless.SETTINGS
@@ -218,6 +226,7 @@ def changes(calls, config):
             steps = path.split(".")
             state = steps[:-1] if is_function else steps
             is_listed = any(step in harmless.NAMES for step in steps)
+            is_listed |= str(getattr(value, "__module__", "")) in harmless.MODULES
             is_listed |= any(step in harmless.STATE for step in state)
         yield kind, path, functools.partial(replaced, owner, name), is_listed
         if isinstance(value, TABLES):

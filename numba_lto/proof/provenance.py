@@ -201,7 +201,7 @@ class Provenance:
         self._module_names |= names - unfinished
         self._module_count = 0 if unfinished else len(loaded)
         modules = [found[name] for name in sorted(found.keys() - unfinished)]
-        return [module for module in modules if id(module) not in self.noted and _is_hosts(module)]
+        return [module for module in modules if id(module) not in self.noted and is_hosts(module)]
 
     def _note_modules(self) -> None:
         # They are in the order in which they finished, so a thing is named where it is defined.
@@ -285,7 +285,8 @@ def _is_unfinished(module: object) -> bool:
     return getattr(getattr(module, "__dict__", {}).get("__spec__"), "_initializing", False)
 
 
-def _is_hosts(module: object) -> bool:
+def is_hosts(module: object) -> bool:
+    """Return whether the module was installed as a part of a host."""
     names = getattr(module, "__dict__", {})
     return _startup.is_hosts(str(names.get("__name__")), names.get("__file__"))
 

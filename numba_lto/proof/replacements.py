@@ -6,9 +6,8 @@ import sys
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
 
-from .. import _startup
 from . import bytecode, harmless
-from .provenance import ABSENT, UNKNOWN, Holder, Provenance
+from .provenance import ABSENT, UNKNOWN, Holder, Provenance, is_hosts
 from .values import Unprovable
 
 # A target makes these when it is first asked for them.
@@ -50,12 +49,11 @@ def _is_harmless(holder: Holder, key: object, original: object, value: object) -
     if value is original or not isinstance(key, str):
         return value is original
     if isinstance(owner, ModuleType):
-        if isinstance(value, ModuleType):
-            is_child = value is sys.modules.get(f"{owner.__name__}.{key}")
-            if is_child and _startup.is_hosts(
-                value.__name__, vars(value).get("__file__")
-            ):  # importing a module puts it into its package
-                return True
+        child = sys.modules.get(f"{owner.__name__}.{key}")
+        if value is child:  # importing a module puts it into its package
+            return original is ABSENT or is_hosts(child)
+        if child is not None and original is ABSENT:
+            return False
         if original is ABSENT:  # code must name it to use it, and a proof reads what code names
             return key not in vars(builtins)
         # A package only passes on such a name as `cuda.to_device`.

@@ -27,7 +27,7 @@ from ...proof.watch import Watch
 
 _LISTS = ("functions", "attributes", "globals", "getattrs", "setattrs", "casts", "constants")
 # The hosts register these as they compile, for what is in a key already.
-_DERIVED = re.compile(r"(^user_function|\._init_once|^register_(fp8|bf16)_\w+)\.<locals>\.")
+_DERIVED = re.compile(r"(\._init_once|^register_(fp8|bf16)_\w+)\.<locals>\.")
 _REMOVAL = Unprovable("the removal of an entry of the host's", "Only add to its tables")
 _Reader = Callable[[], Iterable[tuple[Registration, bool]]]
 """It gives each entry of a table, and whether the host put it there."""
@@ -141,7 +141,7 @@ class Registries:
                 code is subject and entry.kind == "functions"
             )  # what an intrinsic registers for itself
             or (isinstance(code, self.tables.types.Dispatcher) and code.dispatcher is subject)
-            or _is_derived(code)
+            or self._is_derived(entry)
         ):
             return True
         # The host's overloads define helpers as they run, and `Header` has types of its own.
@@ -153,6 +153,18 @@ class Registries:
         return (
             (is_helper or is_ours) and not is_marker and self._library.foreign_part(parts) is None
         )
+
+    def _is_derived(self, entry: Registration) -> bool:
+        code, library = entry.code, self._library
+        if isinstance(code, type):
+            return bool(_DERIVED.search(code.__qualname__)) and library.has_module(code.__module__)
+        # A compiled function is registered under a token of its own, and not for what code names.
+        is_for_token = not hasattr(entry.subject, "__name__")
+        wrapped = map(bytecode.contents, getattr(code, "__closure__", None) or ())
+        functions = (each for each in (code, *wrapped) if isinstance(each, FunctionType))
+        names = [each.__code__.co_qualname for each in functions if library.has_code(each)]
+        is_compiled = any(name.startswith("user_function.") for name in names)
+        return (is_compiled and is_for_token) or any(map(_DERIVED.search, names))
 
     def containers(self) -> list[object]:
         """Return the lists and dictionaries of the contexts, and of the program's registries."""
@@ -299,14 +311,6 @@ def _is_registry(holder: Holder) -> bool:
     """Return whether it is one of the lists of a `Registry`."""
     is_list = type(holder.value) is list and holder.key in _LISTS
     return is_list and holder.owner is not None and "Registry" in type(holder.owner.value).__name__
-
-
-def _is_derived(code: object) -> bool:
-    if isinstance(code, type):
-        return bool(_DERIVED.search(code.__qualname__))
-    wrapped = map(bytecode.contents, getattr(code, "__closure__", None) or ())
-    functions = (each for each in (code, *wrapped) if isinstance(each, FunctionType))
-    return any(_DERIVED.search(function.__code__.co_qualname) for function in functions)
 
 
 def _is_ours(value: object) -> bool:

@@ -31,7 +31,8 @@ _GROUP_SIZE = 256
 _CODE = (FunctionType, MethodType, staticmethod, classmethod, property, functools.partial)
 _WATCHED, _UNWATCHED, _FOREIGN = "watched", "unwatched", "foreign"
 _Cached = functools._lru_cache_wrapper
-_TABLES = (dict, list, set, collections.deque, _Cached)
+_COLLECTIONS = (list, set, collections.deque)
+_TABLES = (dict, _Cached, *_COLLECTIONS)
 _Opener = Callable[[Any], Iterable[object]]
 _PARTS: dict[type, _Opener] = {
     FunctionType: lambda function: [
@@ -225,32 +226,32 @@ class Provenance:
 
     def _meet(self, holder: Holder, items: Iterable[tuple[object, Any]]) -> None:
         """Note the functions and holders among these items of the holder."""
-        noted = self.noted
-        for key, item in items:
+        noted, pending = self.noted, list(items)
+        for key, item in pending:
             kind: type = type(item)
-            if (parts := _opener(kind)) is None or id(item) in noted:
+            if id(item) in noted or (parts := _opener(kind)) is None:
                 continue
             if kind is FunctionType:
                 origin = _origin(item.__globals__.get("__name__"))
-            elif kind not in _CODE and _is_harmless(key, item):
-                if str(key) in harmless.STATE:  # its class may have no other name
-                    self._meet(holder, [("__class__", kind)])
-                continue
-            else:
-                origin = _origin_of_class(item) if isinstance(item, type) else _WATCHED
-            if origin is _FOREIGN and not (kind is FunctionType and self._is_imported(item)):
-                self._refuse(holder, key)
-                continue
-            noted[id(item)] = item
-            if kind is FunctionType:
+                if origin is _FOREIGN and not self._is_imported(item):
+                    self._refuse(holder, key)
+                    continue
                 if origin is _WATCHED:
                     self._new_functions.append(item)
                 if item.__closure__ and not holder.is_listed:
-                    self._meet(holder, zip(itertools.repeat(key), parts(item)))
+                    pending += zip(itertools.repeat(key), parts(item))
+            elif kind not in _CODE and _is_harmless(key, item):
+                if str(key) in harmless.STATE:  # its class may have no other name
+                    pending.append(("__class__", kind))
+                continue
             elif parts is not _contents:
-                self._meet(holder, zip(itertools.repeat(key), parts(item)))
+                pending += zip(itertools.repeat(key), parts(item))
+            elif (origin := _origin_of_holder(item)) is _FOREIGN:
+                self._refuse(holder, key)
+                continue
             elif origin is _WATCHED:
                 self._new_holders.append(Holder(item, holder, key))
+            noted[id(item)] = item
 
     def _is_imported(self, function: FunctionType) -> bool:
         """Return whether it is from a package that the host itself imports, as it may colorama."""
@@ -299,6 +300,7 @@ def _is_harmless(key: object, value: object) -> bool:
 
 @functools.cache
 def _origin(module: object) -> str:
+    """Say whether what this module defines is watched, passed over or foreign."""
     name, package = str(module), str(module).partition(".")[0]
     if _startup.is_hosts(name, None):
         return _UNWATCHED if name in harmless.MODULES else _WATCHED
@@ -306,11 +308,13 @@ def _origin(module: object) -> str:
     return _UNWATCHED if is_expected else _FOREIGN
 
 
-def _origin_of_class(cls: type) -> str:
+def _origin_of_holder(value: object) -> str:
+    if not isinstance(value, type):
+        return _WATCHED
     # A class that was made by calling its metaclass says that it is from `abc`.
-    origin = _origin((cls.__bases__[0] if cls.__module__ == "abc" else cls).__module__)
+    origin = _origin((value.__bases__[0] if value.__module__ == "abc" else value).__module__)
     # The hosts import classes from many libraries, but none that extends one of their own.
-    if origin is _FOREIGN and not any(_origin(b.__module__) is _WATCHED for b in cls.__mro__):
+    if origin is _FOREIGN and not any(_origin(b.__module__) is _WATCHED for b in value.__mro__):
         return _UNWATCHED
     return origin
 
@@ -336,7 +340,7 @@ def _contents(value: object) -> dict[object, object]:
         # numba-cuda keeps its table of ufuncs as the result of a function.
         is_table = getattr(value, "__name__", "") == "ufunc_db" and value.cache_info().currsize
         return {"function": value.__wrapped__, "result": value() if is_table else None}
-    if isinstance(value, list | set | collections.deque):
+    if isinstance(value, _COLLECTIONS):
         items = list(value)
         return dict(zip(items, items, strict=True) if isinstance(value, set) else enumerate(items))
     return _attributes(value) | {"__class__": type(value)}

@@ -66,6 +66,7 @@ class Registries:
         self._watch: tuple[Watch, list[object], list[Foreign]] | None = None
         self._own: set[tuple[int, ...]] = set()
         self._own_read: dict[Holder, object] = {}
+        self._has_read_own = False
         self._conversions = functools.cache(Conversions)
         self._foreign: dict[tuple[int, ...], Foreign] = {}
         self._subjects: set[int] = set()
@@ -83,7 +84,7 @@ class Registries:
         states: list[object] = [holder.held for holder in changed]
         if self._watch and _same(self._watch[1], states) and self._watch[0].is_same():
             return self._watch[2]
-        is_loaded = self.tables.is_loaded()
+        is_loaded, self._has_read_own = self.tables.is_loaded(), False
         watch, found, seen = Watch(self.containers()), [], {}
         for place, entries, read in self._each(changed):
             last = self._last.get(place)
@@ -135,11 +136,10 @@ class Registries:
     def _follows_from_key(self, entry: Registration) -> bool:
         """Return whether an entry that was added after the import needs no part in a key."""
         code, subject = entry.code, entry.subject
+        is_intrinsic = code is subject and entry.kind == "functions"  # it lowers itself
         if (
             _is_for_the_cpu(code)
-            or (
-                code is subject and entry.kind == "functions"
-            )  # what an intrinsic registers for itself
+            or is_intrinsic
             or (isinstance(code, self.tables.types.Dispatcher) and code.dispatcher is subject)
             or self._is_derived(entry)
         ):
@@ -148,11 +148,9 @@ class Registries:
         name = str(getattr(getattr(subject, "_defn", subject), "__qualname__", ""))
         is_helper = "<locals>" in name and id(subject) not in self._provenance.noted
         is_ours = any(map(_is_ours, (code, subject, *entry.signature)))
-        parts = code, subject, entry.signature
-        is_marker = isinstance(code, Conversions | Unprovable)
-        return (
-            (is_helper or is_ours) and not is_marker and self._library.foreign_part(parts) is None
-        )
+        if not (is_helper or is_ours) or isinstance(code, Conversions | Unprovable):
+            return False
+        return self._library.foreign_part((code, subject, entry.signature)) is None
 
     def _is_derived(self, entry: Registration) -> bool:
         code, library = entry.code, self._library
@@ -204,11 +202,8 @@ class Registries:
         for kind, table in self.selector_tables().items():
             for subject, selector in list(table.items()):
                 read = functools.partial(_lowerings, kind, subject, selector.versions)
-                yield (
-                    selector,
-                    selector.versions,
-                    functools.partial(self._in_context, selector, read),
-                )
+                check = functools.partial(self._in_context, selector, read)
+                yield selector, selector.versions, check
 
     def _in_table(self, holder: Holder) -> Iterator[tuple[Registration, bool]]:
         table, held, originals = holder.value, holder.held, dict(holder.originals)
@@ -244,7 +239,8 @@ class Registries:
                 if self._follows_from_key(entry):
                     yield entry, True
                     continue
-                self._read_own()
+                if not self._has_read_own:
+                    self._read_own()
             if is_own := identity in self._own:
                 present.add(identity)
             yield entry, is_own
@@ -252,7 +248,8 @@ class Registries:
 
     def _read_own(self) -> None:
         """Learn the entries of the host's registries, which its contexts copy."""
-        for holder in list(filter(_is_registry, self._provenance.holders.values())):
+        self._has_read_own = True
+        for holder in filter(_is_registry, list(self._provenance.holders.values())):
             if self._own_read.get(holder) is not (held := holder.held):
                 self._own.update(entry.identity for entry in self._own_in(holder))
                 self._own_read[holder] = held

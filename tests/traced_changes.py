@@ -205,11 +205,10 @@ def edited(function):
 def can_be_set(owner, name):
     """Return False for such things as the members of an enum, which nobody can change."""
     try:
-        if isinstance(owner, type):
-            setattr(owner, name, vars(owner)[name])
+        with replaced(owner, name):
+            return True
     except (AttributeError, TypeError):
         return False
-    return True
 
 
 def changes(calls, config):

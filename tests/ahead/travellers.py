@@ -33,7 +33,7 @@ FACTOR = np.float32(os.environ["FACTOR"])
 TABLE = np.array([0, FACTOR], np.float32)
 KERNELS = {}
 settings = python_types.ModuleType("settings")
-settings.factor = FACTOR
+settings.factor = float(FACTOR)  # numba-cuda-mlir 0.5 cannot read a NumPy scalar from a module
 Pair = collections.namedtuple("Pair", "unit factor")
 PAIR = Pair(np.float32(1), FACTOR)
 
@@ -103,7 +103,7 @@ factory(FACTOR)
 
 @kernel
 def module_enum_and_tuple(a):
-    a[0] = a[Place.SOURCE.value] * settings.factor
+    a[0] = a[Place.SOURCE.value] * np.float32(settings.factor)
     a[2] = a[3] * PAIR.factor
 
 

@@ -55,6 +55,8 @@ class Step:
     miss: Miss | None = None
     """Why the result was not in the cache; None for a hit."""
     origin: Origin = Origin.LOCAL
+    is_taken: bool = True
+    """False for a look that found nothing, which is not reported."""
     thread: int = field(default_factory=threading.get_ident)
 
 
@@ -67,16 +69,17 @@ class KernelReport:
     seconds: float = 0.0
     steps: list[Step] = field(default_factory=list)
     link_log: str = ""
-    files: set[str] = field(default_factory=set)
-    """The program's own that the kernel came from."""
-    on_miss: Callable[[str], object] | None = None
-    """Is called with the stage of the first miss, while no lock of the cache is held."""
     thread: int = field(default_factory=threading.get_ident)
 
-    def note_miss(self, stage: str) -> None:
-        on_miss, self.on_miss = self.on_miss, None
-        if on_miss:
-            on_miss(stage)
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """Forget the steps of this block if it fails, since they will be taken again."""
+        count = len(self.steps)
+        try:
+            yield
+        except Exception:
+            del self.steps[count:]
+            raise
 
     def adopt_misses(self, built: "KernelReport") -> None:
         """Show a builder's work in place of the hits that it led to."""
@@ -206,7 +209,7 @@ def step(stage: str, subject: str) -> Iterator[Step]:
     record = Step(stage, subject, time.perf_counter())
     yield record
     record.seconds = time.perf_counter() - record.start
-    if report := _report.get():
+    if record.is_taken and (report := _report.get()):
         report.steps.append(record)
 
 

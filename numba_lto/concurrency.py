@@ -41,24 +41,37 @@ class SingleFlight:
         self._flights.clear()
 
     def run(self, key: Hashable, work: Callable[[], T]) -> T:
-        mine: Future[T] = Future()
+        with self.join(key) as (results, is_leader):
+            if is_leader:
+                results.append(work())
+        return results[0]  # type: ignore[no-any-return]
+
+    @contextmanager
+    def join(self, key: Hashable) -> Iterator[tuple[list[Any], bool]]:
+        """Yield a list that the threads share, and whether this one leads.
+
+        The others enter the block only once the leader has left it, or raise its error.
+        """
+        mine: Future[list[Any]] = Future()
+        results: list[Any] = []
         try:
             while (flight := self._flights.setdefault(key, mine)) is not mine:
                 try:
-                    return result_of(flight)  # type: ignore[no-any-return]
+                    results = result_of(flight)
+                    break
                 except Abandoned as stop:
                     if not flight.done() or stop is not flight.exception():
                         raise
-            result = work()
+            yield results, flight is mine
         except BaseException as error:
             if self._flights.get(key) is mine:
                 del self._flights[key]
                 # One thread's Ctrl-C is not the others' failure: one of them takes over.
                 mine.set_exception(error if isinstance(error, Exception) else Abandoned())
             raise
-        self._flights.pop(key, None)
-        mine.set_result(result)
-        return result
+        if flight is mine:
+            self._flights.pop(key, None)
+            mine.set_result(results)
 
 
 class _Scope:

@@ -10,7 +10,7 @@ from support import F_SOURCE, source
 
 import numba_lto
 from numba_lto.binaries.model import Arch
-from numba_lto.host import building
+from numba_lto.host import routes
 from numba_lto.host.numba_cuda.adapter import HOST
 
 numba_lto.enable()
@@ -106,7 +106,7 @@ def main(seed):
     for number, (function, signature, options) in numbered:
         kernel = cuda.jit(**options)(function)
         argtypes = HOST.argument_types(kernel, signature)
-        built = building.build_kernel(HOST, kernel, argtypes, Arch(90, "a"), is_launch=False)
+        built = routes.provide(HOST, kernel, argtypes, Arch(90, "a"), is_launch=False)
         keyed = [*built.request.ir.modules, *(item.digest for item in built.request.inputs)]
         digests = (
             hashlib.sha256(d).hexdigest() for d in (repr(keyed).encode(), built.built.linked.output)

@@ -16,9 +16,9 @@ from ..cache.bundles import Row
 from ..cache.folder import Folder
 from ..concurrency import side_by_side
 from ..errors import CacheError, SettingError
-from ..host import building, hosts, portable
+from ..host import hosts, portable, routes
 from ..host.ahead import guessing
-from ..host.ahead.crew import Wanted
+from ..host.protocol import Wanted
 from ..proof.values import Unprovable
 from ..toolchain.architectures import requested
 from ..workers import limits, pool
@@ -72,7 +72,7 @@ class BundleBuild:
             stack.callback(self._bundle.seal)
             before = self._bundle.names()
             stack.callback(lambda: bundle_contents.replace(self._bundle, self.built, before))
-            stack.callback(building.GUESSES.stop)
+            stack.callback(guessing.GUESSES.stop)
             activity.listeners.append(self._note_if_unproven)
             archs = list(dict.fromkeys(map(requested, plan.architectures)))
             jobs = self._discover(plan)
@@ -105,10 +105,11 @@ class BundleBuild:
         host, store = wanted.host, layers.user_store()
         try:
             with layers.noting_entries() as entries:
-                done = building.build_kernel(*wanted, is_launch=False)
+                done = routes.provide(*wanted, is_launch=False)
             if self._is_portable:
                 with layers.noting_entries() as entries:
-                    portable.store(host, done.spec, layers.current(), layers.Cache(self._bundle))
+                    caches = layers.current(), layers.Cache(self._bundle)
+                    portable.store(host, done.spec, done.request, done.built, *caches)
             if error := store.write_error or self._bundle.write_error:
                 raise CacheError(f"{self._bundle.root} cannot be written: {error}")
         except Unprovable as why:
@@ -120,7 +121,7 @@ class BundleBuild:
             versions = bundle_contents.versions(folder, is_portable=self._is_portable)
             names = job.name, job.which, ", ".join(map(str, job.argtypes)), str(wanted.arch), folder
             kept = sorted(name for name, _ in self._bundle.read([*entries]))
-            self.built.append(Row(*names, versions, self._is_portable, done.is_proven, kept))
+            self.built.append(Row(*names, versions, self._is_portable, bool(done.proof), kept))
 
 
 def _wanted(job: Job, arch: Arch) -> Wanted:

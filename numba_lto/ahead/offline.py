@@ -2,7 +2,7 @@
 
 from ..cache import layers
 from ..errors import SettingError
-from ..host import building, hosts
+from ..host import hosts, routes
 from ..host.protocol import Dispatcher
 from ..pipeline.request import Artifact
 from ..toolchain import architectures
@@ -38,6 +38,6 @@ def build(
         raise SettingError(
             'There is no GPU to take the architecture from. Pass arch="sm_90" or so.'
         )
-    done = building.build_kernel(host, kernel, argtypes, target, is_launch=False)
+    done = routes.provide(host, kernel, argtypes, target, is_launch=False)
     host.count_build(done.spec, is_hit=done.is_hit)
     return Artifact(done.built.linked.output, done.lowered.entry_name, done.built.log)

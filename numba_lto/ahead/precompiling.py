@@ -10,8 +10,7 @@ from .. import concurrency, forks
 from ..errors import PrecompileError, SettingError
 from ..host import hosts, switch
 from ..host.ahead import guessing
-from ..host.ahead.crew import Wanted
-from ..host.protocol import Dispatcher
+from ..host.protocol import Dispatcher, Wanted
 from ..toolchain import architectures
 from ..workers import pool
 

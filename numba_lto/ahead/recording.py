@@ -28,7 +28,7 @@ class Recorder:
 
     def note(self, report: KernelReport) -> None:
         spec = report.spec
-        if not isinstance(spec, KernelSpec):  # from cuda.compile, which makes no kernel
+        if not (isinstance(spec, KernelSpec) and spec.is_kernel):
             return
         function = spec.dispatcher.py_func
         try:

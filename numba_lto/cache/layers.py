@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import dataclasses
 import functools
 import time
 import warnings
@@ -43,6 +44,15 @@ class Conditions:
     """Only builds with the same place share an error."""
 
 
+@dataclass
+class Claim:
+    entry: Entry | None
+
+
+class NotStored(Exception):
+    """A cache that may not build lacks an entry."""
+
+
 class _Memory:
     def __init__(self) -> None:
         self._entries: OrderedDict[str, Entry] = OrderedDict()
@@ -73,6 +83,7 @@ class Cache:
     rows: Mapping[str, Sequence[Row]] = field(default_factory=dict)
     """What the bundles list, by the kernel's name."""
     memory: _Memory = field(default_factory=_Memory)
+    may_build: bool = True
 
     @property
     def _stores(self) -> list[Store]:
@@ -90,49 +101,72 @@ class Cache:
     def knows(self, key: Key) -> bool:
         return bool(_history(self._stores, key))
 
+    def only_stored(self) -> "Cache":
+        """Return a view that raises `NotStored` where this one would build."""
+        return dataclasses.replace(self, may_build=False)
+
     def fetch(
-        self,
-        key: Key,
-        build: Callable[[], Entry],
-        conditions: Conditions | None = None,
-        *,
-        may_wait: bool = True,
+        self, key: Key, build: Callable[[], Entry], conditions: Conditions | None = None
     ) -> Entry:
         """Return the entry for `key`, built by only one thread of one process if missing."""
+        if found := self.look_up(key, conditions):
+            return found
+        with self.claim(key, conditions) as claim:
+            claim.entry = claim.entry or build()
+        return claim.entry
+
+    def look_up(self, key: Key, conditions: Conditions | None) -> Entry | None:
+        """Return the entry if there is one, and report it as a step of the current kernel."""
         with activity.step(key.stage, key.subject) as step:
-            entry = self._fetch(key, build, conditions, may_wait)
-            if self.remote and entry.storable and entry.origin is not Origin.BUNDLE:
-                self.remote.share(_names(key, conditions), entry)
-            step.origin = entry.origin
-            if activity.current_report():
-                step.miss, entry.unreported_miss = entry.unreported_miss, None
+            if entry := self.find(key, conditions):
+                self._use(key, conditions, entry, step)
+            step.is_taken = entry is not None
         return entry
 
-    def _fetch(
-        self, key: Key, build: Callable[[], Entry], conditions: Conditions | None, may_wait: bool
-    ) -> Entry:
-        mine: list[Entry] = []
+    @contextlib.contextmanager
+    def claim(
+        self, key: Key, conditions: Conditions | None, *, may_wait: bool = True
+    ) -> Iterator["Claim"]:
+        """Keep others from building the entry. The block must set it, unless it is there by now."""
+        if not self.may_build:
+            raise NotStored
+        about_to_wait()
+        with activity.step(key.stage, key.subject) as step, contextlib.ExitStack() as locks:
+            claim = Claim(self._find_or_lock(key, conditions, locks if may_wait else None))
+            if claim.entry:
+                yield claim
+            else:
+                stored = self._stored(key, conditions) if self.verify else None
+                reason = Miss(Cause.VERIFIED) if stored else self._why_missing(key, conditions)
+                self._refuse_if_strict(key, reason)
+                yield claim
+                assert claim.entry
+                claim.entry.unreported_miss = claim.entry.unreported_miss or reason
+                self._keep(key, conditions, claim.entry, stored)
+            self._use(key, conditions, claim.entry, step)
 
-        def lead() -> None:
-            lock: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
-            if self.store and may_wait:
-                lock = self.store.building(key.digest, settings.current().timeout)
-            with lock:
-                mine.append(self.find(key, conditions) or self._build(key, build, conditions))
-
-        # Threads that waited look again rather than take the leader's entry, which must be
-        # proven for them too.
-        while not mine:
+    def _find_or_lock(
+        self, key: Key, conditions: Conditions | None, locks: contextlib.ExitStack | None
+    ) -> Entry | None:
+        flight = id(self), key.digest, conditions and conditions.place
+        while locks is not None:
+            if locks.enter_context(_flights.join(flight))[1]:
+                if self.store:
+                    locks.enter_context(self.store.building(key.digest, settings.current().timeout))
+                break
+            # The leader's entry must be proven for this thread too, so it is looked up again.
             if found := self.find(key, conditions):
                 return found
-            about_to_wait()
-            if self.store and (report := activity.current_report()):
-                report.note_miss(key.stage)
-            if may_wait:
-                _flights.run((id(self), key.digest, conditions and conditions.place), lead)
-            else:
-                lead()
-        return mine[0]
+        return self.find(key, conditions)
+
+    def _use(
+        self, key: Key, conditions: Conditions | None, entry: Entry, step: activity.Step
+    ) -> None:
+        if self.remote and entry.storable and entry.origin is not Origin.BUNDLE:
+            self.remote.share(_names(key, conditions), entry)
+        step.origin = entry.origin
+        if activity.current_report():
+            step.miss, entry.unreported_miss = entry.unreported_miss, None
 
     def find(self, key: Key, conditions: Conditions | None) -> Entry | None:
         if conditions:
@@ -158,17 +192,18 @@ class Cache:
             others = [old for old in _history([self.store], key) if old != outline]
             self.store.put(key.history_digest, Entry((), {"keys": [outline, *others][:_HISTORY]}))
 
-    def _build(self, key: Key, build: Callable[[], Entry], conditions: Conditions | None) -> Entry:
-        stored = self._stored(key, conditions) if self.verify else None
-        reason = Miss(Cause.VERIFIED) if stored else self._why_missing(key, conditions)
+    def _refuse_if_strict(self, key: Key, reason: Miss) -> None:
         if self.strict_for:
             raise CacheError(
                 f"{self.strict_for} no longer matches its bundle ({key.stage} {key.subject}: "
                 f"{reason}). Build the bundle again, or unset NUMBA_LTO_STRICT_BUNDLES to "
                 "compile the kernel here."
             )
-        entry = build()
-        entry.unreported_miss = entry.unreported_miss or reason
+
+    def _keep(
+        self, key: Key, conditions: Conditions | None, entry: Entry, stored: Entry | None
+    ) -> None:
+        """Store a fresh entry, or compare it with the one that is `stored` if that is verified."""
         if stored and entry.storable and stored.blobs != entry.blobs:
             raise CacheError(
                 f"NUMBA_LTO_CACHE=verify: the cached {key.stage} result for {key.subject} differs "
@@ -181,7 +216,7 @@ class Cache:
             self.memory.put(key.digest + conditions.place, entry)
         if entry.storable and not stored:
             self._save(key, conditions, entry)
-        return _noted(entry)
+        _noted(entry)
 
     def _why_missing(self, key: Key, conditions: Conditions | None) -> Miss:
         if conditions:

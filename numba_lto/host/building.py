@@ -1,94 +1,87 @@
-"""The way of one kernel, from its dispatcher to a cubin."""
+"""The way of one kernel, from its description to a cubin."""
 
-import atexit
-import functools
-from collections.abc import Callable
+import dataclasses
 from dataclasses import dataclass
 from typing import Generic, cast
 
-from .. import activity, concurrency, settings
-from ..binaries.model import Arch
-from ..cache import layers
-from ..cache.layers import Cache
-from ..errors import CacheError
+from .. import activity, concurrency
+from ..cache.layers import Cache, NotStored
 from ..pipeline.build import Built
 from ..pipeline.request import BuildRequest
-from . import portable, prefetch, source_tier
-from .ahead.crew import Wanted
-from .ahead.guessing import Guesses
-from .protocol import ArgTypes, Dispatcher, Host, Result, SomeHost, Spec
+from . import portable, prefetch
+from .ahead.guessing import GUESSES
+from .protocol import Host, KernelSpec, Result, SomeHost, Spec, Wanted
+from .source_tier import Lookup
 
 
 @dataclass(frozen=True)
 class BuiltKernel(Generic[Spec, Result]):
     spec: Spec
+    asked: KernelSpec
     lowered: Result
     request: BuildRequest
     built: Built
-    arch: Arch
-    """The GPU that it is for. From a bundle, the code may be for an older one."""
     is_hit: bool
-    is_proven: bool
+    proof: str | None
+    """The digest of all that its front end read. It is None for a kernel that fell back."""
+
+
+@dataclass(frozen=True)
+class Route(Generic[Spec, Result]):
+    """Where one attempt looks for a kernel, and for whom."""
+
+    asked: KernelSpec
+    """The kernel as the program wants it. From a bundle, the code may be for an older GPU."""
+    cache: Cache
+    is_launch: bool = False
+    is_portable: bool = False
+    earlier: BuiltKernel[Spec, Result] | None = None
+    """Its build for another kind of GPU, whose code and files are to be linked again."""
 
 
 def build_kernel(
-    host: Host[Spec, Result], kernel: Dispatcher, argtypes: ArgTypes, arch: Arch, *, is_launch: bool
+    host: Host[Spec, Result], spec: Spec, route: Route[Spec, Result]
 ) -> BuiltKernel[Spec, Result]:
-    spec, some_host = host.describe(kernel, argtypes, arch), cast(SomeHost, host)
-    if remote := layers.remote():
-        remote.note_kernel(f"{source_tier.importable_name('__main__')} {spec}")
-    wanted = Wanted(some_host, kernel, argtypes, arch)
-    with host.stock_errors(), activity.kernel(spec) as report, concurrency.with_helpers():
-        cache = source_tier.strict_view(spec, layers.current())
-        if host.may_wait():
-            report.on_miss = functools.partial(GUESSES.after_miss, wanted)
+    """Take a kernel through every step. Each step that the cache has is skipped."""
+    cache, earlier, target = route.cache, route.earlier, spec.request.target
+    wanted = Wanted(cast(SomeHost, host), spec.dispatcher, spec.argtypes, target.arch)
+    may_guess = bool(cache.store) and spec.is_kernel and not earlier and host.may_wait()
+    lookup = Lookup(host, spec, cache, is_portable=route.is_portable)
+    with host.stock_errors(), activity.kernel(route.asked) as report, concurrency.with_helpers():
+        # 1. Prove what the front end would read, and look that up in the source tier.
+        lowered = earlier.lowered if earlier else lookup.prove_and_find()
 
-        def run_front_end(is_proven: bool) -> Result:
-            prefetch.start(host, spec, cache, look_ahead=is_launch)
-            return host.lower(spec, cache)
+        # 2. On a miss, builders start on the program's other kernels, and the front end runs.
+        if lowered is None:
+            if may_guess and lookup.fingerprint:
+                GUESSES.after_miss(wanted, lookup.fingerprint, needs_front_end=True)
+                may_guess = False
+            with lookup.claim() as lowered:
+                if lowered is None:
+                    prefetch.start(host, spec, cache, look_ahead=route.is_launch)
+                    lowered = host.lower(spec, cache)
+                    lookup.store(lowered)
 
-        steps = _from_other_bundles(host, spec, cache) or _steps(host, spec, cache, run_front_end)
-        report.on_miss = None
-        for source in steps[2].sources:
-            report.files.update(source.files)
-        GUESSES.note_built(wanted, report)
-    lowered, request, built = steps
-    miss = report.steps[0].miss
-    is_proven = miss is None or miss.cause is not activity.Cause.UNPROVABLE
-    return BuiltKernel(spec, lowered, request, built, arch, report.hit, is_proven)
+        # 3. Read the files that it links.
+        if earlier:
+            request = dataclasses.replace(earlier.request, target=target)
+        else:
+            request = host.complete(spec, lowered)
 
+        # 4. Look up what the tools make of that. A miss here starts the builders too.
+        built = None
+        if route.is_portable:
+            built = portable.find(lookup.key, request, cache)
+        elif may_guess and GUESSES.could_help(wanted):
+            try:
+                with report.tentatively():
+                    built = host.link(spec, request, cache.only_stored())
+            except NotStored:
+                GUESSES.after_miss(wanted, lookup.fingerprint, needs_front_end=False)
 
-def _steps(
-    host: Host[Spec, Result], spec: Spec, cache: Cache, run_front_end: Callable[[bool], Result]
-) -> tuple[Result, BuildRequest, Built]:
-    lowered = source_tier.fetch(host, spec, cache, run_front_end)
-    request = host.complete(spec, lowered)
-    return lowered, request, host.link(request, cache)
+        # 5. Run NVVM, NVRTC and the linker for whatever is missing.
+        built = built or host.link(spec, request, cache)
 
-
-def _from_other_bundles(
-    host: Host[Spec, Result], spec: Spec, cache: Cache
-) -> tuple[Result, BuildRequest, Built] | None:
-    """Try the portable builds, and those for other GPUs whose code runs here, the nearest first."""
-    name, gpu = spec.request.name, spec.request.target.arch
-    listed = {(Arch.parse(row.arch), row.is_portable) for row in cache.rows.get(name, ())}
-    fitting = [(arch, is_portable) for arch, is_portable in listed if arch and arch.runs_on(gpu)]
-    if not fitting or fitting == [(gpu, False)]:
-        return None
-    errors, bundles = [], cache.only_bundles(strict_for=name)
-    for arch, is_portable in sorted(fitting, key=lambda pair: (pair[0] == gpu, pair), reverse=True):
-        other = host.describe(spec.dispatcher, spec.argtypes, arch)
-        try:
-            if is_portable:
-                return portable.find(host, other, bundles)
-            return _steps(host, other, bundles, lambda _: host.lower(other, bundles))  # noqa: B023
-        except CacheError as error:
-            errors.append(error)
-    if settings.current().strict_bundles:
-        raise errors[0]
-    activity.logger.info("%s", errors[0])
-    return None
-
-
-GUESSES = Guesses()
-atexit.register(GUESSES.save)
+        if spec.is_kernel and not earlier:
+            GUESSES.note_built(wanted, lookup.fingerprint, built, report)
+    return BuiltKernel(spec, route.asked, lowered, request, built, report.hit, lookup.proof)

@@ -20,28 +20,26 @@ from . import source_tier
 from .protocol import Host, Result, Spec
 
 
-def find(host: Host[Spec, Result], spec: Spec, cache: Cache) -> tuple[Result, BuildRequest, Built]:
-    """`cache` has only bundles and is strict, so this raises `CacheError` for a miss."""
-    try:
-        fingerprint = source_tier.prove(host, spec)
-        key = source_tier.key_for(spec, fingerprint, is_bundled=True, is_portable=True)
-        lowered = host.from_entry(spec, cache.fetch(key, _never), fingerprint)
-    except Unprovable as why:
-        raise source_tier.unmatched(spec, why) from None
-    request = host.complete(spec, lowered)
-    entry = cache.fetch(_key(key, request), _never, _conditions(request))
+def find(front_end: keys.Key, request: BuildRequest, cache: Cache) -> Built:
+    """Return the cubin. `cache` has only bundles and is strict, so a miss raises `CacheError`."""
+    entry = cache.fetch(_key(front_end, request), _never, _conditions(request))
     linked = Linked(entry.blobs[0], entry.notes["log"], "", entry.notes["syncs_grid"])
-    return lowered, request, Built(linked, "", entry.notes["log"])
+    return Built(linked, "", entry.notes["log"])
 
 
-def store(host: Host[Spec, Result], spec: Spec, cache: Cache, bundle: Cache) -> None:
+def store(
+    host: Host[Spec, Result],
+    spec: Spec,
+    request: BuildRequest,
+    built: Built,
+    cache: Cache,
+    bundle: Cache,
+) -> None:
     """Copy a kernel that has just been built from `cache`. Raises `Unprovable`."""
     fingerprint = source_tier.prove(host, spec)
     ordinary = source_tier.key_for(spec, fingerprint, is_bundled=False)
     if (front_end := cache.find(ordinary, fingerprint.conditions)) is None:
         raise Unprovable("it could not be stored in the source tier")
-    request = host.complete(spec, host.from_entry(spec, front_end, fingerprint))
-    built = host.link(request, cache)
     sources = []
     for source, compiled in zip(_sources(request), built.sources, strict=True):
         if not compiled.user_manifest:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from ..binaries.model import Arch
 from ..cache.entry import Entry
@@ -12,7 +12,9 @@ from ..cache.layers import Cache
 from ..pipeline.build import Built
 from ..pipeline.request import BuildRequest, Input
 from ..proof.fingerprint import Fingerprint
-from .travel.carrier import Carrier
+
+if TYPE_CHECKING:
+    from .travel.carrier import Carrier
 
 ArgTypes = tuple[object, ...]
 """The types of a kernel's arguments, as its host has them."""
@@ -38,6 +40,11 @@ class KernelSpec:
     request: BuildRequest
     """The name, target and options, with no code yet."""
     wants_cache: bool
+
+    @property
+    def is_kernel(self) -> bool:
+        """False for ``cuda.compile``, whose code goes to the caller and is not linked."""
+        return True
 
     def __str__(self) -> str:
         arguments = ", ".join(map(str, self.argtypes))
@@ -81,7 +88,7 @@ class Host(Protocol[Spec, Result]):
     def complete(self, spec: Spec, lowered: Result) -> BuildRequest:
         """Add the kernel's code, and all that it links, to the request."""
 
-    def link(self, request: BuildRequest, cache: Cache) -> Built: ...
+    def link(self, spec: Spec, request: BuildRequest, cache: Cache) -> Built: ...
 
     # What those steps ask of the host.
 
@@ -99,7 +106,7 @@ class Host(Protocol[Spec, Result]):
     # For building ahead of a launch.
 
     @property
-    def carrier(self) -> Carrier:
+    def carrier(self) -> "Carrier":
         """What is needed to send its kernels to another process."""
 
     def warm_up(self) -> None:
@@ -131,3 +138,12 @@ class Host(Protocol[Spec, Result]):
 
 
 SomeHost = Host[KernelSpec, Lowered]
+
+
+class Wanted(NamedTuple):
+    """A kernel that the program needs or may need, with its signature and target."""
+
+    host: SomeHost
+    kernel: Dispatcher
+    argtypes: ArgTypes
+    arch: Arch

@@ -4,16 +4,17 @@ An entry names the links only by their place among the kernel's declarations. Th
 anew and go through the content tier, so nothing here depends on them.
 """
 
+import contextlib
 import os
 import sys
-from collections.abc import Callable
-from types import ModuleType
+from collections.abc import Iterator
+from typing import Generic
 
 from .. import activity, settings
 from ..activity import Cause, Miss
 from ..cache.entry import Entry
 from ..cache.keys import Key
-from ..cache.layers import Cache
+from ..cache.layers import Cache, Claim
 from ..errors import CacheError
 from ..proof import bytecode
 from ..proof.fingerprint import Fingerprint
@@ -24,9 +25,6 @@ from ..proof.vouching import NVMATH_COMPILER
 from ..toolchain import libraries
 from . import vouched_entries
 from .protocol import Dispatcher, Host, KernelSpec, Result, Spec
-
-FrontEnd = Callable[[bool], Result]
-"""Its argument says whether the kernel is proven."""
 
 
 def importable_name(module: str) -> str:
@@ -49,37 +47,28 @@ def is_bundled(spec: KernelSpec, cache: Cache) -> bool:
     return cache.is_bundled(Key("link", spec.request.name, {}))
 
 
-def strict_view(spec: KernelSpec, cache: Cache) -> Cache:
-    """The cache that this kernel may use."""
-    if settings.current().strict_bundles and is_bundled(spec, cache):
-        return cache.only_bundles(strict_for=spec.request.name)
-    return cache
-
-
-def fetch(
-    host: Host[Spec, Result], spec: Spec, cache: Cache, run_front_end: FrontEnd[Result]
-) -> Result:
-    name, mode = spec.request.name, settings.current().cache
-    wanted = spec.wants_cache or mode not in ("off", "content")
-
-    def uncached(reason: Miss) -> Result:
-        with activity.step("frontend", name) as step:
-            step.miss = reason
-            if mode != "off" or cache.bundles:
-                host.survey()
-            return run_front_end(False)
-
-    if not (wanted and cache.store):
-        cache = cache.only_bundles(cache.strict_for)
-        if not cache.is_bundled(Key("frontend", name, {})):
-            return uncached(Miss(Cause.CACHE_OFF if wanted or mode == "off" else Cause.NOT_WANTED))
-    try:
-        return _proven(host, spec, cache, run_front_end)
-    except Unprovable as why:
-        if cache.strict_for:
-            raise unmatched(spec, why) from None
-        reason = Miss(Cause.UNPROVABLE, _located(why, spec))
-    return uncached(reason)
+def key_for(
+    spec: KernelSpec, fingerprint: Fingerprint, *, is_bundled: bool, is_portable: bool = False
+) -> Key:
+    """Return the key of a kernel's entry. This lists all of its parts."""
+    modules = fingerprint.modules
+    if is_bundled:  # the host then gives its symbols these names too
+        modules = [*map(importable_name, modules)]
+    parts = {
+        **fingerprint.code_and_values,
+        "source positions": fingerprint.positions,
+        **fingerprint.environment,
+        "what came after the first kernel": fingerprint.latecomers,
+        "LTO and launch": fingerprint.launch_options,
+        "target": str(spec.request.target.arch),
+        "module names": repr(modules),
+    }
+    if is_portable:
+        del parts[FOLLOWS_TOOLKIT]
+        parts.pop(NVMATH_COMPILER, None)
+    else:
+        parts["libNVVM"] = libraries.find("nvvm").identity
+    return Key("frontend", spec.request.name, parts)
 
 
 def prove(host: Host[Spec, Result], spec: Spec) -> Fingerprint:
@@ -93,69 +82,87 @@ def prove(host: Host[Spec, Result], spec: Spec) -> Fingerprint:
     return fingerprint
 
 
-def unmatched(spec: KernelSpec, why: Unprovable) -> CacheError:
-    return CacheError(
-        f"{spec.request.name} cannot be matched with its bundle: {_located(why, spec)}. Or unset "
-        "NUMBA_LTO_STRICT_BUNDLES to compile the kernel here."
-    )
+class Lookup(Generic[Spec, Result]):
+    """One kernel's visit to the source tier. A kernel that cannot be proven is always a miss."""
 
+    key: Key
 
-def _located(why: Unprovable, spec: KernelSpec) -> str:
-    code = getattr(spec.dispatcher.py_func, "__code__", None)
-    why.place = why.place or (bytecode.place(code) if code else "")
-    return str(why)
+    def __init__(
+        self, host: Host[Spec, Result], spec: Spec, cache: Cache, *, is_portable: bool
+    ) -> None:
+        self._host, self._spec, self._is_portable = host, spec, is_portable
+        self._mode, self._has_bundles = settings.current().cache, bool(cache.bundles)
+        self._cache = cache.only_bundles(cache.strict_for) if self._mode == "content" else cache
+        self._claim: Claim | None = None
+        self._reason = Miss(Cause.NOT_WANTED if self._mode == "content" else Cause.CACHE_OFF)
+        self.fingerprint: Fingerprint | None = None
 
+    @property
+    def proof(self) -> str | None:
+        return self.fingerprint.summary[0] if self.fingerprint else None
 
-def _proven(
-    host: Host[Spec, Result], spec: Spec, cache: Cache, run_front_end: FrontEnd[Result]
-) -> Result:
-    fingerprint = prove(host, spec)
-    if report := activity.current_report():
-        report.files |= _files_of(fingerprint)
-    fresh: list[Result] = []
+    def prove_and_find(self) -> Result | None:
+        spec, cache = self._spec, self._cache
+        if not (cache.store or cache.is_bundled(Key("frontend", spec.request.name, {}))):
+            return None
+        with self._falling_back():
+            proof = self.fingerprint = prove(self._host, spec)
+            bundled = is_bundled(spec, cache)
+            self.key = key_for(spec, proof, is_bundled=bundled, is_portable=self._is_portable)
+            if entry := cache.look_up(self.key, proof.conditions):
+                return self._host.from_entry(spec, entry, proof)
+        return None
 
-    def build() -> Entry:
-        fingerprint.before_compile()
-        fresh.append(run_front_end(True))
-        try:
-            if prove(host, spec).summary != fingerprint.summary:
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[Result | None]:
+        """Yield what another thread or process has built meanwhile.
+
+        If that is None, the block must run the front end and call `store`.
+        """
+        if proof := self.fingerprint:
+            may_wait = self._host.may_wait()
+            with self._cache.claim(self.key, proof.conditions, may_wait=may_wait) as self._claim:
+                if (entry := self._claim.entry) is None:
+                    proof.before_compile()
+                    yield None
+                    return
+            found = None
+            with self._falling_back():
+                found = self._host.from_entry(self._spec, entry, proof)
+            if found:
+                yield found
+                return
+        with activity.step("frontend", self._spec.request.name) as step:
+            step.miss = self._reason
+            if self._mode != "off" or self._has_bundles:
+                self._host.survey()
+            yield None
+
+    def store(self, lowered: Result) -> None:
+        host, spec, proof = self._host, self._spec, self.fingerprint
+        if not (proof and self._claim):
+            return
+        with self._falling_back():
+            if prove(host, spec).summary != proof.summary:
                 what = "something that it reads changed while it was being compiled"
                 raise Unprovable(what, VOUCH)
-            entry = host.to_entry(spec, fresh[0], fingerprint)
-            if fingerprint.registered_keys:
-                vouched_entries.note(entry, host.complete(spec, fresh[0]))
-            return entry
+            self._claim.entry = host.to_entry(spec, lowered, proof)
+            if proof.registered_keys:
+                vouched_entries.note(self._claim.entry, host.complete(spec, lowered))
+        if self.fingerprint is None:
+            self._claim.entry = Entry((), storable=False, unreported_miss=self._reason)
+
+    @contextlib.contextmanager
+    def _falling_back(self) -> Iterator[None]:
+        """Take the kernel out of the source tier if the block raises `Unprovable`."""
+        try:
+            yield
         except Unprovable as why:
-            reason = Miss(Cause.UNPROVABLE, _located(why, spec))
-            return Entry((), storable=False, unreported_miss=reason)
-
-    key = key_for(spec, fingerprint, is_bundled=is_bundled(spec, cache))
-    entry = cache.fetch(key, build, fingerprint.conditions, may_wait=host.may_wait())
-    return fresh[0] if fresh else host.from_entry(spec, entry, fingerprint)
-
-
-def _files_of(fingerprint: Fingerprint) -> set[str]:
-    """Return the files of the program's functions and modules that the proof has read."""
-    is_librarys = fingerprint.rules.library.has_module
-    homes = [function.__globals__ for function in fingerprint.functions]
-    homes += (vars(each) for each in fingerprint.reached.values() if isinstance(each, ModuleType))
-    found = (home.get("__file__") for home in homes if not is_librarys(home.get("__name__")))
-    return {path for path in found if isinstance(path, str)}
-
-
-def key_for(
-    spec: KernelSpec, fingerprint: Fingerprint, *, is_bundled: bool, is_portable: bool = False
-) -> Key:
-    modules = fingerprint.modules
-    if is_bundled:  # the host then gives its symbols these names too
-        modules = [*map(importable_name, modules)]
-    parts = fingerprint.key_parts | {
-        "target": str(spec.request.target.arch),
-        "module names": repr(modules),
-    }
-    if is_portable:
-        del parts[FOLLOWS_TOOLKIT]
-        parts.pop(NVMATH_COMPILER, None)
-    else:
-        parts["libNVVM"] = libraries.find("nvvm").identity
-    return Key("frontend", spec.request.name, parts)
+            code = getattr(self._spec.dispatcher.py_func, "__code__", None)
+            why.place = why.place or (bytecode.place(code) if code else "")
+            if self._cache.strict_for:
+                raise CacheError(
+                    f"{self._spec.request.name} cannot be matched with its bundle: {why}. Or unset "
+                    "NUMBA_LTO_STRICT_BUNDLES to compile the kernel here."
+                ) from None
+            self.fingerprint, self._reason = None, Miss(Cause.UNPROVABLE, str(why))

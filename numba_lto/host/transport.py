@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import _startup
 from ..pipeline.inputs import absolute
-from . import switch
+from . import hosts, switch
 from .link_items import link_list
 
 
@@ -17,6 +17,21 @@ def with_absolute_paths(link: object) -> list[object]:
         absolute(os.fsdecode(item)) if isinstance(item, str | os.PathLike) else item
         for item in link_list(link)
     ]
+
+
+def reduce_dispatcher(stock: Callable[..., object], self: object) -> object:
+    pickles = importlib.import_module(f"{__package__}.travel.pickles")
+    return pickles.reduce(_host_of(self).carrier, self) or stock(self)
+
+
+def reduce_declaration(stock: Callable[..., object], self: object, protocol: int) -> object:
+    """The hosts pickle a declaration without what makes it callable."""
+    return _host_of(self).carrier.declaration(self) or stock(self, protocol)
+
+
+def _host_of(value: object) -> Any:
+    packages = (cls.__module__.partition(".")[0] for cls in type(value).__mro__)
+    return hosts.load(next(filter(None, map(_startup.PACKAGES.get, packages))))
 
 
 def _rebuild_dispatcher(

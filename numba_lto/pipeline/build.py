@@ -26,6 +26,8 @@ class Built(NamedTuple):
     log: str
     """What all the tools said."""
     sources: Sequence[CompiledSource] = ()
+    unlinked: Sequence[Input] = ()
+    """The code of a build that ends before the link."""
 
 
 def build(request: BuildRequest, cache: Cache, *, to_ptx: bool = False) -> Built:

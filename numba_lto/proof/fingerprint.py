@@ -4,6 +4,7 @@ The contract: if two fingerprints have equal parts, and `check_operations` passe
 front end makes equal code of them. Where that cannot be shown, `Unprovable` is raised.
 """
 
+import functools
 from collections.abc import Callable, Collection
 from typing import cast
 
@@ -42,9 +43,18 @@ class Fingerprint(Walk):
             self._add_extensions()
         self._put("which values are one", repr(values.shared_parts(self._seen_by_extensions)))
         self._put("the extensions", " ".join(filter(None, map(self.used.get, everything))))
-        self.key_parts = self.parts
+        self.code_and_values = self.parts
         positions = [bytecode.position(f.__code__) for f in self.functions if self.has_line_tables]
-        self.key_parts |= {"source positions": repr(positions), **self.environment}
+        self.positions = repr(positions)
+        self.latecomers = ""
+        """The overrides of the host that came after the first kernel, as its history says."""
+        self.launch_options = ""
+        """What the front end reads of the launch, as the host decides."""
+
+    @functools.cached_property
+    def key_parts(self) -> dict[str, str]:
+        """The parts of the key that are the same whatever the process has done before."""
+        return {**self.code_and_values, "source positions": self.positions, **self.environment}
 
     def _add_extensions(self) -> None:
         while self._unused and (found := list(filter(self.reach().uses, self._unused))):
@@ -59,7 +69,8 @@ class Fingerprint(Walk):
     @property
     def summary(self) -> tuple[str, list[object]]:
         """Equal summaries mean equal code and equal links."""
-        return keys.digest(*self.key_parts.values(), *self.modules), self.externs
+        texts = *self.key_parts.values(), self.latecomers, self.launch_options, *self.modules
+        return keys.digest(*texts), self.externs
 
     def reach(self) -> Reach:
         codes = [function.__code__ for function in self.functions]

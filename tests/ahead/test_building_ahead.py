@@ -28,8 +28,9 @@ from numba_lto import activity
 from numba_lto.cache import layers
 from numba_lto.cache.entry import Entry
 from numba_lto.cli import profile
-from numba_lto.host import building, decorated
+from numba_lto.host import decorated, prefetch
 from numba_lto.host.ahead import connection, record
+from numba_lto.host.ahead.guessing import GUESSES
 from numba_lto.host.ahead.server import SERVER
 from numba_lto.workers import cores, limits
 
@@ -45,8 +46,8 @@ def restart(monkeypatch):
 
     def kernels(factor, count=3, **options):
         wait_for_builders()
-        building.GUESSES.save()
-        building.GUESSES._reset()
+        GUESSES.save()
+        GUESSES._reset()
         decorated._counts.clear(), activity.guesses.clear()
         monkeypatch.setitem(globals(), "FACTOR", factor)
         shared = cuda.jit(device=True, inline="always")(lambda x: x * float32(FACTOR))
@@ -70,7 +71,7 @@ def cubins(kernels):
 
 
 def wait_for_builders():
-    wait_until(lambda: not building.GUESSES._crew._feeders)
+    wait_until(lambda: not (GUESSES._crew and GUESSES._crew._feeders))
 
 
 def builders():
@@ -151,7 +152,7 @@ def test_a_builder_that_dies_or_stops_midway(restart, monkeypatch, number, f_cu)
     first.targetoptions["link"] = []
     f_cu.write_text(ENDLESS_SOURCE)
     with monkeypatch.context() as patch:
-        patch.setattr(building.prefetch, "start_for_later", lambda *_: None)
+        patch.setattr(prefetch, "start_for_later", lambda *_: None)
         build(first)
         builder = psutil.Process(wait_until(lambda: activity.guesses[0].builder))
         wait_until(lambda: sum(builder.cpu_times()[:2]) > 1)
@@ -276,7 +277,7 @@ def make(index):
 def build_all():
     kernels = [make(index) for index in range(4)]
     cubins = [numba_lto.build(k, "void(f4[::1])", "sm_90").cubin for k in kernels[:1]]
-    for jobs in sys.modules["numba_lto.host.building"].GUESSES._jobs.values():
+    for jobs in sys.modules["numba_lto.host.ahead.guessing"].GUESSES._jobs.values():
         [job.settled.wait(60) for job in jobs.values() if job]
     cubins += [numba_lto.build(k, "void(f4[::1])", "sm_90").cubin for k in kernels[1:]]
     return hashlib.sha256(b"".join(cubins)).hexdigest(), numba_lto.stats()["frontend"]

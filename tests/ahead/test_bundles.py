@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from support import F_SOURCE, SIGNATURE, command, python, start_python
+from support import F_SOURCE, SIGNATURE, command, multiplies_by, python
 
 import numba_lto
 from numba_lto.binaries.model import Arch
@@ -274,3 +274,32 @@ def test_a_portable_bundle_needs_no_toolkit_and_sees_edits(project, tmp_path, mo
         (moved / name).write_text(text)
     (moved / "k.cuh").write_text("#define K 7")
     assert lazy_runs("sm_80") == "1 1 1 1"
+
+
+@pytest.mark.slow
+def test_a_second_kind_of_gpu_gets_its_code_from_a_bundle_unless_a_value_changed(tmp_path):
+    (tmp_path / "app.py").write_text(
+        "from numba import cuda, float32\nFACTOR = 111\n"
+        "@cuda.jit\ndef kernel(a):\n    a[0] = a[1] * float32(FACTOR)\n"
+    )
+    targets = [f"--arch=sm_{number}" for number in (80, 86, 90)]
+    command("build", "app", "--signature=void(f4[::1])", *targets, "--portable", "-o", "bundle")
+    code = """
+        from unittest import mock
+        from numba.cuda import api
+        from numba.cuda.cudadrv import devices
+        import app, numba_lto
+        numba_lto.enable()
+        context = mock.MagicMock()
+        devices.get_context = api.current_context = lambda *_: context
+        for number, capability in enumerate([(8, 0), (9, 0), (8, 6)]):
+            context.device.id, context.device.compute_capability = number, capability
+            app.FACTOR = 222 if number == 2 else 111
+            app.kernel.compile("void(f4[::1])").bind()
+            cubin = context.create_module_image.call_args.args[0].code
+            name = context.create_module_image.return_value.get_function.call_args.args[0]
+            print(cubin.hex(), name.encode() in cubin, numba_lto.stats()["link"])
+    """
+    loaded = [line.split() for line in python(code, NUMBA_LTO_BUNDLES="bundle").splitlines()]
+    assert [rest for _, *rest in loaded] == [["True", "0"], ["True", "0"], ["True", "1"]]
+    assert all(multiplies_by(bytes.fromhex(cubin), 111) for cubin, *_ in loaded)

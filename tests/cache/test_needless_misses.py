@@ -15,11 +15,11 @@ def test_under_any_hash_seed():
         def kernel(a):
             for j in range(3):
                 a[j] += -a[4] if a[j] > 1 else (a[5] if a[j] < -1 else 0)
-        from numba_lto.host import building, hosts
+        from numba_lto.host import routes, hosts
         from numba_lto.binaries.model import Arch
         kernel, floats = cuda.jit(kernel), cuda.types.float32[::1]
         host = hosts.of(kernel)
-        built = building.build_kernel(host, kernel, (floats,), Arch(90), is_launch=False)
+        built = routes.provide(host, kernel, (floats,), Arch(90), is_launch=False)
         print(hashlib.sha256(repr(built.request.ir.modules).encode()).hexdigest())
     """)
     started = [start_python(code, PYTHONHASHSEED=s, NUMBA_LTO_CACHE="off") for s in "123"]

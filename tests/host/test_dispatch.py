@@ -10,6 +10,7 @@ from numba.cuda.core.compiler_lock import global_compiler_lock
 from support import F_SOURCE, calls_f, multiplies_by, source, together, wait_until
 
 import numba_lto
+from numba_lto.cache import layers
 from numba_lto.host import prefetch
 from numba_lto.host.numba_cuda.frontend import locks, lowering
 from numba_lto.host.numba_cuda.link import kernel_link
@@ -77,12 +78,18 @@ def test_a_failure_reaches_every_waiter_and_the_next_call_tries_again(f_cu):
     assert kernel.compile(ARGUMENTS) is kernel.overloads[ARGUMENTS]
 
 
+def about_to_take_the_lock(monkeypatch):
+    """Return an event that is set once a thread has claimed the front end's entry."""
+    reached, real = threading.Event(), layers.Cache._why_missing
+    monkeypatch.setattr(layers.Cache, "_why_missing", lambda *a: (reached.set(), real(*a))[1])
+    return reached
+
+
 @pytest.mark.parametrize("cache", [False, True])
 @pytest.mark.parametrize("lock", [global_compiler_lock, cpu_lock])
 def test_a_holder_of_the_global_lock_does_not_wait(f_cu, lock, cache, monkeypatch):
     kernel, results = calls_f(f_cu, cache=cache), []
-    reached, real = threading.Event(), lowering.lower
-    monkeypatch.setattr(lowering, "lower", lambda *a: (reached.set(), real(*a))[1])
+    reached = about_to_take_the_lock(monkeypatch)
     other = threading.Thread(target=lambda: results.append(kernel.compile(ARGUMENTS)), daemon=True)
     with lock:
         other.start()
@@ -178,8 +185,7 @@ def test_precompile_under_the_global_lock(f_cu, monkeypatch):
 
 
 def test_waiting_for_precompile_under_the_global_lock(f_cu, monkeypatch):
-    reached, real = threading.Event(), lowering.lower
-    monkeypatch.setattr(lowering, "lower", lambda *a: (reached.set(), real(*a))[1])
+    reached = about_to_take_the_lock(monkeypatch)
     kernel = calls_f(f_cu)
     with global_compiler_lock:
         handle = numba_lto.precompile([(kernel, ARGUMENTS)], wait=False)

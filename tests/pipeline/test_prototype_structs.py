@@ -17,7 +17,7 @@ import numba_lto
 from numba_lto.binaries.model import Arch
 from numba_lto.cache import layers
 from numba_lto.cxx import probe
-from numba_lto.host import building
+from numba_lto.host import routes
 from numba_lto.host.numba_cuda.adapter import HOST
 from numba_lto.pipeline.nvvm_stage import compile_kernel
 
@@ -251,7 +251,7 @@ def test_the_probe_asks_only_about_functions_that_can_be_linked_to():
 def ptx_of(kernel, arch="sm_90"):
     """The PTX after LTO, or else the kernel's own."""
     arguments = (types.float64[::1],)
-    done = building.build_kernel(HOST, kernel, arguments, Arch.parse(arch), is_launch=False)
+    done = routes.provide(HOST, kernel, arguments, Arch.parse(arch), is_launch=False)
     if done.request.options.lto:
         return HOST.link(done.request, layers.current(), to_ptx=True).linked.output.decode()
     return compile_kernel(done.request, layers.current(), lto=False)[0][0].data.decode()

@@ -20,7 +20,7 @@ from ...proof.values import Unprovable
 from ...toolchain import libraries
 from ...workers import cores, pool
 from ...workers.main import STACK_SIZE
-from .. import building, hosts, switch
+from .. import hosts, routes, switch
 from ..common import toolkit
 from ..protocol import SomeHost
 from ..travel.unpacking import Unpacker
@@ -102,7 +102,7 @@ def _fill(order: Order, unpacker: Unpacker) -> Done:
         cause = error.message if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         report, obstacle = None, f"its build failed: {cause.splitlines()[0]}"
     else:
-        report, obstacle = dataclasses.replace(reports[-1], spec=None, on_miss=None), ""
+        report, obstacle = dataclasses.replace(reports[-1], spec=None), ""
     runs = {stage: count - before[stage] for stage, count in activity.stats().items()}
     return Done(report, obstacle, runs)
 
@@ -119,4 +119,4 @@ def _build(host: SomeHost, order: Order, unpacker: Unpacker) -> None:
     for theirs, ours in zip(order.key_parts.items(), found.items(), strict=False):
         if theirs != ours:
             raise Unprovable(f"its copy differs in {theirs[0]}")
-    building.build_kernel(host, kernel, argtypes, order.arch, is_launch=False)
+    routes.provide(host, kernel, argtypes, order.arch, is_launch=False)

@@ -5,37 +5,26 @@ moment.
 """
 
 import collections
+import contextlib
 import contextvars
 import pickle
 import threading
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
-from ... import activity, forks
-from ...binaries.model import Arch
+from ... import activity, concurrency, forks
+from ...cache import layers
 from ...proof.fingerprint import Fingerprint
 from ...proof.values import Unprovable
+from ...toolchain import libraries
 from ...workers import cores, pool
-from .. import source_tier
-from ..protocol import ArgTypes, Dispatcher, SomeHost
-from . import connection
-from .connection import Connection
+from .. import prefetch, source_tier
+from ..protocol import SomeHost, Wanted
+from . import connection, server
+from .connection import STALL_SECONDS, Connection
 from .messages import Order, Surroundings
 from .server import SERVER, Unavailable
 
-
-class Wanted(NamedTuple):
-    host: SomeHost
-    kernel: Dispatcher
-    argtypes: ArgTypes
-    arch: Arch
-
-    def __str__(self) -> str:
-        arguments = ", ".join(map(str, self.argtypes))
-        return f"{source_tier.kernel_name(self.kernel)}({arguments}) for {self.arch}"
-
-    def fingerprint(self) -> Fingerprint:
-        return Fingerprint(self.host.carrier.rules, self.kernel, self.argtypes)
+_MOST_PREFETCHED = 64
 
 
 class Job:
@@ -43,12 +32,16 @@ class Job:
         self.wanted: Wanted | None = wanted
         """None once it is settled, so that it keeps no kernel alive."""
         self.priority = cores.Priority(rank)
-        self.guess = activity.Guess(str(wanted))
+        name, arguments = (
+            source_tier.kernel_name(wanted.kernel),
+            ", ".join(map(str, wanted.argtypes)),
+        )
+        self.guess = activity.Guess(f"{name}({arguments}) for {wanted.arch}")
         self.is_guess = True
         """False for the kernel whose own miss sent it to a builder."""
         self.is_taken = self.is_sent = False
-        self.proof: str | None = None
-        """The digest of what the kernel read when it was packed."""
+        self.key_parts: Mapping[str, str] | None = None
+        """What the kernel read when it was packed."""
         self.packed, self.settled = threading.Event(), threading.Event()
 
     def settle(self) -> None:
@@ -67,13 +60,31 @@ class Crew:
         self._pending: collections.deque[Job] = collections.deque()
         self._feeders = 0
 
-    def add(self, jobs: Sequence[Job], size: int, *, first: bool = False) -> None:
-        """Queue the jobs, and have up to `size` builders work on the queue."""
+    @property
+    def is_ready(self) -> bool:
+        return SERVER.is_ready
+
+    @property
+    def is_ahead(self) -> bool:
+        """Whether the server will have loaded the front end before the program could."""
+        return SERVER.is_ready or SERVER.started_early
+
+    def queue(
+        self, own: Wanted | None, others: Sequence[Wanted], *, are_certain: bool
+    ) -> dict[Wanted, Job]:
+        """Queue the kernel that has just missed, if it is given, and behind it the others."""
+        # The driver's linker needs the program's context.
+        if SERVER.has_ended or not (own or others) or libraries.backend().library is None:
+            return {}
+        if not (size := server.room()):
+            return {}
+        jobs = {w: Job(w, cores.URGENT if are_certain else n) for n, w in enumerate(others, 1)}
         with self._lock:
-            if first:
-                self._pending.extendleft(reversed(jobs))
-            else:
-                self._pending.extend(jobs)
+            self._pending.extend(jobs.values())
+            if own:
+                jobs[own] = Job(own, cores.URGENT)
+                jobs[own].is_guess = are_certain
+                self._pending.appendleft(jobs[own])
             while self._feeders < size and (job := self._take()):
                 # The thread does not share the caller's context, so it is no part of that build.
                 run = contextvars.Context().run
@@ -84,6 +95,28 @@ class Crew:
                     job.settle()
                 else:
                     self._feeders += 1
+        return jobs
+
+    def start_sources(self, listed: Sequence[Wanted], *, are_certain: bool) -> None:
+        """Have the workers compile these kernels' sources, which a builder would do one by one."""
+
+        def start() -> None:
+            cores.priority.set(cores.Priority(cores.URGENT if are_certain else 1))
+            for host, kernel, argtypes, arch in listed[:_MOST_PREFETCHED]:
+                with contextlib.suppress(Exception):
+                    spec = host.describe(kernel, argtypes, arch)
+                    prefetch.start_for_later(host, spec, layers.current())
+
+        if listed and self._feeders:
+            contextvars.Context().run(concurrency.in_background, start)
+
+    def join(self, job: Job, proof: Fingerprint | None = None) -> None:
+        """Wait for the job, unless it was packed with other values than the `proof` has read."""
+        cores.hurry(job.priority)
+        if proof is None or (job.packed.wait(STALL_SECONDS) and job.key_parts == proof.key_parts):
+            concurrency.about_to_wait()
+            with concurrency.stoppable(self._cancel):
+                concurrency.wait(job.settled)
 
     def withdraw(self, job: Job) -> None:
         """Settle the job, unless a builder has begun it."""
@@ -91,7 +124,11 @@ class Crew:
             if not job.is_sent:
                 job.settle()
 
-    def cancel(self) -> None:
+    def stop(self) -> None:
+        self._cancel()
+        SERVER.end()
+
+    def _cancel(self) -> None:
         """Drop the queue, and kill the builders."""
         with self._lock:
             while self._pending:
@@ -146,7 +183,7 @@ class _Feeder:
     def _build(self, job: Job, wanted: Wanted) -> None:
         if SERVER.has_ended:
             raise Unavailable
-        proof = wanted.fingerprint()
+        proof = Fingerprint(wanted.host.carrier.rules, wanted.kernel, wanted.argtypes)
         wanted.host.carrier.check(proof)
         builder = self._builder_for(wanted.host, proof)
         try:
@@ -158,7 +195,7 @@ class _Feeder:
         order = Order(
             Surroundings.of_program(), host, settings, parcel, wanted.arch, proof.key_parts
         )
-        job.proof = proof.summary[0]
+        job.key_parts = proof.key_parts
         job.packed.set()
         builder.wait_until_ready()
         cores.priority.set(job.priority)

@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...cache.entry import Entry
@@ -65,8 +64,11 @@ class Record:
     def uses(self) -> list[Use]:
         return [*{**self.used, **self._earlier}]
 
-    def note_guesses(self, uses: Iterable[Use]) -> None:
-        self._guessed.update(uses)
+    def __contains__(self, use: object) -> bool:
+        return use in self.used or use in self._earlier
+
+    def note_guess(self, use: Use) -> None:
+        self._guessed.add(use)
         self._is_saved = False
 
     def note(self, use: Use, *, was_compiled: bool) -> None:

@@ -128,13 +128,13 @@ class Server:
                 raise Unavailable from None
             return ours
 
-    def end(self, cause: str = "") -> None:
+    def end(self, cause: str = "", *, waits: bool = True) -> None:
         """Kill the server with all its builders. No other is started."""
         with self._lock:
             if self._process and not self.has_ended:
                 with contextlib.suppress(OSError):
                     os.killpg(self.pid, signal.SIGKILL)
-                self._process.wait()
+                self._process.returncode = self._process.wait() if waits else 0
             if cause and not self.has_ended:
                 said = capture.as_text(capture.drain(self._stderr)) if self._stderr else ""
                 activity.logger.info("the build server is lost: %s. %s", cause, said.strip())
@@ -151,4 +151,4 @@ def _library_paths() -> list[str]:
 
 
 SERVER = Server()
-atexit.register(SERVER.end)
+atexit.register(SERVER.end, waits=False)

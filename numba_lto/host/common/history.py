@@ -11,10 +11,10 @@ import contextlib
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from types import FunctionType
-from typing import Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from .. import vouched_entries
 from . import rewinding
 from .numba_rules import NumbaRules
 from .rewinding import Moment
+from .tracing import Trace, repeat_warnings
 
 T = TypeVar("T")
 _WAS_SKIPPED = "_numba_lto_was_skipped"
@@ -166,12 +167,25 @@ class History:
         rivals = [each.number >= first.count for each in fingerprint.used if precedes_host(each)]
         replaced = sorted(fingerprint.replaced.keys() - first.replaced.keys())
         if any(rivals) or replaced:  # the host loads most of itself for its first compile
-            fingerprint.key_parts["what came after the first kernel"] = repr((rivals, replaced))
+            fingerprint.latecomers = repr((rivals, replaced))
         fingerprint.before_compile = self._catch_up_with_the_host
         return fingerprint
 
-    def check_operations(self, fingerprint: Fingerprint, operations: Collection[str]) -> None:
-        """Raise `Unprovable` if what the front end asks for is not all in the fingerprint."""
+    def notes_for(self, fingerprint: Fingerprint, traces: Sequence[Trace]) -> dict[str, object]:
+        """Return what an entry must keep of the kernel's trace and those of its functions.
+
+        Raises `Unprovable` if the front end used what the fingerprint does not have.
+        """
+        operations = set().union(*(trace.operations for trace in traces))
+        self._check_operations(fingerprint, operations)
+        for trace in traces:
+            fingerprint.check_part(trace.function, trace.operations, trace.registrations)
+        warned = {warning for trace in traces for warning in trace.warnings.values()}
+        if any(" at 0x" in warning.message for warning in warned):
+            raise Unprovable("Numba warns of it by its address", "Define it in a file")
+        return {"warnings": sorted(warned), "operations": sorted(operations)}
+
+    def _check_operations(self, fingerprint: Fingerprint, operations: Collection[str]) -> None:
         fingerprint.check_operations(operations)
         rivals = [foreign for foreign in fingerprint.used if is_rival(foreign)]
         for name in self._hosts_functions.keys() & operations:
@@ -189,8 +203,9 @@ class History:
                     what = f"{name} was compiled before an extension was registered"
                     raise Unprovable(what, "Register it before the first launch", place_of(foreign))
 
-    def note_compiled(self, function: Callable[..., object], operations: set[str]) -> None:
-        """Note a function that the host keeps. One of its own joins the `operations` by name."""
+    def note_compiled(self, trace: Trace) -> None:
+        """Note a function that the host keeps. One of its own joins the operations by name."""
+        function, operations = trace.function, trace.operations
         if self.rules.library.has_code(function):
             name = f"{function.__module__}.{function.__qualname__}"
             operations.add(name)
@@ -198,24 +213,27 @@ class History:
         else:
             compiles = self._programs_functions.setdefault(function, {})
         compiles.setdefault(self._now(), set()).update(operations)
+        trace.registrations = self._host.registries.count
 
     def skip(
         self,
         fingerprint: Fingerprint,
-        operations: Collection[str],
+        notes: Mapping[str, Any],
         load: Callable[[], None],
         lower: Callable[[FunctionType], T],
     ) -> Skipped[T]:
-        """Note a hit.
+        """Note a hit on an entry with these notes, and repeat its warnings.
 
         `load` installs the host's registries, and `lower` runs its front end on a copy of the
         kernel's function.
         """
-        self._load = load
+        operations, self._load = set(notes["operations"]), load
+        self._check_operations(fingerprint, operations)
         try:
             skipped = Skipped(self, fingerprint, operations, lower)
         except Exception as error:  # copying can run the program's own __hash__
             raise Unprovable(f"what it reads cannot be copied: {error!r}", VOUCH) from None
+        repeat_warnings(notes["warnings"], fingerprint.dispatchers[0].py_func)
         self._states |= {key: fingerprint.states[key] for key in skipped.nodes}
         kept = [self._programs_functions.setdefault(f, {}) for f in _kept_by_the_host(fingerprint)]
         kept += (self._hosts_functions.setdefault(name, {}) for name in operations if "." in name)

@@ -1,6 +1,7 @@
 """numba-cuda-mlir as a `Host`."""
 
 import dataclasses
+from typing import TYPE_CHECKING
 
 from numba_cuda_mlir import linker
 from numba_cuda_mlir.descriptor import MLIRDispatcher
@@ -21,7 +22,9 @@ from . import entries, links, lowering, targets
 from .lowering import Lowered
 from .proof_rules import HISTORY, RULES, versions
 from .spec import Spec, describe
-from .transport import CARRIER
+
+if TYPE_CHECKING:
+    from ..travel.carrier import Carrier
 
 _TYPES = TypeText(types, sigutils, numpy_support)
 
@@ -34,7 +37,6 @@ class _Mlir:
     from_entry = staticmethod(entries.from_entry)
     read = staticmethod(links.read)
     stock_errors = staticmethod(links.also_as_stock)
-    carrier = CARRIER
     load_front_end = staticmethod(lowering.load)
     versions = staticmethod(versions)
     types_to_json = staticmethod(_TYPES.all_to_json)
@@ -64,10 +66,16 @@ class _Mlir:
             cooperative=lowered.needs_runtime,
         )
 
-    def link(self, request: BuildRequest, cache: Cache) -> Built:
+    def link(self, spec: Spec, request: BuildRequest, cache: Cache) -> Built:
         if libraries.backend().library is None:
             devices.get_context()  # the driver's linker needs one
         return build(request, cache)
+
+    @property
+    def carrier(self) -> "Carrier":
+        from .carrier import CARRIER  # a program that only hits never needs it
+
+        return CARRIER
 
     def foresee(self, spec: Spec) -> tuple[list[object], BuildRequest]:
         items = [*spec.link_items, *RULES.declared_links(spec.dispatcher)]

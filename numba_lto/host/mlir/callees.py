@@ -1,6 +1,5 @@
 """What a function needs beside its code, noted as it is lowered and passed on to its callers."""
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -11,11 +10,10 @@ from numba_cuda_mlir.mlir_lowering import MLIRLower
 from numba_cuda_mlir.numba_cuda.core import sigutils
 
 from ...pipeline.request import Declaration
-from ...proof import bytecode
-from ...proof.values import Unprovable
-from ...proof.walk import CalleeWalk, Walk
-from ..common import inlining, operations, overloads, toolkit, warning_notes
+from ..common import overloads, toolkit, tracing
+from ..common.callees import Callees
 from ..link_items import link_list
+from ..protocol import ArgTypes
 from . import declarations, targets
 from .decorators import CHIP
 from .proof_rules import HISTORY, RULES
@@ -27,10 +25,8 @@ class Needs:
     externs: list[ExternFunction] = field(default_factory=list)
     declarations: list[Declaration] = field(default_factory=list)
     is_cooperative: bool = False
-    operations: set[str] = field(default_factory=set)
-    warnings: list[warning_notes.Noted] = field(default_factory=list)
-    parts: list[tuple[Callable[..., object], set[str], int]] = field(default_factory=list)
-    """The arguments of `Fingerprint.check_part`, for each function that it calls."""
+    traces: list[tracing.Trace] = field(default_factory=list)
+    """Of the function, and of each that it calls."""
 
 
 def needs_of(holder: MLIRLower | Linker) -> Needs:
@@ -60,14 +56,13 @@ def take_over(stock: Callable[..., None], self: MLIRLower, linker: Linker) -> No
         self.link_external_item(item)
     if callees.is_cooperative:
         self.metadata["use_cooperative"] = True
-    for name in "externs", "declarations", "warnings", "parts":
+    for name in "externs", "declarations", "traces":
         getattr(ours, name).extend(getattr(callees, name))
-    ours.operations |= callees.operations
     return None if callees.items else stock(self, linker)
 
 
 def create_linker(stock: Callable[..., Linker], self: MLIRLower) -> Linker:
-    for callee in inlining.so_far():
+    for callee in tracing.current().inlined:
         for item in link_list(callee.targetoptions.get("link")):
             self.link_external_item(item)
     linker, needs = stock(self), needs_of(self)
@@ -75,7 +70,7 @@ def create_linker(stock: Callable[..., Linker], self: MLIRLower) -> Linker:
     needs.is_cooperative = bool(self.metadata.get("use_cooperative"))
     needs.externs = list({id(extern): extern for extern in needs.externs}.values())
     needs.declarations = list(dict.fromkeys(needs.declarations))
-    needs.parts = list({id(part): part for part in needs.parts}.values())
+    needs.traces = list(dict.fromkeys(needs.traces))
     linker._numba_lto_needs = needs
     return linker
 
@@ -91,51 +86,34 @@ def compile_callee(
         is_for_another = bool(before and before.metadata["gpu_target"]["cc"] != capability)
     with targets.locked() as stack:
         stack.enter_context(overloads.compiling(self, argtypes, anew=is_for_another))
-        result = stock(self, sig, abi_name=abi_name)
-        if result is not before:
-            note_compiled(self)
-        return result
+        return compile_as_callee(self, argtypes, lambda: stock(self, sig, abi_name=abi_name))
 
 
-def note_compiled(dispatcher: MLIRDispatcher) -> None:
-    summary = None
-    with contextlib.suppress(Unprovable, RecursionError):
-        summary = _summary(dispatcher)
-    vars(dispatcher).setdefault("_numba_lto_summaries", []).append(summary)
-
-
-def noting(stock: Callable[[], object], function: Callable[..., object]) -> object:
-    """Compile a function, and add to its needs what the front end asked for and warned of."""
-    if not targets.is_in_front_end():
-        HISTORY.survey()
-    with operations.noting() as asked, warning_notes.noting() as warned, inlining.noting():
-        result = stock()
-    HISTORY.note_compiled(function, asked)
-    if linker := getattr(result, "metadata", {}).get("linker"):
-        needs = needs_of(linker)
-        needs.operations |= asked
-        needs.warnings += warned.values()
-        needs.parts.append((function, asked, RULES.registries.count))
+def compile_as_callee(
+    dispatcher: MLIRDispatcher, argtypes: ArgTypes, stock: Callable[[], CompileResult]
+) -> CompileResult:
+    """Have the host compile a device function, and note what the function reads now."""
+    before = dispatcher.overloads.get(argtypes)
+    if (result := stock()) is not before:
+        CALLEES.note(dispatcher, result, CALLEES.summarize(dispatcher))
     return result
 
 
-def _summary(dispatcher: object) -> object:
-    """Of the values that it reads. The host compiles it through copies with other options."""
-    walk = CalleeWalk(RULES, dispatcher)
-    own = f" of {walk.functions[0].__qualname__}"
-    return [text for name, text in walk.parts.items() if not name.endswith(own)], walk.externs
+def traced(stock: Callable[[], object], function: Callable[..., object]) -> object:
+    """Compile a function, and add the trace of that to its needs."""
+    if not targets.is_in_front_end():
+        HISTORY.survey()
+    with tracing.tracing(function) as trace:
+        result = stock()
+    HISTORY.note_compiled(trace)
+    if linker := getattr(result, "metadata", {}).get("linker"):
+        needs_of(linker).traces.append(trace)
+    return result
 
 
-def check(walk: Walk) -> None:
-    """Raise `Unprovable` unless the callees would be compiled as they now stand."""
-    for callee in walk.dispatchers[1:]:
-        function, compilers = callee.py_func, RULES.compilers(callee)
-        seen = [each for c in compilers for each in vars(c).get("_numba_lto_summaries", ())]
-        was_unseen = not seen and callee.targetoptions.get("device") and overloads.settled(callee)
-        is_changed = was_unseen or (seen and seen.count(_summary(callee)) < len(seen))
-        if is_changed and not RULES.library.has_code(function):
-            raise Unprovable(
-                f"{function.__qualname__} was compiled before a value that it uses changed",
-                "Pass that value as an argument",
-                bytecode.place(function.__code__),
-            )
+def _device_results(dispatcher: MLIRDispatcher) -> list[object]:
+    is_device = dispatcher.targetoptions.get("device")
+    return [*overloads.settled(dispatcher).values()] if is_device else []
+
+
+CALLEES = Callees(RULES, _device_results)

@@ -17,7 +17,7 @@ from numba_cuda_mlir.numba_cuda.core.caching import NullCache
 from ...binaries.model import Arch
 from ...cache import layers
 from ...pipeline.build import build
-from .. import building, decorated
+from .. import decorated, routes
 from ..building import BuiltKernel
 from ..common.cache_option import CacheRequested
 from ..protocol import ArgTypes
@@ -147,9 +147,7 @@ def on_request(
         # With no GPU, a function with a signature is still checked as it is decorated.
         has_gpu = targets.current_capability() is not None
         with nullcontext() if has_gpu else targets.assuming(config.CUDA_DEFAULT_PTX_CC):
-            result = run()
-        callees.note_compiled(self)
-        return result
+            return callees.compile_as_callee(self, argtypes, run)
     if abi_info or output or return_type not in (None, types.none):
         return run()
     if decorated.deferred_signatures is not None:
@@ -176,14 +174,14 @@ def compile(
     if kernel is None or targets.is_in_front_end():
         # A forked copy would wait for ever for MLIR's threads, which one kernel does not need.
         context.get_context().enable_multithreading(False)
-        return callees.noting(lambda: stock(pyfunc, return_type, args, targetoptions), pyfunc)
+        return callees.traced(lambda: stock(pyfunc, return_type, args, targetoptions), pyfunc)
     arch = Arch.parse(tools.resolve_gpu_target(targetoptions)["linker_arch"])
     assert arch
     arch = arch.specific  # as when building ahead; the host's 0.6.0 leaves out the suffix
     token, _thread.kernel = spec.at_launch.set((kernel, targetoptions)), None
     try:
         with targets.unlocked() if _thread.may_unlock else nullcontext():
-            built = building.build_kernel(HOST, kernel, argtypes, arch, is_launch=True)
+            built = routes.provide(HOST, kernel, argtypes, arch, is_launch=True)
     finally:
         spec.at_launch.reset(token)
         _thread.kernel = kernel

@@ -13,7 +13,6 @@ from ...cache.entry import Entry
 from ...pipeline.request import Declaration
 from ...proof.fingerprint import Fingerprint
 from ...proof.values import Unprovable
-from ..common import warning_notes
 from ..common.numba_rules import refuse_dumps
 from ..common.stored_links import StoredLinks
 from ..link_items import link_list
@@ -31,9 +30,9 @@ def prove(spec: Spec) -> Fingerprint:
     if _planner_registry._planners:
         raise Unprovable("a whole-function planner is registered", "Register it only where needed")
     fingerprint = HISTORY.prove(spec.dispatcher, spec.argtypes)
-    callees.check(fingerprint)
+    callees.CALLEES.check(fingerprint)
     later = [spec.options.get(name) for name in ("chip", "lto", "__launch_config__")]
-    fingerprint.key_parts["LTO and launch"] = repr((later, [*map(link_kind, spec.link_items)]))
+    fingerprint.launch_options = repr((later, [*map(link_kind, spec.link_items)]))
     return fingerprint
 
 
@@ -53,10 +52,7 @@ def to_entry(spec: Spec, lowered: Lowered, fingerprint: Fingerprint) -> Entry:
         raise Unprovable("it depends on its launch configuration", "Pass that as an argument")
     if fresh.library.referenced_objects or fresh.signature.return_type != types.none:
         raise Unprovable("it captures a device array, or returns a value", "Use an argument")
-    needs = callees.needs_of(fresh.metadata["linker"])
-    HISTORY.check_operations(fingerprint, needs.operations)
-    for part in needs.parts:
-        fingerprint.check_part(*part)
+    notes = HISTORY.notes_for(fingerprint, callees.needs_of(fresh.metadata["linker"]).traces)
     declared, links = [*_declared_items(spec, fingerprint)], StoredLinks(linkable_code, fingerprint)
     items = [
         [n for n, other in enumerate(declared) if other == item] or links.store([item])
@@ -65,14 +61,10 @@ def to_entry(spec: Spec, lowered: Lowered, fingerprint: Fingerprint) -> Entry:
     metadata = {**lowered.metadata, METADATA_NAMES: sorted(fresh.metadata)}
     fields = lowered.is_ltoir, metadata, lowered.link_options, lowered.needs_runtime
     description = json.dumps([*fields, items, lowered.declarations]).encode()
-    notes = {"warnings": sorted(set(needs.warnings)), "operations": sorted(needs.operations)}
     return Entry((description, lowered.code, *links.blobs), notes)
 
 
 def from_entry(spec: Spec, entry: Entry, fingerprint: Fingerprint) -> Lowered:
-    operations = set(entry.notes["operations"])
-    HISTORY.check_operations(fingerprint, operations)
-    warning_notes.repeat(entry.notes["warnings"], spec.dispatcher.py_func)
     is_ltoir, metadata, options, needs_runtime, places, declarations = json.loads(entry.blobs[0])
     declared = [*_declared_items(spec, fingerprint)]
     links = StoredLinks(linkable_code, fingerprint, entry.blobs[2:])
@@ -84,7 +76,7 @@ def from_entry(spec: Spec, entry: Entry, fingerprint: Fingerprint) -> Lowered:
         [*map(Declaration.from_json, declarations)],
         skipped=HISTORY.skip(
             fingerprint,
-            operations,
+            entry.notes,
             lowering.load,
             lambda function: lowering.lower(function, *given),
         ),

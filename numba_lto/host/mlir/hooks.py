@@ -5,7 +5,7 @@ from ..patching import Hook, Needs, Patches, When
 
 _DISPATCHER = ".descriptor:MLIRDispatcher."
 _LOWER = ".mlir_lowering:MLIRLower."
-_ASKED = ".common.operations:"
+_ASKED = ".common.tracing:ask_for_"
 _TYPING = ".numba_cuda.typing.context:BaseContext."
 
 _ALWAYS = [
@@ -48,7 +48,7 @@ _FRONT_END = [
     Hook(
         ".numba_cuda.core.untyped_passes:InlineInlinables._do_work",
         "self state work_list block i expr inline_worker",
-        ".common.inlining:inline",
+        ".common.tracing:inline",
     ),
     Hook(_TYPING + "resolve_function_type", "self func args kws", _ASKED + "function"),
     Hook(_TYPING + "resolve_getattr", "self typ attr", _ASKED + "attribute"),
@@ -59,7 +59,7 @@ _FRONT_END = [
     Hook(
         ".numba_cuda.core.errors:NumbaWarning.__init__",
         "self msg loc highlighting",
-        ".common.warning_notes:make",
+        ".common.tracing:make_warning",
     ),
 ]
 _ON = [
@@ -70,8 +70,10 @@ _ON = [
     Hook(_DISPATCHER + "overloads", None, "dispatch:overloads"),
     Hook(_DISPATCHER + "disable_compile", "self val", "dispatch:disable_compile"),
     Hook(_DISPATCHER + "enable_caching", "self", "dispatch:enable_caching"),
-    Hook(_DISPATCHER + "__reduce__", "self", "transport:reduce_dispatcher"),
-    Hook(".compiler:ExternFunction.__reduce_ex__", "self protocol", "transport:reduce_extern"),
+    Hook(_DISPATCHER + "__reduce__", "self", ".transport:reduce_dispatcher"),
+    Hook(
+        ".compiler:ExternFunction.__reduce_ex__", "self protocol", ".transport:reduce_declaration"
+    ),
     Hook(".descriptor:MLIRTarget.ensure_initialized", "self", "dispatch:ensure_initialized"),
     Hook(".descriptor:_raise_as_cuda_error", "e", "grid_sync:after_failed_launch"),
     Hook(".mlir_optimization:get_lto_ptx", "cres linker target_options", "dispatch:get_lto_ptx"),

@@ -2,11 +2,14 @@
 
 import dataclasses
 import re
+from typing import TYPE_CHECKING
 
 from numba.cuda.core import config
 from numba.cuda.dispatcher import _Kernel
 
 from ...cache.layers import Cache
+from ...pipeline.build import Built
+from ...pipeline.link.stage import Linked
 from ...pipeline.nvvm_stage import compile_kernel
 from ...pipeline.request import BuildRequest
 from .. import source_tier
@@ -19,7 +22,9 @@ from .frontend.proof_rules import HISTORY, RULES, versions
 from .link import kernel_link, linkables
 from .spec import Spec, describe
 from .stock_errors import also_as_stock
-from .transport import CARRIER
+
+if TYPE_CHECKING:
+    from ..travel.carrier import Carrier
 
 _NRT_CALL = re.compile(rf"\.extern\s+\.func\b[^;]*\b({'|'.join(_Kernel.NRT_functions)})\b".encode())
 
@@ -30,12 +35,9 @@ class _NumbaCuda:
     survey = staticmethod(HISTORY.survey)
     to_entry = staticmethod(entries.to_entry)
     from_entry = staticmethod(entries.from_entry)
-    complete = staticmethod(kernel_link.complete)
-    link = staticmethod(kernel_link.link)
     read = staticmethod(linkables.read)
     stock_errors = staticmethod(also_as_stock)
     may_wait = staticmethod(locks.may_wait)
-    carrier = CARRIER
     load_front_end = staticmethod(lowering.load)
     versions = staticmethod(versions)
     argument_types = staticmethod(signatures.argument_types)
@@ -57,6 +59,23 @@ class _NumbaCuda:
         # Lowering code may have added to the kernel's own list.
         own = tuple(link_list(spec.dispatcher.targetoptions.get("link")))
         return dataclasses.replace(lowered, ir=ir, calls_nrt=calls_nrt, own_links=own)
+
+    def complete(self, spec: Spec, lowered: Lowered) -> BuildRequest:
+        if spec.is_kernel:
+            return kernel_link.complete(spec, lowered)
+        return dataclasses.replace(spec.request, ir=lowered.ir)
+
+    def link(self, spec: Spec, request: BuildRequest, cache: Cache) -> Built:
+        if (export := spec.options.export) is None:
+            return kernel_link.link(request, cache)
+        code = compile_kernel(request, cache, lto=export.to_ltoir)
+        return Built(Linked(b"", "", "", False), code.log, code.log, unlinked=code.images)
+
+    @property
+    def carrier(self) -> "Carrier":
+        from .carrier import CARRIER  # a program that only hits never needs it
+
+        return CARRIER
 
     def foresee(self, spec: Spec) -> tuple[list[object], BuildRequest]:
         return [*spec.link_items, *RULES.declared_links(spec.dispatcher)], spec.request

@@ -10,7 +10,7 @@ from numba.cuda.dispatcher import CUDADispatcher
 from ... import forks
 from ...concurrency import SingleFlight
 from ...toolchain import architectures
-from .. import building
+from .. import routes
 from ..common.cache_option import CacheRequested
 from ..protocol import ArgTypes
 from . import targets
@@ -60,7 +60,7 @@ def _build_and_publish(dispatcher: CUDADispatcher, argtypes: ArgTypes, sig: obje
     if not dispatcher._can_compile:
         raise RuntimeError("Compilation disabled")
     arch = architectures.of_device(targets.current_capability())
-    built = building.build_kernel(HOST, dispatcher, argtypes, arch, is_launch=True)
+    built = routes.provide(HOST, dispatcher, argtypes, arch, is_launch=True)
     kernel = this_thread.setting_up[dispatcher, argtypes] = Kernel(built)
     try:
         kernel.bind()

@@ -4,7 +4,6 @@ All of them ask one function of numba-cuda for a code library, so that function 
 also serves programs that imported these names before numba_lto was switched on.
 """
 
-import dataclasses
 import inspect
 import os
 import warnings
@@ -18,14 +17,11 @@ from numba.cuda.cudadrv import linkable_code
 from numba.cuda.cudadrv.error import NvvmWarning
 from numba.cuda.dispatcher import CUDADispatcher
 
-from ... import activity
 from ...binaries.model import Kind
 from ...cache import layers
-from ...concurrency import with_helpers
-from ...pipeline.nvvm_stage import compile_kernel
 from ...toolchain import architectures
 from ...toolchain.architectures import Capability
-from .. import source_tier
+from ..building import Route, build_kernel
 from ..source import SourceText
 from .adapter import HOST
 from .frontend.lowering import Lowered
@@ -83,14 +79,11 @@ def compile_function(
     dispatcher = CUDADispatcher(function, targetoptions=options)
     arch = architectures.from_tuple(compiler._default_cc(cc))
     spec = HOST.describe(dispatcher, tuple(argtypes), arch)
-    cache = layers.current()
-    with HOST.stock_errors(), activity.kernel(str(spec)), with_helpers():
-        lowered = source_tier.fetch(HOST, spec, cache, lambda _: HOST.lower(spec, cache))
-        code = compile_kernel(dataclasses.replace(spec.request, ir=lowered.ir), cache, lto=lto)
-    if code.log:
-        warnings.warn(code.log, NvvmWarning, stacklevel=1)
-    outputs = [image.data for image in code.images]
-    return _Library(function.__qualname__, lowered, outputs), lowered.return_type
+    done = build_kernel(HOST, spec, Route(spec, layers.current()))
+    if done.built.kernel_log:
+        warnings.warn(done.built.kernel_log, NvvmWarning, stacklevel=1)
+    outputs = [image.data for image in done.built.unlinked]
+    return _Library(function.__qualname__, done.lowered, outputs), done.lowered.return_type
 
 
 class _Library:

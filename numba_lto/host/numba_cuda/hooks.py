@@ -5,7 +5,7 @@ from ..patching import Hook, Needs, Patches, When
 
 _DISPATCHER = ".dispatcher:CUDADispatcher."
 _DEVICE = "frontend.device_functions:"
-_ASKED = ".common.operations:"
+_ASKED = ".common.tracing:ask_for_"
 _JIT = (
     "func_or_sig device inline forceinline link debug opt lineinfo cache launch_bounds "
     "lto shared_memory_carveout **kws"
@@ -30,7 +30,7 @@ _FRONT_END = [
     Hook(
         ".core.untyped_passes:InlineInlinables._do_work",
         "self state work_list block i expr inline_worker",
-        ".common.inlining:inline",
+        ".common.tracing:inline",
     ),
     Hook(
         ".core.inline_closurecall:_created_inlined_var_name",
@@ -51,12 +51,12 @@ _FRONT_END = [
     Hook(
         ".core.errors:NumbaWarning.__init__",
         "self msg loc highlighting",
-        ".common.warning_notes:make",
+        ".common.tracing:make_warning",
     ),
     Hook(
         "numba.core.errors:NumbaWarning.__init__",
         "self msg loc highlighting",
-        ".common.warning_notes:make",
+        ".common.tracing:make_warning",
     ),
     Hook(".core.base:BaseContext.refresh", "self", ".interrupts:refresh"),
     Hook(".typing.context:BaseContext.refresh", "self", ".interrupts:refresh"),
@@ -66,8 +66,10 @@ _ON = [
     Hook(_DISPATCHER + "specialize", "self *args", "dispatch:specialize"),
     Hook(_DISPATCHER + "overloads", None, "dispatch:overloads"),
     Hook(_DISPATCHER + "enable_caching", "self", "dispatch:enable_caching"),
-    Hook(_DISPATCHER + "__reduce__", "self", "transport:reduce_dispatcher"),
-    Hook(".compiler:ExternFunction.__reduce_ex__", "self protocol", "transport:reduce_extern"),
+    Hook(_DISPATCHER + "__reduce__", "self", ".transport:reduce_dispatcher"),
+    Hook(
+        ".compiler:ExternFunction.__reduce_ex__", "self protocol", ".transport:reduce_declaration"
+    ),
     Hook(".device_init:is_available :is_available", "", ".decorated:is_available"),
     Hook(".decorators:_have_nvjitlink", "", "decorators:have_nvjitlink"),
     Hook(

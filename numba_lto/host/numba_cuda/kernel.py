@@ -17,13 +17,14 @@ from numba.cuda.memory_management.nrt import rtsys
 
 from ...cache import layers
 from ...errors import VersionMismatchError
-from ...pipeline.build import Built
 from ...pipeline.nvvm_stage import compile_kernel
 from ...pipeline.request import BuildRequest
 from ...toolchain import architectures, libraries, remedies
 from ...toolchain.architectures import Capability
+from .. import routes
 from ..building import BuiltKernel
 from . import targets
+from .adapter import HOST
 from .frontend.lowering import Fresh, Lowered
 from .link.kernel_link import link
 from .spec import Spec
@@ -36,7 +37,13 @@ class KernelLibrary(CUDACodeLibrary):
     """Answers from the frozen request, so it is the same after a cache hit."""
 
     def __init__(self, kernel: BuiltKernel[Spec, Lowered]) -> None:
-        lowered, options, arch = kernel.lowered, kernel.spec.options, kernel.arch
+        lowered, options, arch = (
+            kernel.lowered,
+            kernel.spec.options,
+            kernel.asked.request.target.arch,
+        )
+        self._entry_names: dict[Capability, str] = {}
+        self._loading = threading.local()
         super().__init__(
             cuda_target.target_context.codegen(),
             options.py_func.__qualname__,
@@ -45,7 +52,7 @@ class KernelLibrary(CUDACodeLibrary):
             options.lto,
             options.for_nvvm,
         )
-        self._request = kernel.request
+        self._first, self._request = kernel, kernel.request
         self._lowered = lowered
         self.use_cooperative = self.needs_cudadevrt = lowered.cooperative
         for item in dict.fromkeys([*lowered.found_links, *lowered.own_links]):  # callbacks' order
@@ -54,7 +61,16 @@ class KernelLibrary(CUDACodeLibrary):
             self.referenced_objects = lowered.fresh.result.library.referenced_objects
         del self._module, self._linking_libraries  # the properties below answer instead
         self._finalized = True
-        self._keep((*arch.capability, arch.suffix), kernel.built)
+        self._keep((*arch.capability, arch.suffix), kernel)
+
+    @property
+    def _entry_name(self) -> str:
+        """The name in the cubin that this thread is loading. A bundle has one for each GPU."""
+        return getattr(self._loading, "name", self._first.lowered.entry_name)
+
+    @_entry_name.setter
+    def _entry_name(self, name: str) -> None:
+        self._loading.name = name
 
     def front_end(self) -> Fresh:
         """After a cache hit, the front end runs only if someone asks about types or IR."""
@@ -82,7 +98,8 @@ class KernelLibrary(CUDACodeLibrary):
         target = targets.TOOLKIT.target(architectures.from_tuple(self._ensure_cc(cc)))
         return dataclasses.replace(self._request, target=target)
 
-    def _keep(self, cc: Capability, built: Built) -> None:
+    def _keep(self, cc: Capability, kernel: BuiltKernel[Spec, Lowered]) -> None:
+        built, self._entry_names[cc] = kernel.built, kernel.lowered.entry_name
         if config.DUMP_ASSEMBLY:
             self.get_asm_strs(cc)
             if self._lto:
@@ -119,8 +136,11 @@ class KernelLibrary(CUDACodeLibrary):
     def get_cubin(self, cc: Capability | None = None) -> ObjectCode:
         cc = self._ensure_cc(cc)
         if cc not in self._cubin_cache:
-            with also_as_stock():
-                self._keep(cc, link(self._request_for(cc), layers.current()))
+            first, arch = self._first, architectures.from_tuple(cc)
+            kernel, argtypes = first.spec.dispatcher, first.spec.argtypes
+            again = routes.provide(HOST, kernel, argtypes, arch, is_launch=False, earlier=first)
+            self._keep(cc, again)
+        self._entry_name = self._entry_names[cc]
         return self._cubin_cache[cc]
 
     def _reduce_class(self) -> object:

@@ -60,6 +60,10 @@ class Spec(KernelSpec):
     dispatcher: CUDADispatcher
     options: JitOptions
 
+    @property
+    def is_kernel(self) -> bool:
+        return self.options.export is None
+
 
 def describe(dispatcher: CUDADispatcher, argtypes: ArgTypes, arch: Arch) -> Spec:
     """Apply numba-cuda's defaults, and raise its errors for bad options."""

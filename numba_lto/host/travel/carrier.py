@@ -101,7 +101,7 @@ class Carrier(abc.ABC):
         """Raise `Unprovable` if a builder must not compile this kernel, or would do so in vain."""
         if proof.is_vouched:
             raise Unprovable("it is vouched for, and its extensions could have side effects")
-        if replaced := next(iter(self.rules.replacements()), None):
+        if replaced := next(iter(proof.replaced), None):
             raise Unprovable(f"the program has replaced {replaced}")
 
     def settings(self) -> dict[str, object]:

@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NamedTuple
 
 from numba.cuda.codegen import CodeLibrary
@@ -11,12 +10,12 @@ from numba.cuda.core import config, targetconfig, typeinfer
 from numba.cuda.dispatcher import CUDADispatcher
 from numba.cuda.target import CUDATargetContext
 
-from ....cache import keys
 from ....proof import bytecode
 from ....proof.freezing import freeze
 from ....proof.values import Unprovable
-from ....proof.walk import CalleeWalk, Walk
-from ...common import inlining, operations, overloads, toolkit, warning_notes
+from ....proof.walk import Walk
+from ...common import overloads, toolkit, tracing
+from ...common.callees import Callees
 from ...protocol import ArgTypes
 from .. import targets
 from .locks import locked
@@ -31,17 +30,10 @@ class Origin(NamedTuple):
     """Noted on the library of each device function as it is compiled."""
 
     capability: tuple[int, int]
-    function: Callable[..., object]
-    summary: object
-    """Its fingerprint at that time, which is when its globals were frozen. None if unprovable."""
-    warnings: list[warning_notes.Noted]
-    dispatchers: list[CUDADispatcher]
-    """Its own, and those that were inlined into it."""
+    dispatcher: CUDADispatcher
+    trace: tracing.Trace
     is_declared: bool
     """Whether its result type was given, and not inferred."""
-    operations: set[str]
-    extensions: int
-    """How many foreign registrations there were."""
 
 
 def origin(library: CodeLibrary) -> Origin | None:
@@ -66,30 +58,23 @@ def _suits(result: CUDACompileResult, capability: tuple[int, int]) -> bool:
     return found is None or found.capability == capability
 
 
+def _device_results(dispatcher: object) -> list[CUDACompileResult]:
+    return [*_results(overloads.settled(dispatcher)).values()]
+
+
+_CALLEES = Callees(RULES, _device_results)
+
+
 def check_callees(walk: Walk) -> None:
     """Raise `Unprovable` unless they would be compiled as they now stand."""
+    _CALLEES.check(walk)
     for callee in map(twin, walk.dispatchers[1:]):
-        current = _results(overloads.settled(callee))
-        results = [*current.values(), *_by_architecture(callee).values()]
-        if origins := [origin(result.library) for result in results]:
-            now, name = _summary(callee), callee.py_func.__qualname__
-            place = bytecode.place(callee.py_func.__code__)
-            if any(found is None or found.summary != now for found in origins):
-                what = f"{name} was compiled before a value that it uses changed"
-                raise Unprovable(what, "Pass that value as an argument", place)
-            if callee._can_compile and any(found and found.is_declared for found in origins):
-                what = f"{name} was given a result type for only some of its arguments"
-                raise Unprovable(what, "Give it signatures in @cuda.jit", place)
-
-
-def _summary(dispatcher: CUDADispatcher, walk: Walk | None = None) -> object:
-    if LIBRARY.has_module(dispatcher.py_func.__module__):
-        return None
-    walk = walk or CalleeWalk(RULES, dispatcher)
-    # Its signatures are added one at a time, after this is first taken.
-    parts = walk.parts | {f"the signatures of {dispatcher.py_func.__qualname__}": ""}
-    positions = [bytecode.position(f.__code__) for f in walk.functions if walk.has_line_tables]
-    return keys.digest(*parts.values(), *positions, *RULES.environment().values()), walk.externs
+        origins = [origin(result.library) for result in [*_by_architecture(callee).values()]]
+        if callee._can_compile and any(found and found.is_declared for found in origins):
+            function = callee.py_func
+            what = f"{function.__qualname__} was given a result type for only some of its arguments"
+            fix = "Give it signatures in @cuda.jit"
+            raise Unprovable(what, fix, bytecode.place(function.__code__))
 
 
 def compile_device(
@@ -106,34 +91,18 @@ def compile_device(
         if result := _by_architecture(self).get((capability, args)):
             self.overloads[args] = result
             return result
-        summary = None
         if not LIBRARY.has_module(self.py_func.__module__):
             if toolkit.compiling_host() is None:  # it has a signature, and is being decorated
                 HISTORY.survey()
-            with suppress(Unprovable, RecursionError):
-                check_callees(walk := CalleeWalk(RULES, self))
-                summary = _summary(self, walk)
             if "_numba_lto_first_seen" not in vars(self):
                 self._numba_lto_first_seen = freeze(self.py_func, RULES)
+        summary = _CALLEES.summarize(self)
         stack.enter_context(overloads.compiling(self, args, anew=True))
-        with (
-            targets.assuming(capability),
-            warning_notes.noting() as noted,
-            inlining.noting() as inlined,
-            operations.noting() as asked,
-        ):
+        with targets.assuming(capability), tracing.tracing(self.py_func) as trace:
             result = stock(self, args, return_type)
-        HISTORY.note_compiled(self.py_func, asked)
-        result.library._numba_lto_origin = Origin(
-            capability,
-            self.py_func,
-            summary,
-            [*noted.values()],
-            [self, *inlined],
-            return_type is not None,
-            asked,
-            RULES.registries.count,
-        )
+        HISTORY.note_compiled(trace)
+        _CALLEES.note(self, result, summary)
+        result.library._numba_lto_origin = Origin(capability, self, trace, return_type is not None)
         _by_architecture(self)[capability, args] = result
         _touched.add(self)
         return result
@@ -184,12 +153,15 @@ def compile_subroutine(
     shared = self.cached_internal_func
     self.cached_internal_func = _subroutines.setdefault(flags and flags.summary(), {})
     try:
-        with operations.noting() as asked:
+        with tracing.tracing(impl) as trace:
             result = stock(self, builder, impl, *args, **kwargs)
     finally:
         self.cached_internal_func = shared
     # It is compiled once, and each kernel that uses it depends on what it asked for then.
-    if vars(result.library).setdefault("_numba_lto_operations", asked) is asked:
-        HISTORY.note_compiled(impl, asked)
-    operations.note(*result.library._numba_lto_operations)
+    if vars(result.library).setdefault("_numba_lto_trace", trace) is trace:
+        HISTORY.note_compiled(trace)
+    caller = tracing.current()
+    caller.operations |= result.library._numba_lto_trace.operations
+    caller.warnings |= trace.warnings
+    caller.inlined += trace.inlined
     return result

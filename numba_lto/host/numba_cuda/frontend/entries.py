@@ -15,7 +15,6 @@ from ....cache.entry import Entry
 from ....pipeline.request import Declaration, KernelIR
 from ....proof.fingerprint import Fingerprint
 from ....proof.values import Unprovable
-from ...common import warning_notes
 from ...common.numba_rules import refuse_dumps
 from ...common.stored_links import StoredLinks
 from ...source_tier import importable_name
@@ -46,13 +45,7 @@ def to_entry(spec: Spec, lowered: Lowered, fingerprint: Fingerprint) -> Entry:
         raise Unprovable("it captures a device array", "Pass it as an argument")
     if lowered.own_links != spec.link_items:
         raise Unprovable("its link= was changed during lowering", "Call add_linking_file there")
-    HISTORY.check_operations(fingerprint, fresh.operations)
-    warned = set(fresh.warnings)
-    for origin in fresh.origins:
-        warned.update(origin.warnings)  # it may have been compiled for an earlier kernel
-        fingerprint.check_part(origin.function, origin.operations, origin.extensions)
-    if any(" at 0x" in warning.message for warning in warned):
-        raise Unprovable("Numba warns of it by its address", "Define it in a file")
+    notes = HISTORY.notes_for(fingerprint, fresh.traces)
     callees = [callee for callee in lowered.callees if callee in fingerprint.dispatchers]
     if any(f.targetoptions.get("link") for f in lowered.callees if f not in callees):
         what = "it calls a device function with link= that an extension makes"
@@ -79,7 +72,7 @@ def to_entry(spec: Spec, lowered: Lowered, fingerprint: Fingerprint) -> Entry:
         **{flag: getattr(lowered, flag) for flag in _FLAGS},
     }
     blobs = json.dumps(description).encode(), *map(str.encode, lowered.ir.modules), *links.blobs
-    entry = Entry(blobs, {"warnings": sorted(warned), "operations": sorted(fresh.operations)})
+    entry = Entry(blobs, notes)
     if lowered.units:
         lowered.units.store(entry, fingerprint.externs)
     return entry
@@ -97,9 +90,6 @@ def _exceptions(call_helper: _MinimalCallHelper) -> list[object]:
 
 
 def from_entry(spec: Spec, entry: Entry, fingerprint: Fingerprint) -> Lowered:
-    operations = set(entry.notes["operations"])
-    HISTORY.check_operations(fingerprint, operations)
-    warning_notes.repeat(entry.notes["warnings"], spec.options.py_func)
     description = json.loads(entry.blobs[0])
     declarations = tuple(map(Declaration.from_json, description["declarations"]))
     call_helper = _MinimalCallHelper()
@@ -127,7 +117,7 @@ def from_entry(spec: Spec, entry: Entry, fingerprint: Fingerprint) -> Lowered:
         own_links=spec.link_items,
         units=seams.stored_units(entry, fingerprint.externs),
         added_links=links.load(description["added links"]),
-        skipped=HISTORY.skip(fingerprint, operations, load, run_front_end),
+        skipped=HISTORY.skip(fingerprint, entry.notes, load, run_front_end),
         **{flag: description[flag] for flag in _FLAGS},
     )
 

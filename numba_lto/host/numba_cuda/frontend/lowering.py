@@ -17,7 +17,7 @@ from numba.cuda.dispatcher import CUDADispatcher, _Kernel, reshape_funcs
 from .... import activity
 from ....pipeline.request import KernelIR
 from ... import tuning
-from ...common import inlining, operations, warning_notes
+from ...common import tracing
 from ...common.history import Skipped
 from ...link_items import link_list
 from ...patching import When
@@ -29,7 +29,7 @@ from ..link import linkables
 from ..spec import JitOptions
 from . import declarations, device_functions, inlined_names, locks
 from .canonical_ir import canonicalize, for_export
-from .proof_rules import REGISTRIES
+from .proof_rules import REGISTRIES, RULES
 
 _PASSED_ON = ("debug", "lineinfo", "forceinline", "fastmath", "max_registers", "lto")
 
@@ -40,9 +40,8 @@ class Fresh(NamedTuple):
     result: compiler.CUDACompileResult
     modules: list[str]
     """The IR with Numba's own names."""
-    origins: list[device_functions.Origin]
-    warnings: list[warning_notes.Noted]
-    operations: set[str]
+    traces: list[tracing.Trace]
+    """Of the kernel and of each device function, which may have been compiled earlier."""
 
 
 @dataclass(frozen=True)
@@ -113,12 +112,7 @@ def lower(options: JitOptions, argtypes: ArgTypes, capability: tuple[int, int]) 
     with _front_end() as is_temporary:
         activity.count("frontend")
         try:
-            with (
-                targets.assuming(capability),
-                warning_notes.noting() as noted,
-                operations.noting() as asked,
-                inlining.noting() as callees,
-            ):
+            with targets.assuming(capability), tracing.tracing(options.py_func) as trace:
                 result = compiler.compile_cuda(
                     options.py_func,
                     export.return_type if export else types.void,
@@ -131,6 +125,7 @@ def lower(options: JitOptions, argtypes: ArgTypes, capability: tuple[int, int]) 
         finally:
             if is_temporary:
                 device_functions.hide_results()
+        trace.registrations = RULES.registries.count
         entry = result.library.get_function(result.fndesc.llvm_func_name)
         if not (export and export.is_device):
             _make_kernel(entry, result.signature.return_type, options)
@@ -155,8 +150,10 @@ def lower(options: JitOptions, argtypes: ArgTypes, capability: tuple[int, int]) 
     units, canonical = seams.gather(wrappers, canonical)
     described = tuple(dict.fromkeys(declarations.describe(each, modules) for each in used))
     origins = list(filter(None, map(device_functions.origin, libraries)))
-    callees += (callee for origin in origins for callee in origin.dispatchers)
-    asked.update(*(each.operations for each in origins))
+    traces = [trace, *(origin.trace for origin in origins)]
+    callees = [*trace.inlined]
+    for origin in origins:
+        callees += origin.dispatcher, *origin.trace.inlined
     original = [text.replace(entry.name, entry_name) for text in texts]
     declared = {item for extern in externs for item in extern.links}
     others = link_list({item for item in added - declared if not shims[item]})
@@ -170,7 +167,7 @@ def lower(options: JitOptions, argtypes: ArgTypes, capability: tuple[int, int]) 
         call_helper=result.call_helper,
         return_type=result.signature.return_type,
         callees=list(dict.fromkeys(callees)),
-        fresh=Fresh(result, original, origins, [*noted.values()], asked),
+        fresh=Fresh(result, original, traces),
         added_links=others,
         units=units,
     )

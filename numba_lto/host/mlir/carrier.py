@@ -1,6 +1,6 @@
 """What is particular to sending numba-cuda-mlir's kernels to another process."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from numba_cuda_mlir.compiler import ExternFunction
@@ -13,7 +13,6 @@ from numba_cuda_mlir.numba_cuda.cudadrv.linkable_code import LinkableCode
 
 from ..common import overloads
 from ..transport import _declare_on, with_absolute_paths
-from ..travel import pickles
 from ..travel.carrier import Carrier, Reduced
 from . import targets
 from .decorators import CHIP
@@ -54,12 +53,3 @@ class _Carrier(Carrier):
 
 
 CARRIER = _Carrier()
-
-
-def reduce_dispatcher(stock: Callable[..., object], self: MLIRDispatcher) -> object:
-    return pickles.reduce(CARRIER, self) or stock(self)
-
-
-def reduce_extern(stock: Callable[..., object], self: ExternFunction, protocol: int) -> object:
-    """numba-cuda-mlir pickles a declaration without what makes it callable."""
-    return CARRIER.declaration(self) or stock(self, protocol)

@@ -1,7 +1,7 @@
 """What is particular to sending numba-cuda's kernels to another process."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from numba.core.dispatcher import Dispatcher as CPUDispatcher
@@ -16,7 +16,6 @@ from numba.cuda.models import cuda_data_manager
 
 from ..common import overloads
 from ..transport import _declare, with_absolute_paths
-from ..travel import pickles
 from ..travel.carrier import Carrier, Reduced
 from .decorators import options_as_asked
 from .frontend import locks
@@ -74,12 +73,3 @@ class _Carrier(Carrier):
 
 
 CARRIER = _Carrier()
-
-
-def reduce_dispatcher(stock: Callable[..., object], self: CUDADispatcher) -> object:
-    return pickles.reduce(CARRIER, self) or stock(self)
-
-
-def reduce_extern(stock: Callable[..., object], self: ExternFunction, protocol: int) -> object:
-    """numba-cuda pickles a declaration without what makes it callable."""
-    return CARRIER.declaration(self) or stock(self, protocol)

@@ -103,9 +103,18 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 }
 VARIABLES = tuple(f"NUMBA_LTO_{name.upper()}" for name in _PARSERS)
 _ENCODED = tuple(map(os.environ.encodekey, VARIABLES))
+_fixed: Settings | None = None
+
+
+def fix(chosen: Settings) -> None:
+    """Use these from now on, whatever the environment says. Builders and bundle builds do."""
+    global _fixed
+    _fixed = chosen
 
 
 def current() -> Settings:
+    if _fixed:
+        return _fixed
     # A build asks twenty times, and `os.environ.get` raises and catches for each unset variable.
     return _parse(tuple(map(vars(os.environ)["_data"].get, _ENCODED)))
 

@@ -7,7 +7,7 @@ import pytest
 PACKAGE = Path(__file__).resolve().parents[1] / "numba_lto"
 # Each row may import only from itself and the rows above it.
 ROWS = [
-    "_startup _version errors settings forks descriptors concurrency activity",
+    "_startup _version errors settings takeover forks descriptors concurrency activity",
     *("binaries", "toolchain", "tools", "workers", "cache", "cxx", "pipeline", "proof", "host"),
     *("host.numba_cuda", "host.mlir", "ahead", "doctor", "pynvjitlink cli __init__ __main__"),
 ]

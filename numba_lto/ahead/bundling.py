@@ -1,6 +1,7 @@
 """``numba-lto build``: build kernels into a bundle, and drop what they replace there."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import sys
@@ -9,14 +10,14 @@ import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .. import activity, settings
+from .. import activity, settings, takeover
 from ..binaries.model import Arch
-from ..cache import bundles, layers
+from ..cache import layers
 from ..cache.bundles import Row
 from ..cache.folder import Folder
 from ..concurrency import side_by_side
 from ..errors import CacheError, SettingError
-from ..host import hosts, portable, routes
+from ..host import hosts, portable, routes, switch
 from ..host.ahead import guessing
 from ..host.protocol import Wanted
 from ..proof.values import Unprovable
@@ -64,25 +65,22 @@ class BundleBuild:
     def run(self, plan: Plan, cores: int | None) -> None:
         with contextlib.ExitStack() as stack:
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="numba_lto_"))
-            os.environ["TMPDIR"] = tempfile.tempdir = (
-                scratch  # what a killed builder leaves goes too
-            )
+            tempfile.tempdir = scratch  # what a killed builder leaves goes too
             cache = os.path.join(scratch, "cache") if self._is_portable else self._bundle.root
-            _take_over(plan, cache, cores or limits.default_worker_count())
+            finder = Discovery(_take_over(plan, cache, cores or limits.default_worker_count()))
             stack.callback(self._bundle.seal)
             before = self._bundle.names()
             stack.callback(lambda: bundle_contents.replace(self._bundle, self.built, before))
             stack.callback(guessing.GUESSES.stop)
             activity.listeners.append(self._note_if_unproven)
             archs = list(dict.fromkeys(map(requested, plan.architectures)))
-            jobs = self._discover(plan)
+            jobs = self._discover(plan, finder)
             work = {_wanted(job, arch): job for arch in archs for job in jobs}
             tasks = [functools.partial(self._build, *pair) for pair in work.items()]
             with guessing.certain_of([*work]):
                 side_by_side(tasks, pool.size)
 
-    def _discover(self, plan: Plan) -> list[Job]:
-        finder = Discovery()
+    def _discover(self, plan: Plan, finder: Discovery) -> list[Job]:
         jobs = [job for target in plan.targets for job in finder.named(target, plan.signatures)]
         for kernel in plan.recorded:
             try:
@@ -128,16 +126,14 @@ def _wanted(job: Job, arch: Arch) -> Wanted:
     return Wanted(hosts.of(job.kernel), job.kernel, job.argtypes, arch)
 
 
-def _take_over(plan: Plan, cache: str, cores: int) -> None:
-    os.environ.update(
-        {settings.SWITCH: "1"},
-        NUMBA_LTO_CACHE="on",
-        NUMBA_LTO_CACHE_DIR=cache,
-        NUMBA_LTO_CACHE_SIZE="1024TiB",
-        NUMBA_LTO_BUNDLES="",
-        NUMBA_LTO_STRICT_BUNDLES="",
-        NUMBA_LTO_REMOTE="",
-        NUMBA_LTO_WORKERS=str(cores),
+def _take_over(plan: Plan, cache: str, cores: int) -> takeover.Takeover:
+    """Make this process one that builds into `cache`, and takes nothing from any other store."""
+    own = dataclasses.replace(settings.current(), bundles=(), strict_bundles=False, remote=None)
+    settings.fix(
+        dataclasses.replace(own, cache="on", cache_dir=cache, cache_size=sys.maxsize, workers=cores)
     )
-    sys.path[:1], sys.argv[1:], bundles.is_building = plan.folders, [], True
+    sys.path[:1], sys.argv[1:] = plan.folders, []
     warnings.filterwarnings("ignore", "numba_lto cannot write")
+    switch.enable()
+    takeover.current = takeover.Takeover()
+    return takeover.current

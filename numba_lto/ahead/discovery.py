@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 
 from ..cache import keys
 from ..errors import SettingError
-from ..host import decorated, hosts, switch
+from ..host import hosts
 from ..host.protocol import ArgTypes, Dispatcher
 from ..host.source_tier import kernel_name
 from ..proof import bytecode, values
+from ..takeover import Takeover
 
 
 class Job(NamedTuple):
@@ -34,10 +35,9 @@ class Job(NamedTuple):
 
 
 class Discovery:
-    def __init__(self) -> None:
-        switch.enable()
-        self._kernels: dict[Dispatcher, list[object]] = {}
-        decorated.deferred_signatures = self._kernels
+    def __init__(self, takeover: Takeover) -> None:
+        self._takeover = takeover
+        self._kernels: dict[Dispatcher, list[object]] = takeover.kernels
         self.skipped: list[str] = []
         self._imported: dict[str, None] = {}
 
@@ -110,14 +110,14 @@ class Discovery:
         """As if there were a GPU, unless the module then goes on to use it."""
         self._imported[name] = None
         modules, kernels = set(sys.modules), set(self._kernels)
-        askers = decorated.pretends_gpu = []
+        askers = self._takeover.gpu_askers = []
         try:
             return _import(name)
         except SettingError:
             if not askers:
                 raise
         finally:
-            decorated.pretends_gpu = None
+            self._takeover.gpu_askers = None
         misled = {asker.partition(".")[0] for asker in (name, *askers)}
         for new in set(sys.modules) - modules:
             path = getattr(sys.modules[new], "__file__", None) or sys.prefix

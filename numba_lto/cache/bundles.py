@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .. import settings
+from .. import settings, takeover
 from .._version import __version__
 from ..errors import CacheError
 from .entry import FORMAT
@@ -15,8 +15,6 @@ MARKER = "numba_lto_bundle.json"
 PORTABLE_FORMAT = "portable 1"
 _MARKER_LIMIT = 64 << 20
 
-is_building = False
-"""A module that is imported to be built may add the bundle that is about to be made."""
 _added: list[str] = []
 
 
@@ -51,7 +49,7 @@ def add_bundle(path: str | os.PathLike[str]) -> None:
         numba_lto.add_bundle(pathlib.Path(__file__).with_name("kernels.bundle"))
     """
     folder = os.path.abspath(path)
-    if not is_building:
+    if not takeover.current:
         rows_of(folder)
         if folder not in _added:
             _added.append(folder)

@@ -8,19 +8,15 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from .. import forks
+from .. import forks, takeover
 
 if TYPE_CHECKING:
     from .protocol import Dispatcher
 
 expected: weakref.WeakKeyDictionary[Dispatcher, None] = weakref.WeakKeyDictionary()
 """Those that were not launched yet, oldest first."""
-deferred_signatures: dict[Dispatcher, list[object]] | None = None
-"""Set by `numba-lto build`. Kernels then stay lazy, and are noted here with their signatures."""
 declared_names: dict[str, None] = {}
 """The user's external functions, oldest first."""
-pretends_gpu: list[str] | None = None
-"""Set by `numba-lto build`, while ``cuda.is_available()`` says yes. It gets those who asked."""
 _numbers: weakref.WeakKeyDictionary[Dispatcher, int] = weakref.WeakKeyDictionary()
 _counts: collections.Counter[object] = collections.Counter()
 _lock = forks.lock()
@@ -64,7 +60,7 @@ def by_name(name_of: Callable[[Dispatcher], str]) -> dict[tuple[str, int], Dispa
 
 
 def is_available(stock: Callable[[], bool]) -> bool:
-    if pretends_gpu is None:
+    if not takeover.current or takeover.current.gpu_askers is None:
         return stock()
-    pretends_gpu.append(sys._getframe(2).f_globals.get("__name__", ""))
+    takeover.current.gpu_askers.append(sys._getframe(2).f_globals.get("__name__", ""))
     return True

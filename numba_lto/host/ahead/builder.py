@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from ... import activity
+from ... import activity, settings
 from ...errors import Error
 from ...proof.fingerprint import Fingerprint
 from ...proof.values import Unprovable
@@ -28,7 +28,7 @@ from .messages import Channel, Done, Idle, Order
 
 
 def import_hosts(folders: Sequence[str]) -> None:
-    os.environ["NUMBA_LTO_AHEAD"] = "0"
+    settings.fix(settings.Settings(ahead=False))
     pool.become_own_worker()
     switch.enable()
     for folder in folders:

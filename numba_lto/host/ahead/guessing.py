@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from ... import activity, forks
+from ... import activity, forks, takeover
 from ...binaries.model import Arch
 from ...cache import layers
 from ...errors import Error
@@ -53,7 +53,7 @@ class Guesses:
 
     def _current_record(self) -> Record | None:
         store = layers.current().store
-        if not (store and edits.builds_ahead()) or decorated.deferred_signatures is not None:
+        if not (store and edits.builds_ahead()) or takeover.current:
             return None
         if self._record is None or self._record.store.root != store.root:
             self._record = Record(store)

@@ -6,9 +6,10 @@ import socket
 import sys
 import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import IO, NamedTuple, cast
 
-from ... import activity
+from ... import activity, settings
 from ...binaries.model import Arch
 from ...cache import bundles
 from ...proof.values import Unprovable
@@ -17,25 +18,31 @@ from ...workers import protocol
 from .. import decorated, source_tier
 from ..travel.unpacking import Parcel
 
-# The program uploads what it uses, and a builder makes no guesses of its own.
-_IN_BUILDERS = {"CUDA_VISIBLE_DEVICES": "", "NUMBA_LTO_REMOTE": "", "NUMBA_LTO_AHEAD": "0"}
-
 
 class Surroundings(NamedTuple):
     """What a build reads of its process, apart from the host."""
 
     variables: Mapping[str, str]
+    chosen: settings.Settings
     folder: str
+    scratch_folder: str | None
     main_module: str
     declared_names: tuple[str, ...]
     tools: tuple[libraries.Library, ...]
 
     @classmethod
     def of_program(cls) -> "Surroundings":
-        added = {"NUMBA_LTO_BUNDLES": os.pathsep.join(bundles.folders())}
-        variables = {**os.environ, **added, **_IN_BUILDERS}
-        main = source_tier.importable_name("__main__")
-        return cls(variables, os.getcwd(), main, tuple(decorated.declared_names), _tools())
+        # The program uploads what it uses, and a builder makes no guesses of its own.
+        chosen = replace(settings.current(), bundles=bundles.folders(), remote=None, ahead=False)
+        return cls(
+            {**os.environ, "CUDA_VISIBLE_DEVICES": ""},
+            chosen,
+            os.getcwd(),
+            tempfile.tempdir,
+            source_tier.importable_name("__main__"),
+            tuple(decorated.declared_names),
+            _tools(),
+        )
 
     def adopt(self) -> None:
         for theirs, ours in zip(self.tools, _tools(), strict=True):
@@ -44,7 +51,8 @@ class Surroundings(NamedTuple):
         if os.environ != self.variables:
             os.environ.clear()
             os.environ.update(self.variables)
-            tempfile.tempdir = None
+        settings.fix(self.chosen)
+        tempfile.tempdir = self.scratch_folder
         os.chdir(self.folder)
         sys.modules["__main__"].__file__ = f"{self.main_module}.py"
         decorated.declared_names.update(dict.fromkeys(self.declared_names))

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 
+from ... import takeover
 from .. import decorated
 from ..link_items import link_list
 from ..protocol import Dispatcher
@@ -25,8 +26,8 @@ def init(
     setattr(self, CHIP, options.get("chip"))
     if inspect.isfunction(py_func) and not options.get("device"):
         ACTIVATION.note_kernel(self)
-        if decorated.deferred_signatures is not None:
-            decorated.deferred_signatures[self] = []
+        if takeover.current:
+            takeover.current.kernels[self] = []
 
 
 def declare(

@@ -14,10 +14,11 @@ from numba_cuda_mlir.numba_cuda.compiler import CUDACompileResult
 from numba_cuda_mlir.numba_cuda.core import config, sigutils
 from numba_cuda_mlir.numba_cuda.core.caching import NullCache
 
+from ... import takeover
 from ...binaries.model import Arch
 from ...cache import layers
 from ...pipeline.build import build
-from .. import decorated, routes
+from .. import routes
 from ..building import BuiltKernel
 from ..common.cache_option import CacheRequested
 from ..protocol import ArgTypes
@@ -150,8 +151,8 @@ def on_request(
             return callees.compile_as_callee(self, argtypes, run)
     if abi_info or output or return_type not in (None, types.none):
         return run()
-    if decorated.deferred_signatures is not None:
-        decorated.deferred_signatures.setdefault(self, []).append(argtypes)
+    if takeover.current:
+        takeover.current.kernels.setdefault(self, []).append(argtypes)
         return None
     with _compiling(self, may_unlock=targets.times_locked() == 0):
         return run()
@@ -215,5 +216,5 @@ def enable_caching(stock: Callable[..., None], self: MLIRDispatcher) -> None:
 
 
 def disable_compile(stock: Callable[..., None], self: MLIRDispatcher, *args: object) -> None:
-    if self not in (decorated.deferred_signatures or ()):
+    if not (takeover.current and self in takeover.current.kernels):
         stock(self, *args)

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ... import takeover
 from .. import decorated
 from ..link_items import link_list
 from .activation import ACTIVATION
@@ -54,7 +55,7 @@ def jit(
     is_on = ACTIVATION.is_enabled()
     if is_on:
         _settle(options)
-    if is_on and decorated.deferred_signatures is not None and not options.get("device"):
+    if is_on and takeover.current and not options.get("device"):
         if signatures := _signatures(func_or_sig):
             return lambda func: _deferred(stock(func, **options), signatures)
         if func_or_sig is not None:
@@ -108,8 +109,8 @@ def _signatures(func_or_sig: object) -> list[object]:
 
 
 def _deferred(dispatcher: CUDADispatcher, signatures: list[object]) -> object:
-    assert decorated.deferred_signatures is not None
-    decorated.deferred_signatures[dispatcher] = signatures
+    assert takeover.current
+    takeover.current.kernels[dispatcher] = signatures
     return dispatcher
 
 

@@ -23,7 +23,7 @@ if has_gpu and is_stock:
         np.row_stack = np.vstack
 else:
     import numba_lto
-    from numba_lto import activity
+    from numba_lto.process import activity
 
     activity.listeners.append(builds.append)
     report["package"] = os.path.dirname(numba_lto.__file__)

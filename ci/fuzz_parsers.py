@@ -10,7 +10,7 @@ import atheris
 ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
 
-with atheris.instrument_imports(include=["numba_lto.binaries", "numba_lto.toolchain.rules"]):
+with atheris.instrument_imports(include=["numba_lto.binaries", "numba_lto.toolkit.rules"]):
     from parsing import read_everything
 
     from numba_lto.binaries import text

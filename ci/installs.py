@@ -41,7 +41,7 @@ with tempfile.TemporaryDirectory() as folder:
         }
         switched_on = environment | {"NUMBA_CUDA_ENABLE_PYNVJITLINK": "1"}
         output = subprocess.check_output([python, "-c", PROGRAM], cwd=home, env=switched_on)
-        if output.split() != [b"numba_lto.host.numba_cuda.link.linker", b"ELF"]:
+        if output.split() != [b"numba_lto.host.numba_cuda.linker", b"ELF"]:
             sys.exit("numba_lto was not switched on")
         example = ROOT / "examples" / "link_kinds" / "main.py"
         subprocess.run([python, example], cwd=home, env=environment, check=True)

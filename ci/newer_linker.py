@@ -9,7 +9,7 @@ import numpy as np  # noqa: E402
 from numba import cuda  # noqa: E402
 
 import numba_lto  # noqa: E402
-from numba_lto.toolchain import libraries  # noqa: E402
+from numba_lto.toolkit import libraries  # noqa: E402
 
 numba_lto.enable()
 linker, driver = libraries.nvjitlink_version(), libraries.driver_version()

@@ -88,7 +88,7 @@ def free_threaded(folder):
     return (
         python,
         os.environ | {"PYTHON_GIL": "0"},
-        ["--noconftest", "tests/workers/test_threads.py"],
+        ["--noconftest", "tests/process/test_threads.py"],
     )
 
 

@@ -43,7 +43,7 @@ def front_end_tally():
     """Save, for each kernel, the cause for which its front end ran and the detail, or HIT."""
     reasons = []
     if not IS_STOCK:
-        from numba_lto import activity
+        from numba_lto.process import activity
 
         def note(report):
             miss = report.steps[0].miss

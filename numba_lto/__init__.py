@@ -13,9 +13,7 @@ from . import _startup
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._version import __version__ as __version__
-    from .activity import stats
-    from .ahead.offline import build
-    from .ahead.precompiling import precompile
+    from .builders.precompiling import precompile
     from .cache.bundles import add_bundle
     from .errors import (
         CacheError,
@@ -34,6 +32,8 @@ if TYPE_CHECKING:
     from .host.numba_cuda.public import Linker
     from .host.source import Source
     from .host.switch import disable, enable, is_enabled
+    from .kernels.offline import build
+    from .process.activity import stats
     from .proof.vouching import register_key
 
 __all__ = [
@@ -67,13 +67,13 @@ _HOMES = {
     "Linker": "host.numba_cuda.public",
     "Source": "host.source",
     "add_bundle": "cache.bundles",
-    "build": "ahead.offline",
+    "build": "kernels.offline",
     "disable": "host.switch",
     "enable": "host.switch",
     "is_enabled": "host.switch",
-    "precompile": "ahead.precompiling",
+    "precompile": "builders.precompiling",
     "register_key": "proof.vouching",
-    "stats": "activity",
+    "stats": "process.activity",
 }
 
 

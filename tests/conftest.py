@@ -10,8 +10,8 @@ from support import F_SOURCE
 
 import numba_lto
 from numba_lto import settings
-from numba_lto.host import decorated
-from numba_lto.toolchain import libraries
+from numba_lto.kernels import decorated
+from numba_lto.toolkit import libraries
 from test_binary_generation import nvcc
 from test_binary_generation.generate import Binaries
 

@@ -10,8 +10,8 @@ from support import F_SOURCE, source
 
 import numba_lto
 from numba_lto.binaries.model import Arch
-from numba_lto.host import routes
 from numba_lto.host.numba_cuda.adapter import HOST
+from numba_lto.kernels import routes
 
 numba_lto.enable()
 f = cuda.declare_device(

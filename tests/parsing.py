@@ -2,7 +2,7 @@
 
 from numba_lto.binaries import reader
 from numba_lto.binaries.model import Arch, Malformed
-from numba_lto.toolchain import rules
+from numba_lto.toolkit import rules
 
 
 def read_everything(data):

@@ -147,7 +147,9 @@ def link(*items, **options):
 
 def workers(process=None):
     children = (process or psutil.Process()).children()
-    return [child for child in children if "numba_lto.workers" in " ".join(_command_line(child))]
+    return [
+        child for child in children if "numba_lto.process.workers" in " ".join(_command_line(child))
+    ]
 
 
 def _command_line(process):

@@ -7,9 +7,21 @@ import pytest
 PACKAGE = Path(__file__).resolve().parents[1] / "numba_lto"
 # Each row may import only from itself and the rows above it.
 ROWS = [
-    "_startup _version errors settings takeover forks descriptors concurrency activity",
-    *("binaries", "toolchain", "tools", "workers", "cache", "cxx", "pipeline", "proof", "host"),
-    *("host.numba_cuda", "host.mlir", "ahead", "doctor", "pynvjitlink cli __init__ __main__"),
+    "_startup _version errors settings takeover",
+    "process",
+    "binaries",
+    "toolkit",
+    "process.workers",
+    "cache",
+    "cxx",
+    "pipeline",
+    "proof",
+    "host kernels builders header",
+    "host.numba_cuda",
+    "host.mlir",
+    "bundles",
+    "doctor",
+    "pynvjitlink cli __init__ __main__",
 ]
 HOST_PACKAGES = {
     "host.numba_cuda": {"numba", "numba_cuda", "llvmlite"},
@@ -73,4 +85,4 @@ def test_no_host_imports_from_another():
 
 def test_there_is_no_import_circle():
     order = list(graphlib.TopologicalSorter(GRAPH).static_order())  # a circle raises CycleError
-    assert order.index("errors") < order.index("host.building") < order.index("__init__")
+    assert order.index("errors") < order.index("kernels.building") < order.index("__init__")

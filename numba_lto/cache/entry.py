@@ -6,7 +6,7 @@ import struct
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from ..activity import Miss, Origin
+from ..process.activity import Miss, Origin
 
 Notes = TypeVar("Notes", bound=NamedTuple)
 FORMAT = 1

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .. import settings
-from ..activity import Origin
 from ..errors import SettingError
+from ..process.activity import Origin
 from . import entry as entries
 from . import locks
 from .entry import Entry

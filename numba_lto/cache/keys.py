@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..activity import Cause, Miss
+from ..process.activity import Cause, Miss
 from . import identity
 
 _OWN_PART = "numba_lto"

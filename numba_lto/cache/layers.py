@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from .. import activity, forks, settings
-from ..activity import Cause, Miss, Origin
-from ..concurrency import SingleFlight, about_to_wait
+from .. import settings
 from ..errors import CacheError, SettingError
+from ..process import activity, forks
+from ..process.activity import Cause, Miss, Origin
+from ..process.concurrency import SingleFlight, about_to_wait
 from . import bundles
 from .bundles import Row
 from .entry import Entry

@@ -13,8 +13,8 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .. import descriptors, forks
-from ..workers import cores
+from ..process import descriptors, forks
+from ..process.workers import cores
 
 _POLL_SECONDS = 0.01
 

@@ -15,9 +15,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from .. import forks
-from ..activity import logger
-from ..concurrency import about_to_wait
+from ..process import forks
+from ..process.activity import logger
+from ..process.concurrency import about_to_wait
 from . import identity
 from .entry import Entry
 from .keys import digest

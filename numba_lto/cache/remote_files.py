@@ -7,7 +7,7 @@ import re
 import threading
 from typing import Protocol
 
-from ..activity import Origin
+from ..process.activity import Origin
 from . import entry as entries
 from .entry import Entry
 

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from ..concurrency import in_background
+from ..process.concurrency import in_background
 
 PATIENCE = 8.0
 """The seconds that a process may lose to slow answers before it gives the remote up."""

@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 
-from ..ahead import bundling
+from ..bundles import bundling
 from ..errors import Error
 from . import outputs
 

@@ -13,7 +13,7 @@ from ..errors import Error, InputError, SettingError
 from ..pipeline import inputs
 from ..pipeline.link import checks, runner
 from ..pipeline.request import Input
-from ..toolchain import libraries
+from ..toolkit import libraries
 
 _MOST_SYMBOLS = 40
 
@@ -39,7 +39,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _describe_bundle(path: str, gpu: Arch | None) -> None:
-    from ..ahead import bundle_contents
+    from ..bundles.contents import current_gpu, obstacle, short
 
     rows = bundles.rows_of(path)
     print(path)
@@ -48,13 +48,13 @@ def _describe_bundle(path: str, gpu: Arch | None) -> None:
     for (name, which), builds in itertools.groupby(rows, lambda row: (row.name, row.which)):
         print(f"  {name}" + (f" ({which})" if which != name else ""))
         for row in builds:
-            here = gpu or bundle_contents.current_gpu(row)
-            obstacle = bundle_contents.obstacle(Folder(path, read_only=True), row, here)
-            versions = (f"{n} {bundle_contents.short(v)}" for n, v in row.versions.items())
+            here = gpu or current_gpu(row)
+            cause = obstacle(Folder(path, read_only=True), row, here)
+            versions = (f"{n} {short(v)}" for n, v in row.versions.items())
             where = f"here, on {here}" if here else "here, on a GPU that its code runs on"
             print(f"    ({row.signature}) for {row.arch}" + ", portable" * row.is_portable)
             print(f"      built with {', '.join(versions)}")
-            print(f"      will not serve: {obstacle}" if obstacle else f"      serves {where}")
+            print(f"      will not serve: {cause}" if cause else f"      serves {where}")
 
 
 def _read(path: str) -> Input:

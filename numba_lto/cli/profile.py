@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from ..activity import STAGES, Guess, KernelReport, Step, guesses
+from ..process.activity import STAGES, Guess, KernelReport, Step, guesses
 
 
 def _resources(report: KernelReport) -> tuple[str, int]:

@@ -9,9 +9,10 @@ import sys
 import types
 from collections.abc import Sequence
 
-from .. import activity, settings
-from ..ahead import recording
+from .. import settings
+from ..bundles import recording
 from ..errors import Error, SettingError
+from ..process import activity
 from . import profile
 from .outputs import OutputFile
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Hashable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
-from ..concurrency import SingleFlight
+from ..process.concurrency import SingleFlight
 from . import hazards
 from .includes import (
     ABSENT,

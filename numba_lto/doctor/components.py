@@ -12,9 +12,8 @@ from ..binaries import ltoir, reader
 from ..binaries.model import Kind, Malformed, Version
 from ..errors import Error, ToolchainError
 from ..pipeline import inputs
-from ..toolchain import headers, libraries, remedies
-from ..tools import nvvm
-from ..workers import pool
+from ..process.workers import pool
+from ..toolkit import headers, libraries, nvvm, remedies
 
 _PATTERNS = {
     "nvJitLink": ("libnvJitLink.so*", "nvJitLink_*.dll"),

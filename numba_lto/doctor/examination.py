@@ -8,14 +8,14 @@ from collections.abc import Iterator
 
 from .. import settings
 from .._version import __version__
-from ..ahead import offline
 from ..binaries.model import Arch, Version
 from ..cache import layers
 from ..errors import Error
 from ..host import switch
 from ..host.activation import Activation
 from ..host.numba_cuda.activation import ACTIVATION
-from ..toolchain import libraries, remedies
+from ..kernels import offline
+from ..toolkit import libraries, remedies
 from . import components
 from .components import Component
 

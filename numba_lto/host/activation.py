@@ -12,14 +12,15 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
-from .. import _startup, forks, settings
+from .. import _startup, settings
 from ..errors import ToolchainError
-from . import decorated, tuning
+from ..kernels import decorated
+from ..process import forks, tuning
 from .link_items import Linkable
 from .patching import Patches, When
 
 if TYPE_CHECKING:
-    from .protocol import Dispatcher, SomeHost
+    from ..kernels.protocol import Dispatcher, SomeHost
 
 
 class _Switch:
@@ -140,7 +141,7 @@ class Activation(abc.ABC):
             self.host().warm_up()
 
     def _start_server_if_edited(self) -> None:
-        from .ahead.edits import FILES
+        from ..builders.edits import FILES
 
         FILES.start_server_if_edited(_startup.WATCHED[self.package])
 

@@ -14,11 +14,11 @@ from ..binaries.model import Kind
 from ..cache import keys
 from ..cxx import source_options
 from ..cxx.source_options import SourceOptions
-from ..cxx.wrappers import expressions
 from ..errors import Error, SettingError, _InputTypeError
+from ..header import expressions
 from ..pipeline import inputs
 from ..pipeline.request import Input
-from .common import toolkit
+from .numba_core import toolkit
 
 _Path = str | os.PathLike[str]
 _Callback = Callable[..., object] | None

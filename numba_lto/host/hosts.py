@@ -8,8 +8,8 @@ from .. import _startup
 from ..errors import SettingError
 
 if TYPE_CHECKING:
+    from ..kernels.protocol import SomeHost
     from .activation import Activation
-    from .protocol import SomeHost
 
 
 def activations() -> list[Activation]:

@@ -6,13 +6,13 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from .. import activity
 from ..binaries.model import Kind
 from ..cache.layers import Cache
-from ..concurrency import side_by_side
 from ..errors import CompileError, LinkError, WorkerError
-from ..toolchain import libraries
-from ..workers import pool
+from ..process import activity
+from ..process.concurrency import side_by_side
+from ..process.workers import pool
+from ..toolkit import libraries
 from .link.diagnosis import is_debug_fault
 from .link.stage import Link, Linked
 from .nvrtc_stage import CompiledSource, compile_source

@@ -8,15 +8,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .. import activity, settings
+from .. import settings
 from ..binaries.model import Arch
 from ..cache import keys
 from ..cxx import manifest, pch, source_options
 from ..cxx.includes import SearchPath
 from ..errors import CompileError, InputError, SettingError
-from ..toolchain import libraries, nvcc
-from ..tools.nvcc import Nvcc, Survey
-from ..workers import pool
+from ..process import activity
+from ..process.workers import pool
+from ..toolkit import libraries, nvcc_search
+from ..toolkit.nvcc import Nvcc, Survey
 from . import inputs
 from .nvcc_job import NvccJob
 from .nvrtc_errors import compile_error, nvcc_error
@@ -143,7 +144,7 @@ class _Nvcc(Compiler):
         self._nvcc_options = "-ltoir" if lto else "-ptx", "--expt-relaxed-constexpr", *options
         self._host_options = *folders, *macros
 
-        variables = [self._variables.get(name, "") for name in nvcc.VARIABLES]
+        variables = [self._variables.get(name, "") for name in nvcc_search.VARIABLES]
         places = [self._variables.get(name) for name in ("PATH", "CUDA_HOME", "CUDA_PATH")]
         asked = own_options, folders, self._cwd, *variables, *places
         if asked not in self._surveys:
@@ -165,10 +166,10 @@ class _Nvcc(Compiler):
         self, options: tuple[str, ...], folders: tuple[str, ...]
     ) -> tuple[str, Survey, str]:
         with self._scratch_folder() as scratch:
-            path = nvcc.find(self._label, lambda path: self._tool(path, scratch).release())
+            path = nvcc_search.find(self._label, lambda path: self._tool(path, scratch).release())
             survey = self._tool(path, scratch).survey(options, folders)
         if isinstance(survey, str):
-            raise nvcc.cannot_start(self._label, path, survey)
+            raise nvcc_search.cannot_start(self._label, path, survey)
         return path, survey, keys.digest(*map(libraries.identify, survey.programs))
 
     def _tool(self, path: str, scratch: str) -> Nvcc:

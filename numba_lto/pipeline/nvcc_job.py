@@ -12,8 +12,8 @@ from ..cxx import probe
 from ..cxx.includes import SOURCE, Directive, Scan, SearchPath
 from ..cxx.manifest import Recorder
 from ..cxx.overlay import DIRECTIVE, include, spelled
-from ..tools.nvcc import Nvcc
-from ..tools.result import Result
+from ..toolkit.nvcc import Nvcc
+from ..toolkit.result import Result
 from . import host_calls
 from .nvrtc_job import NO_WARNINGS, Outcome, as_define
 from .request import Input

@@ -7,7 +7,7 @@ import shlex
 from ..binaries.model import Arch
 from ..cxx.includes import SearchPath
 from ..errors import CompileError
-from ..toolchain import libraries, remedies
+from ..toolkit import libraries, remedies
 from .request import Input
 
 _MISSING = re.compile(r'(?:cannot|could not) open source file "([^"]+)"')

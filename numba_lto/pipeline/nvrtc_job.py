@@ -14,10 +14,9 @@ from ..cxx.includes import SOURCE, SearchPath
 from ..cxx.manifest import Manifest, Recorder
 from ..cxx.overlay import NOWHERE, Overlay, include
 from ..cxx.pch import PrecompiledHeader
-from ..toolchain import libraries
-from ..toolchain.libraries import Library
-from ..tools import nvrtc
-from ..tools.result import Result
+from ..toolkit import libraries, nvrtc
+from ..toolkit.libraries import Library
+from ..toolkit.result import Result
 from .request import Input
 
 _NVRTC_INTERNAL = re.compile(r"__nv_\w+(\.h)?")

@@ -4,17 +4,16 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .. import activity
 from ..binaries import arithmetic
 from ..binaries.model import Kind
 from ..cache import keys
 from ..cache.entry import Entry
 from ..cache.layers import Cache
 from ..errors import ToolchainError, _NvvmError
-from ..toolchain import libraries
-from ..tools import nvvm
-from ..tools.result import Result
-from ..workers import pool
+from ..process import activity
+from ..process.workers import pool
+from ..toolkit import libraries, nvvm
+from ..toolkit.result import Result
 from .request import BuildRequest, Input
 
 

@@ -20,7 +20,8 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, cast
 
-from .. import _startup, forks
+from .. import _startup
+from ..process import forks
 from . import harmless
 from .watch import Watch
 

@@ -142,7 +142,7 @@ def nvmath_parts() -> dict[str, str]:
 def _nvmath_identity() -> dict[str, str]:
     from cuda import pathfinder
 
-    from ..toolchain import libraries
+    from ..toolkit import libraries
 
     library = compiler = "none"
     with contextlib.suppress(pathfinder.DynamicLibNotFoundError, ToolchainError):

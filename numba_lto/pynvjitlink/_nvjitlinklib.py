@@ -13,8 +13,8 @@ from ..pipeline import inputs
 from ..pipeline.link import checks, runner
 from ..pipeline.link.stage import Link
 from ..pipeline.request import BuildRequest, Environment, Input, Options, Target
-from ..toolchain import libraries
-from ..tools.nvjitlink import INPUT_TYPES
+from ..toolkit import libraries
+from ..toolkit.nvjitlink import INPUT_TYPES
 
 _KINDS = {number: kind for kind, number in INPUT_TYPES.items()}
 _ANY = 10

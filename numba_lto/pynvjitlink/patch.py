@@ -15,7 +15,7 @@ from ..host.numba_cuda.public import (
     PTXSource,
     patch_numba_linker,
 )
-from ..toolchain import libraries
+from ..toolkit import libraries
 from .api import NvJitLinker
 
 __all__ = [

@@ -8,7 +8,7 @@ from parsing import read_everything
 from numba_lto.binaries import archive, reader, text
 from numba_lto.binaries.model import Arch, Kind, Malformed
 from numba_lto.host.numba_cuda import targets
-from numba_lto.toolchain import libraries
+from numba_lto.toolkit import libraries
 from test_binary_generation.generate import KINDS
 
 seeded = settings(

@@ -24,7 +24,7 @@ from numba_lto.pipeline import inputs
 from numba_lto.pipeline.link import runner
 from numba_lto.pipeline.nvrtc_stage import compile_source
 from numba_lto.pipeline.request import Input
-from numba_lto.toolchain import libraries
+from numba_lto.toolkit import libraries
 from test_binary_generation import nvcc
 
 needs_binutils = pytest.mark.skipif(

@@ -25,7 +25,7 @@ from numba_lto import Source
 from numba_lto.cxx import pch
 from numba_lto.cxx.includes import SearchPath
 from numba_lto.cxx.manifest import Recorder
-from numba_lto.toolchain import libraries
+from numba_lto.toolkit import libraries
 
 EVERYTHING = {"frontend": 1, "nvvm": 1, "nvrtc": 1, "link": 1}
 

@@ -15,7 +15,8 @@ def test_under_any_hash_seed():
         def kernel(a):
             for j in range(3):
                 a[j] += -a[4] if a[j] > 1 else (a[5] if a[j] < -1 else 0)
-        from numba_lto.host import routes, hosts
+        from numba_lto.kernels import routes
+        from numba_lto.host import hosts
         from numba_lto.binaries.model import Arch
         kernel, floats = cuda.jit(kernel), cuda.types.float32[::1]
         host = hosts.of(kernel)

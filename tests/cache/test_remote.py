@@ -22,11 +22,12 @@ from support import (
 )
 
 import numba_lto
-from numba_lto import activity, settings
+from numba_lto import settings
 from numba_lto.cache import entry as entries
 from numba_lto.cache import layers, remote_files, remote_timing
 from numba_lto.cache.entry import Entry
 from numba_lto.cache.keys import Key
+from numba_lto.process import activity
 
 pytest.importorskip("s3fs")
 s3_server = pytest.importorskip("s3_server")

@@ -5,7 +5,7 @@ import re
 
 from support import command
 
-from numba_lto.toolchain import libraries
+from numba_lto.toolkit import libraries
 
 
 def test_doctor_on_a_sound_installation():

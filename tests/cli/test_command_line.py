@@ -12,7 +12,7 @@ import pytest
 from support import SIGNATURE, command, is_gone, posix_only, python, wait_until
 
 import numba_lto
-from numba_lto.ahead import recording
+from numba_lto.bundles import recording
 from numba_lto.cache.entry import Entry
 from numba_lto.cache.folder import Folder
 from numba_lto.cache.keys import digest

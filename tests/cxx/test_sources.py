@@ -218,7 +218,7 @@ def test_extra_search_paths_are_read_at_compile_time(tmp_path, monkeypatch):
 def test_a_system_toolkit_of_the_same_release_completes_a_wheel(
     tmp_path, monkeypatch, system_release
 ):
-    from numba_lto.toolchain import headers
+    from numba_lto.toolkit import headers
 
     for name, release in ("wheel", 13000), ("system", system_release):
         (tmp_path / name / "include").mkdir(parents=True)

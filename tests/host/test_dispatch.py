@@ -11,10 +11,9 @@ from support import F_SOURCE, calls_f, multiplies_by, source, together, wait_unt
 
 import numba_lto
 from numba_lto.cache import layers
-from numba_lto.host import prefetch
-from numba_lto.host.numba_cuda.frontend import locks, lowering
-from numba_lto.host.numba_cuda.link import kernel_link
-from numba_lto.workers import pool
+from numba_lto.host.numba_cuda import kernel_link, locks, lowering
+from numba_lto.kernels import prefetch
+from numba_lto.process.workers import pool
 
 pytestmark = pytest.mark.usefixtures("device")
 ARGUMENTS = (float32[::1],)

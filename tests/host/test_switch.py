@@ -40,7 +40,7 @@ def test_the_variable_alone_is_enough_even_with_warnings_as_errors():
         NUMBA_CUDA_ENABLE_MINOR_VERSION_COMPATIBILITY="1",
         **ON,
     )
-    assert output.split() == ["True", "numba_lto.host.numba_cuda.link.linker", "True", "True"]
+    assert output.split() == ["True", "numba_lto.host.numba_cuda.linker", "True", "True"]
 
 
 def test_the_flag_alone_is_enough_and_until_then_all_is_stock():
@@ -58,7 +58,7 @@ def test_the_flag_alone_is_enough_and_until_then_all_is_stock():
     assert output.splitlines() == [
         "numba.cuda.cudadrv.driver True",
         "False",
-        "numba_lto.host.numba_cuda.link.linker False",
+        "numba_lto.host.numba_cuda.linker False",
     ]
 
 

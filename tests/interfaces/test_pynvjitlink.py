@@ -12,7 +12,7 @@ from numba_lto.pynvjitlink import (
     patch,
 )
 from numba_lto.pynvjitlink.api import InputType
-from numba_lto.toolchain import libraries
+from numba_lto.toolkit import libraries
 
 ARCH = "-arch=sm_90"
 

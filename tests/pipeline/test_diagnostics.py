@@ -7,7 +7,7 @@ from numba import cuda
 from support import F_SOURCE, calls_f, cubin, link, multiplies_by, source, together
 
 import numba_lto
-from numba_lto.toolchain import libraries
+from numba_lto.toolkit import libraries
 from test_binary_generation.generate import KINDS
 
 both_ways = pytest.mark.parametrize("lto", [True, False])

@@ -12,7 +12,7 @@ from support import build, forget, python
 
 import numba_lto
 from numba_lto.binaries import grid_sync
-from numba_lto.toolchain import libraries
+from numba_lto.toolkit import libraries
 from test_binary_generation import nvcc
 
 PACKAGES = {"numba-cuda": "numba.cuda", "mlir": "numba_cuda_mlir.cuda"}

@@ -13,7 +13,7 @@ from support import F_SOURCE, KERNEL_SOURCE, build, calls_f, cubin, multiplies_b
 import numba_lto
 from numba_lto.binaries import archive
 from numba_lto.host.numba_cuda import targets
-from numba_lto.tools import culink
+from numba_lto.toolkit import culink
 from test_binary_generation import nvcc
 
 

@@ -23,7 +23,7 @@ from support import (
 import numba_lto
 from numba_lto import Source
 from numba_lto.cxx import manifest
-from numba_lto.toolchain import nvcc
+from numba_lto.toolkit import nvcc_search
 from test_binary_generation.nvcc import run as run_nvcc
 
 pytestmark = [pytest.mark.nvcc, posix_only]
@@ -131,7 +131,7 @@ def test_missing_tools_get_their_install_commands(tmp_path, monkeypatch):
     with pytest.raises(numba_lto.ToolchainError, match=r"apt install g\+\+"):
         cubin(through_nvcc(F_SOURCE))
     too_new = script(tmp_path / "nvcc", "echo release 99.1")
-    monkeypatch.setattr(nvcc, "_candidates", lambda: [str(too_new)])
+    monkeypatch.setattr(nvcc_search, "_candidates", lambda: [str(too_new)])
     with pytest.raises(numba_lto.ToolchainError, match=r"of CUDA 99.1.* install .*cuda-nvcc>="):
         cubin(through_nvcc(F_SOURCE))
 

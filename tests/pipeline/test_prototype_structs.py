@@ -17,8 +17,8 @@ import numba_lto
 from numba_lto.binaries.model import Arch
 from numba_lto.cache import layers
 from numba_lto.cxx import probe
-from numba_lto.host import routes
 from numba_lto.host.numba_cuda.adapter import HOST
+from numba_lto.kernels import routes
 from numba_lto.pipeline.nvvm_stage import compile_kernel
 
 POINTER = types.CPointer(types.int32)

@@ -3,8 +3,7 @@ from numba import cuda, float32, types
 from support import F_SOURCE, build, calls_f, cubin, source
 
 import numba_lto
-from numba_lto.toolchain import libraries
-from numba_lto.tools import nvrtc
+from numba_lto.toolkit import libraries, nvrtc
 
 both_ways = pytest.mark.parametrize("lto", [True, False])
 

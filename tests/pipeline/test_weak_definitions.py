@@ -7,7 +7,7 @@ from prototype_calls import both_hosts, cuda_of
 from prototype_pairs import prebuilt
 from support import build, multiplies_by, weak_source
 
-from numba_lto.toolchain import libraries
+from numba_lto.toolkit import libraries
 
 # Only one of these is left in the machine code.
 STRONG, WEAK = 0x600DC0DE, 0x1BADC0DE

@@ -10,7 +10,7 @@ import pytest
 from numba import cuda
 from support import build, multiplies_by
 
-from numba_lto.host.numba_cuda.frontend.proof_rules import RULES
+from numba_lto.host.numba_cuda.proof_rules import RULES
 from numba_lto.proof import bytecode, guards
 from numba_lto.proof.fingerprint import Fingerprint
 from numba_lto.proof.values import Unprovable

@@ -7,7 +7,7 @@ import front_end_reads
 import pytest
 from support import posix_only, python
 
-from numba_lto.toolchain import libraries
+from numba_lto.toolkit import libraries
 
 pytestmark = [pytest.mark.slow, posix_only]
 
@@ -21,7 +21,7 @@ def build(kernel, signature="void(float32[::1])", arch="sm_90", **options):
     return numba_lto.build(cuda.jit(**options)(kernel), signature, arch).cubin
 if sys.argv[1] == "loaded":
     build(lambda a: None)
-import filelock, numba_lto.host.building
+import filelock, numba_lto.kernels.building
 for path, text, mode in json.load(open("steps.json")):
     with open(path, "w") as file:
         file.write(text)

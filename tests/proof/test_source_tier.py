@@ -14,7 +14,7 @@ from numba.cuda.extending import intrinsic, register_jitable
 from numba.cuda.np.numpy_support import from_dtype
 from support import F_SOURCE, build, calls_f, multiplies_by, python, source, with_preamble
 
-from numba_lto.host.numba_cuda.frontend.proof_rules import RULES
+from numba_lto.host.numba_cuda.proof_rules import RULES
 from numba_lto.proof.fingerprint import Fingerprint
 from numba_lto.proof.walk import Walk
 

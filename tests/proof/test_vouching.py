@@ -7,7 +7,7 @@ import pytest
 from numba import cuda
 from support import build, multiplies_by, source
 
-from numba_lto.host.numba_cuda.frontend.proof_rules import RULES
+from numba_lto.host.numba_cuda.proof_rules import RULES
 from numba_lto.proof import vouching
 from numba_lto.proof.fingerprint import Fingerprint
 
@@ -118,7 +118,7 @@ def test_the_key_for_nvmath_has_the_gpu_and_the_compiler(monkeypatch, tmp_path):
     """The package is a stand-in, and ci/nvmath_kernels.py has the real one."""
     from cuda import pathfinder
 
-    from numba_lto.toolchain import libraries
+    from numba_lto.toolkit import libraries
 
     package, common = map(types.ModuleType, ["nvmath", "nvmath.device.common_cuda"])
     (tmp_path / "nvmath").mkdir()

@@ -13,11 +13,11 @@ from numba_cuda_mlir.numba_cuda.typing.typeof import Purpose, typeof
 
 from ...binaries.model import Kind
 from ...cache.layers import Cache
+from ...kernels.protocol import ArgTypes, Host
 from ...pipeline.build import Built, build
 from ...pipeline.request import BuildRequest, Input, KernelIR
-from ...toolchain import libraries
-from ..common.type_text import TypeText
-from ..protocol import ArgTypes, Host
+from ...toolkit import libraries
+from ..numba_core.type_text import TypeText
 from . import entries, links, lowering, targets
 from .lowering import Lowered
 from .proof_rules import HISTORY, RULES, versions

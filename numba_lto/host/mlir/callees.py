@@ -9,11 +9,11 @@ from numba_cuda_mlir.linker import Linker
 from numba_cuda_mlir.mlir_lowering import MLIRLower
 from numba_cuda_mlir.numba_cuda.core import sigutils
 
+from ...kernels.protocol import ArgTypes
 from ...pipeline.request import Declaration
-from ..common import overloads, toolkit, tracing
-from ..common.callees import Callees
 from ..link_items import link_list
-from ..protocol import ArgTypes
+from ..numba_core import overloads, toolkit, tracing
+from ..numba_core.callees import Callees
 from . import declarations, targets
 from .decorators import CHIP
 from .proof_rules import HISTORY, RULES

@@ -11,7 +11,7 @@ from numba_cuda_mlir.numba_cuda.core import config, typeinfer
 from numba_cuda_mlir.numba_cuda.core.caching import NullCache
 from numba_cuda_mlir.numba_cuda.cudadrv.linkable_code import LinkableCode
 
-from ..common import overloads
+from ..numba_core import overloads
 from ..transport import _declare_on, with_absolute_paths
 from ..travel.carrier import Carrier, Reduced
 from . import targets

@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Callable
 
 from ... import takeover
-from .. import decorated
+from ...kernels import decorated
+from ...kernels.protocol import Dispatcher
 from ..link_items import link_list
-from ..protocol import Dispatcher
 from .activation import ACTIVATION
 
 CHIP = "_numba_lto_chip"

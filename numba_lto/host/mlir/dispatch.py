@@ -17,11 +17,11 @@ from numba_cuda_mlir.numba_cuda.core.caching import NullCache
 from ... import takeover
 from ...binaries.model import Arch
 from ...cache import layers
+from ...kernels import routes
+from ...kernels.building import BuiltKernel
+from ...kernels.protocol import ArgTypes
 from ...pipeline.build import build
-from .. import routes
-from ..building import BuiltKernel
-from ..common.cache_option import CacheRequested
-from ..protocol import ArgTypes
+from ..numba_core.cache_option import CacheRequested
 from . import callees, grid_sync, links, spec, targets
 from .adapter import HOST
 from .entries import METADATA_NAMES

@@ -13,9 +13,9 @@ from ...cache.entry import Entry
 from ...pipeline.request import Declaration
 from ...proof.fingerprint import Fingerprint
 from ...proof.values import Unprovable
-from ..common.numba_rules import refuse_dumps
-from ..common.stored_links import StoredLinks
 from ..link_items import link_list
+from ..numba_core.numba_rules import refuse_dumps
+from ..numba_core.stored_links import StoredLinks
 from . import callees, lowering
 from .lowering import Lowered
 from .proof_rules import HISTORY, link_kind

@@ -1,11 +1,11 @@
 """Every place where numba-cuda-mlir is patched, and the others that numba_lto relies on."""
 
-from ..common import private_names
+from ..numba_core import private_names
 from ..patching import Hook, Needs, Patches, When
 
 _DISPATCHER = ".descriptor:MLIRDispatcher."
 _LOWER = ".mlir_lowering:MLIRLower."
-_ASKED = ".common.tracing:ask_for_"
+_ASKED = ".numba_core.tracing:ask_for_"
 _TYPING = ".numba_cuda.typing.context:BaseContext."
 
 _ALWAYS = [
@@ -48,18 +48,22 @@ _FRONT_END = [
     Hook(
         ".numba_cuda.core.untyped_passes:InlineInlinables._do_work",
         "self state work_list block i expr inline_worker",
-        ".common.tracing:inline",
+        ".numba_core.tracing:inline",
     ),
     Hook(_TYPING + "resolve_function_type", "self func args kws", _ASKED + "function"),
     Hook(_TYPING + "resolve_getattr", "self typ attr", _ASKED + "attribute"),
     Hook(
-        ".numba_cuda.core.byteflow:Flow._prune_phis", "self runner", ".common.set_order:prune_phis"
+        ".numba_cuda.core.byteflow:Flow._prune_phis",
+        "self runner",
+        ".numba_core.set_order:prune_phis",
     ),
-    Hook(".numba_cuda.core.targetconfig:TargetConfig.values", "self", ".tuning:flag_values"),
+    Hook(
+        ".numba_cuda.core.targetconfig:TargetConfig.values", "self", "..process.tuning:flag_values"
+    ),
     Hook(
         ".numba_cuda.core.errors:NumbaWarning.__init__",
         "self msg loc highlighting",
-        ".common.tracing:make_warning",
+        ".numba_core.tracing:make_warning",
     ),
 ]
 _ON = [
@@ -82,7 +86,7 @@ _ON = [
         "src name cc ltoir lineinfo debug",
         "links:compile_with_nvrtc",
     ),
-    Hook(".cuda:is_available", "", ".decorated:is_available"),
+    Hook(".cuda:is_available", "", "..kernels.decorated:is_available"),
 ]
 HOOKS = {When.ALWAYS: _ALWAYS, When.FRONT_END: _FRONT_END, When.ON: _ON}
 

@@ -9,8 +9,8 @@ from numba_cuda_mlir.numba_cuda import cudadrv
 from numba_cuda_mlir.numba_cuda.cudadrv import linkable_code
 
 from ...pipeline.request import Input
-from ..common import linkables, stock_errors, toolkit
 from ..link_items import is_settled_source
+from ..numba_core import linkables, stock_errors, toolkit
 from ..source import Source, SourceText
 from . import targets
 

@@ -16,14 +16,13 @@ from numba_cuda_mlir.lowering_utilities import context
 from numba_cuda_mlir.numba_cuda.compiler import CUDACompileResult
 from numba_cuda_mlir.numba_cuda.core import config
 
-from ... import activity
 from ...binaries.model import Arch
+from ...kernels.protocol import ArgTypes
 from ...pipeline.build import warn_of_lost_lines
 from ...pipeline.request import Declaration
-from .. import tuning
-from ..common.history import Skipped
+from ...process import activity, tuning
+from ..numba_core.history import Skipped
 from ..patching import When
-from ..protocol import ArgTypes
 from . import callees, hooks, targets
 from .declarations import symbol_of
 

@@ -18,11 +18,11 @@ from numba_cuda_mlir.type_defs.aggregate_types import AggregateType, UnionType
 from ...cache import identity
 from ...proof.rules import Jitted
 from ...proof.values import Unprovable
-from ..common import overloads
-from ..common.history import History
-from ..common.numba_rules import PYTHON_AND_NUMPY, NumbaRules, as_plain_data, defaults
-from ..common.registries import Tables
 from ..link_items import link_list
+from ..numba_core import overloads
+from ..numba_core.history import History
+from ..numba_core.numba_rules import PYTHON_AND_NUMPY, NumbaRules, as_plain_data, defaults
+from ..numba_core.registries import Tables
 from . import targets
 from .decorators import CHIP
 

@@ -9,10 +9,10 @@ from numba_cuda_mlir.numba_cuda.core.caching import NullCache
 
 from ...binaries.model import Arch
 from ...errors import SettingError
+from ...kernels.protocol import ArgTypes, KernelSpec
+from ...kernels.source_tier import kernel_name
 from ...pipeline.request import Options
 from ..link_items import link_list
-from ..protocol import ArgTypes, KernelSpec
-from ..source_tier import kernel_name
 from . import targets
 from .decorators import CHIP
 

@@ -13,10 +13,10 @@ from numba_cuda_mlir.numba_cuda.core.compiler_lock import global_compiler_lock
 from numba_cuda_mlir.numba_cuda.cudadrv import devices, nvrtc
 from numba_cuda_mlir.numba_cuda.cudadrv.error import CudaDriverError, CudaSupportError
 
-from ... import forks
-from ...toolchain import architectures, libraries
-from ..common import toolkit
-from ..common.compiler_lock import CompilerLock
+from ...process import forks
+from ...toolkit import architectures, libraries
+from ..numba_core import toolkit
+from ..numba_core.compiler_lock import CompilerLock
 
 LOCK = global_compiler_lock
 assuming = functools.partial(toolkit.assuming, "mlir")

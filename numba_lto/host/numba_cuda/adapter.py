@@ -8,18 +8,16 @@ from numba.cuda.core import config
 from numba.cuda.dispatcher import _Kernel
 
 from ...cache.layers import Cache
+from ...kernels import source_tier
+from ...kernels.protocol import Host
 from ...pipeline.build import Built
 from ...pipeline.link.stage import Linked
 from ...pipeline.nvvm_stage import compile_kernel
 from ...pipeline.request import BuildRequest
-from .. import source_tier
 from ..link_items import link_list
-from ..protocol import Host
-from . import signatures, targets
-from .frontend import entries, locks, lowering
-from .frontend.lowering import Lowered
-from .frontend.proof_rules import HISTORY, RULES, versions
-from .link import kernel_link, linkables
+from . import entries, kernel_link, links, locks, lowering, signatures, targets
+from .lowering import Lowered
+from .proof_rules import HISTORY, RULES, versions
 from .spec import Spec, describe
 from .stock_errors import also_as_stock
 
@@ -35,7 +33,7 @@ class _NumbaCuda:
     survey = staticmethod(HISTORY.survey)
     to_entry = staticmethod(entries.to_entry)
     from_entry = staticmethod(entries.from_entry)
-    read = staticmethod(linkables.read)
+    read = staticmethod(links.read)
     stock_errors = staticmethod(also_as_stock)
     may_wait = staticmethod(locks.may_wait)
     load_front_end = staticmethod(lowering.load)

@@ -14,12 +14,12 @@ from numba.cuda.datamodel import default_manager
 from numba.cuda.dispatcher import CUDADispatcher
 from numba.cuda.models import cuda_data_manager
 
-from ..common import overloads
+from ..numba_core import overloads
 from ..transport import _declare, with_absolute_paths
 from ..travel.carrier import Carrier, Reduced
+from . import locks
 from .decorators import options_as_asked
-from .frontend import locks
-from .frontend.proof_rules import RULES
+from .proof_rules import RULES
 
 
 class _Carrier(Carrier):

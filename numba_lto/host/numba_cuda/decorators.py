@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ... import takeover
-from .. import decorated
+from ...kernels import decorated
 from ..link_items import link_list
 from .activation import ACTIVATION
 
@@ -83,7 +83,7 @@ def _noted(result: CUDADispatcher) -> object:
 
 
 def _settle(options: dict[str, object]) -> None:
-    from ...toolchain import libraries
+    from ...toolkit import libraries
 
     if not isinstance(options.get("link", ()), list | tuple):
         options["link"] = link_list(options["link"])

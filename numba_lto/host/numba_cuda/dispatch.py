@@ -7,17 +7,17 @@ from numba.cuda.core import sigutils
 from numba.cuda.core.caching import NullCache
 from numba.cuda.dispatcher import CUDADispatcher
 
-from ... import forks
-from ...concurrency import SingleFlight
-from ...toolchain import architectures
-from .. import routes
-from ..common.cache_option import CacheRequested
-from ..protocol import ArgTypes
+from ...kernels import routes
+from ...kernels.protocol import ArgTypes
+from ...process import forks
+from ...process.concurrency import SingleFlight
+from ...toolkit import architectures
+from ..numba_core.cache_option import CacheRequested
 from . import targets
 from .adapter import HOST
-from .frontend.locks import may_wait, this_thread
-from .frontend.proof_rules import HISTORY
 from .kernel import Kernel
+from .locks import may_wait, this_thread
+from .proof_rules import HISTORY
 
 _flights = SingleFlight()
 _publish_lock = forks.lock()

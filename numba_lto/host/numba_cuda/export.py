@@ -19,13 +19,13 @@ from numba.cuda.dispatcher import CUDADispatcher
 
 from ...binaries.model import Kind
 from ...cache import layers
-from ...toolchain import architectures
-from ...toolchain.architectures import Capability
-from ..building import Route, build_kernel
+from ...kernels.building import Route, build_kernel
+from ...toolkit import architectures
+from ...toolkit.architectures import Capability
 from ..source import SourceText
+from . import links
 from .adapter import HOST
-from .frontend.lowering import Lowered
-from .link import linkables
+from .lowering import Lowered
 from .spec import Export
 
 _CLASSES = {
@@ -112,7 +112,7 @@ class _Library:
 
 def _as_linkable(item: object) -> linkable_code.LinkableCode:
     """A source goes on to NVRTC's stage, with its path and options. The rest go to the caller."""
-    found = linkables.read(item)
+    found = links.read(item)
     is_path = isinstance(item, str | os.PathLike)
     name = os.path.splitext(found.name)[0] if is_path else found.name
     if found.kind is Kind.SOURCE:

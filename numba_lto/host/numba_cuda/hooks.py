@@ -1,11 +1,11 @@
 """Every place where numba-cuda is patched, and the others that numba_lto relies on."""
 
-from ..common import private_names
+from ..numba_core import private_names
 from ..patching import Hook, Needs, Patches, When
 
 _DISPATCHER = ".dispatcher:CUDADispatcher."
-_DEVICE = "frontend.device_functions:"
-_ASKED = ".common.tracing:ask_for_"
+_DEVICE = "callees:"
+_ASKED = ".numba_core.tracing:ask_for_"
 _JIT = (
     "func_or_sig device inline forceinline link debug opt lineinfo cache launch_bounds "
     "lto shared_memory_carveout **kws"
@@ -30,12 +30,12 @@ _FRONT_END = [
     Hook(
         ".core.untyped_passes:InlineInlinables._do_work",
         "self state work_list block i expr inline_worker",
-        ".common.tracing:inline",
+        ".numba_core.tracing:inline",
     ),
     Hook(
         ".core.inline_closurecall:_created_inlined_var_name",
         "function_name var_name",
-        "frontend.inlined_names:create",
+        "inlined_names:create",
     ),
     Hook(".core.typed_passes:PreLowerStripPhis.run_pass", "self state", "header.seams:strip_phis"),
     Hook(
@@ -45,21 +45,21 @@ _FRONT_END = [
     ),
     Hook(".typing.context:BaseContext.resolve_getattr", "self typ attr", _ASKED + "attribute"),
     Hook(".core.base:BaseContext.get_function", "self fn sig _firstcall", _ASKED + "function"),
-    Hook(".core.byteflow:Flow._prune_phis", "self runner", ".common.set_order:prune_phis"),
-    Hook(".lowering:Lower.pre_block", "self block", "frontend.set_order:pre_block"),
-    Hook(".core.targetconfig:TargetConfig.values", "self", ".tuning:flag_values"),
+    Hook(".core.byteflow:Flow._prune_phis", "self runner", ".numba_core.set_order:prune_phis"),
+    Hook(".lowering:Lower.pre_block", "self block", "set_order:pre_block"),
+    Hook(".core.targetconfig:TargetConfig.values", "self", "..process.tuning:flag_values"),
     Hook(
         ".core.errors:NumbaWarning.__init__",
         "self msg loc highlighting",
-        ".common.tracing:make_warning",
+        ".numba_core.tracing:make_warning",
     ),
     Hook(
         "numba.core.errors:NumbaWarning.__init__",
         "self msg loc highlighting",
-        ".common.tracing:make_warning",
+        ".numba_core.tracing:make_warning",
     ),
-    Hook(".core.base:BaseContext.refresh", "self", ".interrupts:refresh"),
-    Hook(".typing.context:BaseContext.refresh", "self", ".interrupts:refresh"),
+    Hook(".core.base:BaseContext.refresh", "self", "..process.interrupts:refresh"),
+    Hook(".typing.context:BaseContext.refresh", "self", "..process.interrupts:refresh"),
 ]
 _ON = [
     Hook(_DISPATCHER + "compile", "self sig", "dispatch:compile"),
@@ -70,7 +70,7 @@ _ON = [
     Hook(
         ".compiler:ExternFunction.__reduce_ex__", "self protocol", ".transport:reduce_declaration"
     ),
-    Hook(".device_init:is_available :is_available", "", ".decorated:is_available"),
+    Hook(".device_init:is_available :is_available", "", "..kernels.decorated:is_available"),
     Hook(".decorators:_have_nvjitlink", "", "decorators:have_nvjitlink"),
     Hook(
         ".compiler:compile :compile",
@@ -87,12 +87,12 @@ _ON = [
     Hook(
         ".cudadrv.nvrtc:compile",
         "src name cc ltoir lineinfo debug",
-        "link.linker:compile_with_nvrtc",
+        "linker:compile_with_nvrtc",
     ),
     Hook(
         ".cudadrv.driver:_Linker .memory_management.nrt:_Linker",
         "max_registers lineinfo cc lto additional_flags",
-        "link.linker:Linker",
+        "linker:Linker",
     ),
 ]
 HOOKS = {When.ALWAYS: _ALWAYS, When.FRONT_END: _FRONT_END, When.ON: _ON}

@@ -17,16 +17,16 @@ from numba.cuda.memory_management.nrt import rtsys
 
 from ...cache import layers
 from ...errors import VersionMismatchError
+from ...kernels import routes
+from ...kernels.building import BuiltKernel
 from ...pipeline.nvvm_stage import compile_kernel
 from ...pipeline.request import BuildRequest
-from ...toolchain import architectures, libraries, remedies
-from ...toolchain.architectures import Capability
-from .. import routes
-from ..building import BuiltKernel
+from ...toolkit import architectures, libraries, remedies
+from ...toolkit.architectures import Capability
 from . import targets
 from .adapter import HOST
-from .frontend.lowering import Fresh, Lowered
-from .link.kernel_link import link
+from .kernel_link import link
+from .lowering import Fresh, Lowered
 from .spec import Spec
 from .stock_errors import also_as_stock
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .. import interrupts
+from ...process import interrupts
 
 AFFECTED = ("numba.cuda.np.arrayobj", "numba.cuda.np.npdatetime_helpers")
 

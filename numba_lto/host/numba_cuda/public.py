@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 from numba.cuda.cudadrv import linkable_code
 
-from ...toolchain import libraries
+from ...toolkit import libraries
 from .. import switch
 from .activation import ACTIVATION
 
 if TYPE_CHECKING or ACTIVATION.obstacle() is None:
-    from .link.linker import Linker as Linker
+    from .linker import Linker as Linker
 else:
 
     class Linker:

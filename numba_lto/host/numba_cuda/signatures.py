@@ -6,8 +6,8 @@ from numba.cuda.cudadrv import devices
 from numba.cuda.dispatcher import CUDADispatcher
 from numba.cuda.np import numpy_support
 
-from ..common.type_text import TypeText
-from ..protocol import ArgTypes
+from ...kernels.protocol import ArgTypes
+from ..numba_core.type_text import TypeText
 
 TYPES = TypeText(types, sigutils, numpy_support)
 

@@ -11,10 +11,10 @@ from numba.cuda.dispatcher import CUDADispatcher, _Kernel
 
 from ...binaries.model import Arch
 from ...cxx import source_options
+from ...kernels.protocol import ArgTypes, KernelSpec
+from ...kernels.source_tier import kernel_name
 from ...pipeline.request import Options
 from ..link_items import link_list
-from ..protocol import ArgTypes, KernelSpec
-from ..source_tier import kernel_name
 from . import targets
 from .decorators import options_as_asked
 

@@ -4,6 +4,6 @@ import functools
 
 from numba.cuda import cudadrv
 
-from ..common.stock_errors import also_as
+from ..numba_core.stock_errors import also_as
 
 also_as_stock = functools.partial(also_as, cudadrv)

@@ -9,8 +9,8 @@ from numba.cuda import cuda_paths, dispatcher
 from numba.cuda.cudadrv import nvrtc
 from numba.cuda.cudadrv.error import CudaDriverError, CudaSupportError
 
-from ...toolchain import libraries
-from ..common import toolkit
+from ...toolkit import libraries
+from ..numba_core import toolkit
 
 assuming = functools.partial(toolkit.assuming, "numba_cuda")
 

@@ -13,7 +13,7 @@ from ...proof.library import is_standard
 from ...proof.registrations import Foreign
 from ...proof.rules import Rules
 from ...proof.values import Unprovable
-from ..common.registries import Tables
+from ..numba_core.registries import Tables
 
 Reduced = tuple[object, ...]
 """What ``__reduce__`` returns."""

@@ -8,8 +8,8 @@ from ...binaries import reader
 from ...binaries.buffers import malformed
 from ...binaries.model import Arch, Code, Contents, Kind, Malformed, Symbol, Unit, Version
 from ...errors import InputError, VersionMismatchError
-from ...toolchain import libraries, remedies, rules
-from ...toolchain.libraries import Backend
+from ...toolkit import libraries, remedies, rules
+from ...toolkit.libraries import Backend
 from ..request import Input
 
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from ...binaries.model import Kind, Version
 from ...errors import Error, InputError, LinkError, PrototypeError, VersionMismatchError
-from ...toolchain import libraries, rules
-from ...toolchain.libraries import Backend
-from ...tools.result import Result
+from ...toolkit import libraries, rules
+from ...toolkit.libraries import Backend
+from ...toolkit.result import Result
 from ..request import BuildRequest, Declaration, Input
 from . import checks, prototypes, runner, stubs
 from .checks import Checked

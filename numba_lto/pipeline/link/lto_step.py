@@ -8,8 +8,8 @@ from ...binaries import archive, arithmetic, ptx, reader
 from ...binaries.arithmetic import Arithmetic
 from ...binaries.model import Arch, Code, Contents, Kind, Unit
 from ...errors import LinkError
-from ...toolchain import rules
-from ...toolchain.libraries import Backend
+from ...toolkit import rules
+from ...toolkit.libraries import Backend
 from ..request import Input, Target
 from . import runner, stubs
 from .checks import Checked

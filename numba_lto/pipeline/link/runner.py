@@ -6,11 +6,10 @@ import re
 from collections.abc import Sequence
 
 from ...binaries import reader
-from ...toolchain import libraries
-from ...toolchain.libraries import Backend, Library
-from ...tools import culink, nvjitlink, unused_variables
-from ...tools.result import LinkItem, Result
-from ...workers import pool
+from ...process.workers import pool
+from ...toolkit import culink, libraries, nvjitlink, unused_variables
+from ...toolkit.libraries import Backend, Library
+from ...toolkit.result import LinkItem, Result
 from ..request import Input
 
 MULTIPLY_DEFINED = re.compile(r"Multiple definition of '([^']+)'|Linking globals named '([^']+)'")

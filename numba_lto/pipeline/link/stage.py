@@ -5,17 +5,18 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
-from ... import activity, settings
+from ... import settings
 from ...binaries import archive, grid_sync, ptx, reader
 from ...binaries.model import Kind
 from ...cache import keys
 from ...cache.entry import Entry
 from ...cache.layers import Cache
-from ...concurrency import side_by_side
 from ...errors import LinkError, WorkerError
-from ...toolchain import libraries
-from ...tools.result import Result
-from ...workers import pool
+from ...process import activity
+from ...process.concurrency import side_by_side
+from ...process.workers import pool
+from ...toolkit import libraries
+from ...toolkit.result import Result
 from ..nvrtc_stage import CompiledSource, compile_source
 from ..request import BuildRequest, Declaration, Input
 from . import checks, lto_step, overrides, prototypes, runner

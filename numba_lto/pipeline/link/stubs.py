@@ -11,11 +11,10 @@ from typing import NamedTuple
 from ...binaries import ptx
 from ...binaries.model import Kind, Symbol
 from ...errors import _NvvmError
-from ...toolchain import libraries
-from ...toolchain.libraries import Backend
-from ...tools import nvvm
-from ...tools.result import Result
-from ...workers import pool
+from ...process.workers import pool
+from ...toolkit import libraries, nvvm
+from ...toolkit.libraries import Backend
+from ...toolkit.result import Result
 from ..request import Input, Target
 from . import runner
 

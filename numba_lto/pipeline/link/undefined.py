@@ -2,7 +2,7 @@
 
 from ...binaries import reader
 from ...binaries.model import Arch, Code, Kind, Malformed
-from ...toolchain import rules
+from ...toolkit import rules
 from ..request import Declaration
 from . import checks, prototypes
 from .checks import Checked

@@ -9,9 +9,8 @@ import pytest
 from numba import cuda
 
 from numba_lto.binaries.model import Arch
-from numba_lto.host.numba_cuda import spec
-from numba_lto.host.numba_cuda.frontend import lowering
-from numba_lto.host.numba_cuda.frontend.canonical_ir import canonicalize
+from numba_lto.host.numba_cuda import lowering, spec
+from numba_lto.host.numba_cuda.canonical_ir import canonicalize
 
 
 @pytest.fixture(scope="module")

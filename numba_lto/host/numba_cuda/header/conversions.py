@@ -5,8 +5,8 @@ from numba.cuda.compiler import CUDACompileResult
 from numba.cuda.core.errors import TypingError
 from numba.cuda.vector_types import VectorType, vector_types
 
-from ....cxx.wrappers import calls, values
-from ....cxx.wrappers.values import Braced, Complex, Functor, Object, Pointer, Scalar, Vector
+from ....header import calls, values
+from ....header.values import Braced, Complex, Functor, Object, Pointer, Scalar, Vector
 from ...header import Header
 from .objects import ObjectType
 

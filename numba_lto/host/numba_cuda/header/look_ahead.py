@@ -12,9 +12,9 @@ from numba.cuda import compiler, types, typing
 from numba.cuda.core import errors, ssa
 from numba.cuda.core.typeinfer import TypeInferer
 
-from ....cxx.wrappers import queries, resolution
-from ....cxx.wrappers.queries import Query
-from ....cxx.wrappers.values import Braced, Functor, Object, Pointer
+from ....header import queries, resolution
+from ....header.queries import Query
+from ....header.values import Braced, Functor, Object, Pointer
 from ...header import Class, Header
 from . import conversions, uses
 from .objects import CalleeType, MethodType, ObjectType

@@ -9,9 +9,9 @@ from numba.cuda.core.errors import TypingError
 from numba.cuda.target import CUDATargetContext as Context
 from numba.cuda.typing.templates import Signature
 
-from ....cxx.wrappers import calls, values
-from ....cxx.wrappers.calls import Call, ReturnValue
-from ....cxx.wrappers.resolution import Resolved
+from ....header import calls, values
+from ....header.calls import Call, ReturnValue
+from ....header.resolution import Resolved
 from ...header import Header
 from . import conversions, session, typing, uses
 from .objects import ADDRESS, BindingType, CalleeType, MethodType, ObjectType, stack_slot

@@ -13,8 +13,8 @@ from numba.cuda.datamodel import models
 from numba.cuda.models import register_model
 from numba.cuda.typeconv import Conversion
 
-from ....cxx.wrappers.resolution import Resolved
-from ....cxx.wrappers.values import Object
+from ....header.resolution import Resolved
+from ....header.values import Object
 from ...header import Entity, Header
 
 ADDRESS = ir.IntType(8).as_pointer()

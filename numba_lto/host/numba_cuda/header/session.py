@@ -3,10 +3,10 @@
 from numba.cuda.core import targetconfig
 
 from ....cache import layers
-from ....cxx.wrappers.queries import Answer, Query
+from ....header.queries import Answer, Query
+from ....header.type_queries import TypeQueries
 from ....pipeline.request import Options
-from ....pipeline.type_queries import TypeQueries
-from ....toolchain import architectures
+from ....toolkit import architectures
 from ...header import Header
 from .. import targets
 

@@ -7,8 +7,8 @@ from numba.cuda.core.errors import TypingError
 from numba.cuda.descriptor import cuda_target
 from numba.cuda.typing import templates
 
-from ....cxx.wrappers import resolution
-from ....cxx.wrappers.queries import Answer, Query
+from ....header import resolution
+from ....header.queries import Answer, Query
 from . import conversions, look_ahead, session, uses
 from .objects import BindingType, CalleeType, MethodType, ObjectType
 

@@ -9,8 +9,8 @@ from llvmlite import ir
 from ....cache import keys
 from ....cache.entry import Entry
 from ....cache.layers import Conditions
-from ....cxx.wrappers import calls
-from ....cxx.wrappers.queries import Query
+from ....header import calls
+from ....header.queries import Query
 from ....pipeline.request import BuildRequest, Input
 from ....proof.values import Unprovable
 from ...header import Header

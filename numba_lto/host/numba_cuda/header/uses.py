@@ -8,8 +8,8 @@ from numba.cuda.core import ir
 from numba.cuda.core.errors import TypingError
 from numba.cuda.core.typeinfer import TypeInferer
 
-from ....cxx.wrappers import expressions, values
-from ....cxx.wrappers.calls import Call
+from ....header import expressions, values
+from ....header.calls import Call
 from ...header import Class, Entity, Header
 from . import conversions
 from .objects import ObjectType

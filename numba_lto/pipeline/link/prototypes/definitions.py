@@ -16,7 +16,7 @@ from ....binaries.shapes import Class, Prototype, Shape
 from ....cache.layers import Cache
 from ....cxx import probe
 from ....errors import CompileError
-from ....toolchain.libraries import Backend
+from ....toolkit.libraries import Backend
 from ...nvrtc_stage import CompiledSource, compile_source
 from ...request import BuildRequest, Declaration, Input, Target
 from .. import stubs

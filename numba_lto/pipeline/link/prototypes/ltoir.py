@@ -15,8 +15,8 @@ from ....binaries.shapes import VOID, Class, Prototype, Shape, aligned, end_of, 
 from ....cache import keys
 from ....cache.entry import Entry
 from ....cache.layers import Cache
-from ....toolchain import libraries
-from ....toolchain.libraries import Backend
+from ....toolkit import libraries
+from ....toolkit.libraries import Backend
 from ...request import Declaration, Input, Target
 from .. import stubs
 from .comparison import SLOT, Comparison, Mismatch, agree

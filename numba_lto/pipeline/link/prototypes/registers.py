@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from ....binaries import elf
 from ....binaries.model import Arch, Kind
 from ....binaries.shapes import Class, Prototype, Shape
-from ....toolchain.libraries import Backend
+from ....toolkit.libraries import Backend
 from ...request import Input
 from .. import runner
 from .comparison import Comparison, Mismatch, Place

@@ -1,1 +1,0 @@
-"""Building before the launch: recordings, ``precompile``, ``build`` and bundles."""

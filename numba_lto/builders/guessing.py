@@ -1,0 +1,175 @@
+"""Which kernels go to the builders: those that the program used before, and those it has listed."""
+
+import atexit
+import contextlib
+import contextvars
+import json
+import weakref
+from collections.abc import Iterator, Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from .. import takeover
+from ..binaries.model import Arch
+from ..cache import layers
+from ..errors import Error
+from ..host import hosts
+from ..kernels import decorated, source_tier
+from ..kernels.protocol import ArgTypes, Dispatcher, Wanted
+from ..pipeline.build import Built
+from ..process import activity, forks
+from ..proof.fingerprint import Fingerprint
+from . import edits
+from .record import Record, Use
+
+if TYPE_CHECKING:
+    from .crew import Crew, Job
+
+_certain: contextvars.ContextVar[Sequence[Wanted]] = contextvars.ContextVar("certain", default=())
+
+
+@contextlib.contextmanager
+def certain_of(listed: Sequence[Wanted]) -> Iterator[None]:
+    """Have the first miss in this context send all these kernels to builders, and wait for them."""
+    token = _certain.set(listed if len(listed) > 1 else ())
+    try:
+        yield
+    finally:
+        _certain.reset(token)
+
+
+class Guesses:
+    def __init__(self) -> None:
+        self._lock = forks.lock()
+        self._crew: Crew | None = None
+        self._reset()
+        forks.reset_in_child(self._reset)
+
+    def _reset(self) -> None:
+        self._record: Record | None = None
+        self._jobs: weakref.WeakKeyDictionary[
+            Dispatcher, dict[tuple[ArgTypes, Arch], Job | None]
+        ] = weakref.WeakKeyDictionary()
+        """None for what the program builds itself. Nothing is guessed twice."""
+        self._has_run_front_end = False
+
+    def _current_record(self) -> Record | None:
+        store = layers.current().store
+        if not (store and edits.builds_ahead()) or takeover.current:
+            return None
+        if self._record is None or self._record.store.root != store.root:
+            self._record = Record(store)
+        return self._record
+
+    def could_help(self, wanted: Wanted) -> bool:
+        """A new kernel or signature always misses, which says nothing about the others."""
+        with self._lock:
+            record = self._current_record()
+            is_remembered = record is not None and _use(wanted) in record
+        return is_remembered or (edits.builds_ahead() and wanted in _certain.get())
+
+    def after_miss(
+        self, wanted: Wanted, proof: Fingerprint | None, *, needs_front_end: bool
+    ) -> None:
+        """Start builders on the other kernels, and wait if one of them will be first with this."""
+        if not self.could_help(wanted):
+            return
+        from .crew import Crew  # a program that only hits never needs it
+
+        is_certain = wanted in _certain.get()
+        with self._lock:
+            crew = self._crew = self._crew or Crew()
+            # A server that is ahead of the program spares it the loading of the front end.
+            is_ahead = needs_front_end and crew.is_ahead and not self._has_run_front_end
+            own = wanted if (is_certain or is_ahead) and self._is_new(wanted) else None
+            listed = _certain.get() if is_certain else self._remembered(wanted.arch)
+            others = [
+                each for each in dict.fromkeys(listed) if each != wanted and self._is_new(each)
+            ]
+            for queued, job in crew.queue(own, others, are_certain=is_certain).items():
+                self._jobs.setdefault(queued.kernel, {})[queued.argtypes, queued.arch] = job
+            mine = self._job_of(wanted)
+        if is_certain or not needs_front_end:
+            crew.start_sources(others, are_certain=is_certain)
+        if mine:
+            if own:
+                crew.start_sources([own], are_certain=True)
+            if is_certain or (mine.is_taken and own):
+                crew.join(mine)
+            elif mine.is_taken and proof and (is_ahead or crew.is_ready):
+                crew.join(mine, proof)
+            crew.withdraw(mine)
+
+    def _job_of(self, wanted: Wanted) -> "Job | None":
+        """Return the kernel's job. If it has none, it gets none later."""
+        jobs = self._jobs.setdefault(wanted.kernel, {})
+        return jobs.setdefault((wanted.argtypes, wanted.arch), None)
+
+    def _is_new(self, wanted: Wanted) -> bool:
+        return (wanted.argtypes, wanted.arch) not in self._jobs.get(wanted.kernel, ())
+
+    def _remembered(self, arch: Arch) -> Iterator[Wanted]:
+        """Yield the remembered kernels that exist by now, and note that they were guessed."""
+        record, kernels = self._current_record(), decorated.by_name(source_tier.kernel_name)
+        assert record
+        for use in record.uses:
+            if kernel := kernels.get((use.kernel, use.number)):
+                with contextlib.suppress(Exception):
+                    host = hosts.of(kernel)
+                    argtypes = host.types_from_json(json.loads(use.signature))
+                    record.note_guess(use)
+                    yield Wanted(host, kernel, argtypes, arch)
+
+    def note_built(
+        self, wanted: Wanted, proof: Fingerprint | None, built: Built, report: activity.KernelReport
+    ) -> None:
+        """Note that the program has the kernel now. Call it before the report is published."""
+        with self._lock:
+            job = self._job_of(wanted)
+        self._has_run_front_end |= any(s.miss and s.stage == "frontend" for s in report.steps)
+        if job and self._crew:
+            self._crew.withdraw(job)
+            if report.hit and proof:
+                self._crew.join(job, proof)  # its counts may still be on their way
+            job.guess.is_used = report.hit
+            if not job.is_guess and job.guess.report:
+                report.adopt_misses(job.guess.report)
+                job.guess.report = None
+        with self._lock:
+            if (record := self._current_record()) and (use := _use(wanted)):
+                record.note(use, was_compiled=not report.hit)
+                edits.FILES.note(_files_of(proof, built))
+
+    def save(self) -> None:
+        with self._lock:
+            if self._record:
+                self._record.save()
+
+    def stop(self) -> None:
+        """End the server and all builders."""
+        if self._crew:
+            self._crew.stop()
+
+
+def _use(wanted: Wanted) -> Use | None:
+    with contextlib.suppress(Error):  # some types cannot be recorded
+        if (number := decorated.number_of(wanted.kernel)) is not None:
+            signature = json.dumps(wanted.host.types_to_json(wanted.argtypes))
+            return Use(source_tier.kernel_name(wanted.kernel), number, signature)
+    return None
+
+
+def _files_of(proof: Fingerprint | None, built: Built) -> Iterator[str]:
+    """Yield the files of the program's own that a kernel came from."""
+    for source in built.sources:
+        yield from source.files
+    if proof:
+        homes = [function.__globals__ for function in proof.functions]
+        homes += (vars(each) for each in proof.reached.values() if isinstance(each, ModuleType))
+        for home in homes:
+            if home.get("__file__") and not proof.rules.library.has_module(home.get("__name__")):
+                yield home["__file__"]
+
+
+GUESSES = Guesses()
+atexit.register(GUESSES.save)

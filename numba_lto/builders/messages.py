@@ -1,0 +1,109 @@
+"""What the program and a builder say to each other."""
+
+import os
+import pickle
+import socket
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import IO, NamedTuple, cast
+
+from .. import settings
+from ..binaries.model import Arch
+from ..cache import bundles
+from ..host.travel.unpacking import Parcel
+from ..kernels import decorated, source_tier
+from ..process import activity
+from ..process.workers import protocol
+from ..proof.values import Unprovable
+from ..toolkit import libraries
+
+
+class Surroundings(NamedTuple):
+    """What a build reads of its process, apart from the host."""
+
+    variables: Mapping[str, str]
+    chosen: settings.Settings
+    folder: str
+    scratch_folder: str | None
+    main_module: str
+    declared_names: tuple[str, ...]
+    tools: tuple[libraries.Library, ...]
+
+    @classmethod
+    def of_program(cls) -> "Surroundings":
+        # The program uploads what it uses, and a builder makes no guesses of its own.
+        chosen = replace(settings.current(), bundles=bundles.folders(), remote=None, ahead=False)
+        return cls(
+            {**os.environ, "CUDA_VISIBLE_DEVICES": ""},
+            chosen,
+            os.getcwd(),
+            tempfile.tempdir,
+            source_tier.importable_name("__main__"),
+            tuple(decorated.declared_names),
+            _tools(),
+        )
+
+    def adopt(self) -> None:
+        for theirs, ours in zip(self.tools, _tools(), strict=True):
+            if theirs.identity != ours.identity:
+                raise Unprovable(f"the program has loaded {theirs.path}, and not {ours.path}")
+        if os.environ != self.variables:
+            os.environ.clear()
+            os.environ.update(self.variables)
+        settings.fix(self.chosen)
+        tempfile.tempdir = self.scratch_folder
+        os.chdir(self.folder)
+        sys.modules["__main__"].__file__ = f"{self.main_module}.py"
+        decorated.declared_names.update(dict.fromkeys(self.declared_names))
+
+
+def _tools() -> tuple[libraries.Library, ...]:
+    return tuple(map(libraries.find, libraries.TITLES))
+
+
+class Order(NamedTuple):
+    """The program asks for a kernel."""
+
+    surroundings: Surroundings
+    host: str
+    settings: Mapping[str, object]
+    parcel: Parcel
+    arch: Arch
+    key_parts: Mapping[str, str]
+    """What the proof gave in the program."""
+
+
+class Idle(NamedTuple):
+    """The builder waits for another process. Only the end of that has a reply."""
+
+    has_ended: bool
+
+
+class Done(NamedTuple):
+    """The builder has finished an order. It has a report, or else an obstacle and then exits."""
+
+    report: activity.KernelReport | None
+    obstacle: str
+    runs: Mapping[str, int]
+    """How often each compiler ran for it."""
+
+
+class Channel:
+    """Pickled values over a socket. A builder's first is its process id."""
+
+    def __init__(self, end: socket.socket, timeout: float | None) -> None:
+        end.settimeout(timeout)
+        self.socket = end
+        self._file = cast(IO[bytes], end.makefile("rwb", buffering=0))
+
+    def send(self, value: object) -> None:
+        protocol.send(self._file, pickle.dumps(value))
+
+    def receive(self) -> object:
+        return pickle.loads(protocol.receive(self._file))
+
+    def close(self) -> None:
+        self._file.close()
+        self.socket.close()

@@ -1,0 +1,1 @@
+"""Recordings of the kernels that a program uses, and the builds of bundles."""

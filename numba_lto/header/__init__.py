@@ -1,0 +1,1 @@
+"""All of ``Header`` that belongs to no host."""

@@ -1,0 +1,64 @@
+"""The text that a user gives to ``Header.function``: a name, or an expression with ``$0``."""
+
+import re
+from collections.abc import Sequence
+
+from ..cxx.lexing import COMMENT, LITERAL
+from ..errors import SettingError
+
+MOST_ARGUMENTS = 256
+_TOKEN = re.compile(
+    rf"(?P<comment>{COMMENT})|{LITERAL}|\b\d[\w']*|\$(?P<index>\d+)"
+    r"""|(?P<other>[][(){}$"'#\0])""",
+    re.DOTALL,
+)
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_TEMPLATE_ARGUMENTS = re.compile(r"<[^<>]*>")
+_OPAQUE = re.compile(r"\([^()]*\)|<<")
+_NAME = re.compile(r"(?:::)?(?:\w+::(?:template )?)*(?:operator ?(?:\W+|\w+)|[^\W\d]\w*)")
+
+
+def check(text: object, what: str) -> str:
+    """Refuse text that would reach outside its own call in the generated code."""
+    if not isinstance(text, str) or not text.strip():
+        raise SettingError(f"{what} takes C++ text, not {text!r}.")
+    expected: list[str] = []
+    for token in _TOKEN.finditer(text):
+        if token["index"] and (len(token["index"]) > 3 or int(token["index"]) >= MOST_ARGUMENTS):
+            raise SettingError(f"{what}: {text!r} has more than {MOST_ARGUMENTS} arguments.")
+        if token["open_comment"] is not None or token["open_string"] is not None:
+            raise SettingError(f"{what}: {text!r} has a stray {token[0][:2]!r}.")
+        if (mark := token["other"]) in _CLOSERS:
+            expected.append(_CLOSERS[mark])
+        elif mark == "$":
+            raise SettingError(f"{what}: write the arguments in {text!r} as $0, $1 and so on.")
+        elif mark and (not expected or expected.pop() != mark):
+            raise SettingError(f"{what}: {text!r} has a stray {mark!r}.")
+    if expected:
+        raise SettingError(f"{what}: {text!r} lacks a closing {expected[-1]!r}.")
+    return _TOKEN.sub(lambda token: " " if token["comment"] else token[0], text).strip()
+
+
+def argument_count(expression: str) -> int:
+    indexes = (int(token["index"]) for token in _TOKEN.finditer(expression) if token["index"])
+    return max(indexes, default=-1) + 1
+
+
+def is_name(text: str) -> bool:
+    """Tell whether the text names a function, such as ``ns::f<int, 3>``, and lacks arguments."""
+    bare = text
+    for pattern, stand_in in (_OPAQUE, "?"), (_TEMPLATE_ARGUMENTS, ""):
+        count = int(argument_count(text) == 0)
+        while count:
+            bare, count = pattern.subn(stand_in, bare)
+    return _NAME.fullmatch(re.sub(r"\s*::\s*", "::", bare).strip()) is not None
+
+
+def placeholders(count: int, start: int = 0) -> str:
+    return ", ".join(f"${index}" for index in range(start, count))
+
+
+def substitute(expression: str, arguments: Sequence[str]) -> str:
+    return _TOKEN.sub(
+        lambda token: arguments[int(token["index"])] if token["index"] else token[0], expression
+    )

@@ -1,0 +1,267 @@
+"""The rules of a proof that are the same for each copy of Numba."""
+
+import abc
+import contextlib
+import functools
+import inspect
+import io
+import itertools
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import FunctionType, ModuleType
+from typing import Any, cast
+
+import numpy
+
+from ... import _startup
+from ...cache import bundles, identity, keys
+from ...process import forks
+from ...process.concurrency import in_background
+from ...proof import bytecode, harmless, provenance, replacements, vouching
+from ...proof.library import Library
+from ...proof.registrations import Foreign
+from ...proof.rules import FOLLOWS_TOOLKIT, Rules
+from ...proof.values import Unprovable
+from ...proof.walk import Walk
+from ...toolkit import libraries
+from ..link_items import link_list
+from . import linkables
+from .registries import Conversions, Registries, Tables
+from .toolkit import Toolkit
+
+PYTHON_AND_NUMPY = {"Python": "{}.{}".format(*sys.version_info), "NumPy": numpy.__version__}
+# Where a generated template keeps what it has compiled.
+_TEMPLATE_STATE = {
+    *("_impl_cache", "_compiled_overloads", "_inline_overloads", "_overload_cache"),
+    "_overload_result_cache",
+}
+# A type's number in this process, and what Numba works out about it.
+_TYPE_STATE = {"_code", "_impl_keys", "_depth", "_literal_type_cache"}
+# These use the GPU, files or the environment.
+_IMPURE = re.compile(
+    r"\.(cudadrv(?!\.linkable_code)|api|config|caching|serialize|testing|cuda_paths|binding|tools"
+    r"|memory_management|appdirs|compiler\.compile\w*|utils\._readenv|export)(\.|$)|^numba_lto"
+)
+# What they hold is registered, and so examined apart.
+_SHARED = re.compile(r"\w*(Registry|DataModelManager|Context|Target|^FFI)")
+# The settings that ask the front end for output.
+_OUTPUT = re.compile(
+    r"(CUDA_)?DUMP_\w+|DEBUG(_(ARRAY_OPT\w*|FRONTEND|INLINE_CLOSURE|PRINT_\w+|TYPEINFER))?"
+    r"|ANNOTATE|HTML|(CHROME_)?TRACE|JIT_COVERAGE|LLVM_PASS_TIMINGS"
+)
+_FOLLOWING_TOOLKIT = ("CUDA_DEBUG_POLY", "CUDA_DEBUG_POLY_USE_TYPED_CONST")
+_asks_for_output = functools.cache(_OUTPUT.fullmatch)
+
+
+class NumbaRules(abc.ABC):
+    def __init__(
+        self,
+        tables: Tables,
+        packages: Sequence[str],
+        namespace: str,
+        config: ModuleType,
+        linkable_code: ModuleType,
+        typeof: Callable[[object], object],
+    ) -> None:
+        self._types, self._packages, self.config = tables.types, packages, config
+        self._linkable_code, self._typeof = linkable_code, typeof
+        self.provenance = provenance.of(_startup.PACKAGES[packages[0]])
+        self.library = Library((*packages, "numba_lto"), namespace, self.provenance, self._parts_of)
+        self.registries = Registries(tables, self.library, self.provenance)
+        self.target, self._is_warm, self._reading = tables.target, False, forks.lock()
+        self.is_extended = self.registries.is_extended
+        types = list(vars(self._types).values())
+        self._named_types = {*map(id, types)} & self.provenance.holders.keys()
+
+    def _parts_of(self, value: Any) -> Iterable[object]:
+        if isinstance(value, type):
+            return self.members(value, vars(value)).values()
+        if isinstance(value, self._types.Function):
+            return tuple(value.templates)
+        if isinstance(value, self._types.Dispatcher):
+            return ()
+        if isinstance(value, self._types.Type):
+            return (value.key,)
+        return filter(inspect.isfunction, list(getattr(value, "__dict__", {}).values()))
+
+    def _environment(self, check: Callable[..., object]) -> dict[str, str]:
+        """Return the settings, and how the host's types convert. `check` compares two of them."""
+        config, manager = vars(self.config), self.target.typing_context.tm
+        settings = {name: config[name] for name in _in_the_key(tuple(config), "")}
+        settings |= {name: os.environ[name] for name in _in_the_key(tuple(os.environ), "NUMBA_")}
+        following = [settings.pop(name, None) for name in _FOLLOWING_TOOLKIT]
+        check = functools.partial(check, manager._ptr)
+        return {
+            "Numba's settings": repr(settings),
+            FOLLOWS_TOOLKIT: repr(following),
+            "Numba's conversions": repr([*itertools.starmap(check, self._own_pairs)]),
+        }
+
+    @functools.cached_property
+    def _own_pairs(self) -> list[tuple[int, int]]:
+        """The numbers of each two types that the host itself converts. Others are registrations."""
+        self.provenance.changed_tables()
+        holder = self.provenance.holders.get(id(self.target.typing_context.tm._types))
+        own = sorted(holder.held.keys() - holder.originals.keys(), key=str) if holder else []
+        return list(itertools.permutations([vars(each)["_code"] for each in own], 2))
+
+    def registrations(self) -> Sequence[Foreign]:
+        with self._reading:
+            return self.registries.foreign()
+
+    def replacements(self) -> Mapping[str, object]:
+        return replacements.find(self.provenance, self.config)
+
+    @abc.abstractmethod
+    def environment(self) -> Mapping[str, str]: ...
+
+    def warm_up(self, toolkit: Toolkit) -> None:
+        """Do in the background what only the first proof must, while the program starts CUDA."""
+
+        def read() -> None:
+            with self._reading:
+                self.registrations()
+                self.environment()
+            identity.own()
+            if not bundles.folders():  # a portable one needs no toolkit
+                toolkit.files()
+                libraries.backend()
+                libraries.find("nvvm")
+                libraries.supported_architectures()
+
+        if not self._is_warm:
+            self._is_warm = True
+            in_background(read)
+
+    def declared_links(self, dispatcher: object) -> list[object]:
+        """Those of the declarations that a kernel names, as far as it can be walked."""
+        walk = Walk(cast(Rules, self))
+        with contextlib.suppress(Unprovable, RecursionError):
+            walk.add("the kernel", dispatcher)
+        links = (getattr(each, "links", None) or getattr(each, "link", ()) for each in walk.externs)
+        return [item for link in links for item in link_list(link)]
+
+    def live_types(self) -> list[object]:
+        """Return the types that exist, any of which the front end may infer."""
+        home = sys.modules[self._types.Type.__module__]
+        found = (reference() for reference in list(vars(home)["_typecache"]))
+        own = self._named_types
+        return sorted((each for each in found if each is not None and id(each) not in own), key=str)
+
+    def is_pure(self, name: str) -> bool:
+        return name.partition(".")[0] in self._packages and not _IMPURE.search(name)
+
+    def is_template(self, cls: type) -> bool:
+        return any(base.__module__.endswith("typing.templates") for base in cls.__mro__)
+
+    def members(self, cls: type, namespace: Mapping[str, object]) -> Mapping[str, object]:
+        # Not issubclass: to say no, an abstract class asks each of its hundreds of subclasses.
+        state = {"_code"} if self._types.Type in cls.__mro__ else set()  # a type's number
+        state = _TEMPLATE_STATE if self.is_template(cls) else state
+        return {name: member for name, member in namespace.items() if name not in state}
+
+    def device_code(self, function: FunctionType) -> object | None:
+        is_wrapper = function.__code__.co_name == "ov_wrap" and self.library.has_code(function)
+        return bytecode.look_up(function, "fn", is_global=False) if is_wrapper else None
+
+    def extension_type(self, value: object) -> object | None:
+        with contextlib.suppress(Exception):
+            return self._typeof(value)
+        return None
+
+    @abc.abstractmethod
+    def declaration(self, value: object) -> tuple[object, object] | None: ...
+
+    def extern(self, value: Any) -> tuple[object, object] | None:
+        if not isinstance(value, self._linkable_code.LinkableCode):
+            return self.declaration(value)
+        if isinstance(getattr(value, "_data", None), io.IOBase):
+            fix = "Give it text, or vouch for the extension with numba_lto.register_key"
+            raise Unprovable("code in a stream", fix)
+        found = linkables.read(value, self._linkable_code.LinkableCode)
+        return value, (type(value).__name__, found.name, keys.digest(found.data))
+
+    def contents(self, value: Any) -> object | None:
+        kind, types = type(value), self._types
+        if not (self.library.has_module(kind.__module__) or kind.__module__ == "cffi.api"):
+            return None
+        if isinstance(value, Unprovable):
+            raise Unprovable(value.what, value.fix)
+        if isinstance(value, Conversions):
+            check = self.target.typing_context.tm.check_compatible
+            others = sorted(self.target.typing_context.tm._types, key=str)
+            ways = ((t, str(check(value.of, t)), str(check(t, value.of))) for t in others)
+            return tuple(way for way in ways if way[1:] != ("None", "None"))
+        if isinstance(value, types.Type):
+            return self._type_contents(value)
+        if kind.__name__ == "Signature":
+            return "signature", value.return_type, tuple(value.args), value.recvr
+        if kind.__name__ == "InlineOptions":
+            return "inline", value.value
+        if kind.__module__ == "llvmlite.ir.types" or kind.__name__ == "Constant":
+            return "LLVM", getattr(value, "get_declaration", value.__str__)()
+        return kind.__qualname__ if _SHARED.fullmatch(kind.__name__) else None
+
+    def _type_contents(self, value: Any) -> object:
+        """Return all that a type holds. Numba compares only `key`, which may be just a name."""
+        if id(value) in self._named_types:  # a change to one of these is a replacement
+            return value.name
+        if isinstance(value, self._types.Dispatcher):
+            return "type of", value.dispatcher
+        if isinstance(value, self._types.Module):
+            return "module", value.pymod.__name__
+        held = dict(vouching.attributes(value, self.library.has_code))
+        if "<" in str(held.get("name")):  # it is made of the rest, and has an address or a path
+            del held["name"]
+        return type(value), _in_order({n: v for n, v in held.items() if n not in _TYPE_STATE})
+
+
+@functools.lru_cache(8)
+def _in_the_key(names: tuple[str, ...], prefix: str) -> list[str]:
+    """Return the settings among these names, which start with `prefix`, but for harmless ones."""
+    settings = (name for name in names if name.startswith(prefix) and name.isupper())
+    return sorted(n for n in settings if n.removeprefix("NUMBA_") not in harmless.SETTINGS)
+
+
+def _in_order(value: object) -> object:
+    """Return the value with tuples in place of its lists and dictionaries."""
+    if isinstance(value, dict):
+        return tuple((name, _in_order(item)) for name, item in value.items())
+    if isinstance(value, list) or type(value) is tuple:
+        return tuple(map(_in_order, value))
+    return value
+
+
+def refuse_dumps(config: ModuleType) -> None:
+    config.reload_config()
+    for name, value in list(vars(config).items()):
+        if _asks_for_output(name) and value and value != "none":
+            raise Unprovable(f"the setting {name} needs the front end to run", "Unset it")
+
+
+def defaults(function: object, at_decoration: inspect.Signature) -> tuple[object, ...]:
+    """Typing takes them from the signature at decoration, lowering from the signature as it is
+    now, and inlining from the function's attributes."""
+    stated = [at_decoration, getattr(function, "__signature__", None)]
+    return (
+        tuple(map(_parameters, filter(None, stated))),
+        getattr(function, "__defaults__", None),
+        as_plain_data(getattr(function, "__kwdefaults__", None)),
+    )
+
+
+def _parameters(signature: inspect.Signature) -> tuple[object, ...]:
+    return tuple(
+        (p.name, int(p.kind)) if p.default is p.empty else (p.name, int(p.kind), p.default)
+        for p in signature.parameters.values()
+    )
+
+
+def as_plain_data(option: object) -> object:
+    if isinstance(option, dict):
+        return tuple((name, as_plain_data(option[name])) for name in sorted(option))
+    if isinstance(option, list):
+        return tuple(option)
+    return frozenset(option) if isinstance(option, set) else option

@@ -1,0 +1,167 @@
+"""Device functions, kept apart so that one kernel's do not leak into another that differs."""
+
+import weakref
+from collections.abc import Callable
+from typing import NamedTuple
+
+from numba.cuda.codegen import CodeLibrary
+from numba.cuda.compiler import CUDACompileResult
+from numba.cuda.core import config, targetconfig, typeinfer
+from numba.cuda.dispatcher import CUDADispatcher
+from numba.cuda.target import CUDATargetContext
+
+from ...kernels.protocol import ArgTypes
+from ...proof import bytecode
+from ...proof.freezing import freeze
+from ...proof.values import Unprovable
+from ...proof.walk import Walk
+from ..numba_core import overloads, toolkit, tracing
+from ..numba_core.callees import Callees
+from . import targets
+from .locks import locked
+from .proof_rules import HISTORY, LIBRARY, RULES, twin
+
+_Results = dict[ArgTypes, CUDACompileResult]
+_subroutines: dict[str | None, dict[object, object]] = {}
+_touched: weakref.WeakSet[CUDADispatcher] = weakref.WeakSet()
+
+
+class Origin(NamedTuple):
+    """Noted on the library of each device function as it is compiled."""
+
+    capability: tuple[int, int]
+    dispatcher: CUDADispatcher
+    trace: tracing.Trace
+    is_declared: bool
+    """Whether its result type was given, and not inferred."""
+
+
+def origin(library: CodeLibrary) -> Origin | None:
+    return getattr(library, "_numba_lto_origin", None)
+
+
+def _results(compiled: dict[ArgTypes, object]) -> _Results:
+    """Leaves out the kernels, of a function that is also launched."""
+    pairs = list(compiled.items())
+    return {args: result for args, result in pairs if isinstance(result, CUDACompileResult)}
+
+
+def _by_architecture(
+    dispatcher: CUDADispatcher,
+) -> dict[tuple[tuple[int, int], ArgTypes], CUDACompileResult]:
+    """Every result. ``overloads`` has each signature's, for the architecture that used it last."""
+    return vars(dispatcher).setdefault("_numba_lto_results", {})  # type: ignore[no-any-return]
+
+
+def _suits(result: CUDACompileResult, capability: tuple[int, int]) -> bool:
+    found = origin(result.library)
+    return found is None or found.capability == capability
+
+
+def _device_results(dispatcher: object) -> list[CUDACompileResult]:
+    return [*_results(overloads.settled(dispatcher)).values()]
+
+
+_CALLEES = Callees(RULES, _device_results)
+
+
+def check_callees(walk: Walk) -> None:
+    """Raise `Unprovable` unless they would be compiled as they now stand."""
+    _CALLEES.check(walk)
+    for callee in map(twin, walk.dispatchers[1:]):
+        origins = [origin(result.library) for result in [*_by_architecture(callee).values()]]
+        if callee._can_compile and any(found and found.is_declared for found in origins):
+            function = callee.py_func
+            what = f"{function.__qualname__} was given a result type for only some of its arguments"
+            fix = "Give it signatures in @cuda.jit"
+            raise Unprovable(what, fix, bytecode.place(function.__code__))
+
+
+def compile_device(
+    stock: Callable[..., CUDACompileResult],
+    self: CUDADispatcher,
+    args: ArgTypes,
+    return_type: object = None,
+) -> object:
+    with locked() as stack:
+        # With no GPU, a function with a signature is still checked as it is decorated.
+        capability = targets.current_capability_if_any() or tuple(config.CUDA_DEFAULT_PTX_CC)
+        if args in self.overloads and _suits(self.overloads[args], capability):
+            return self.overloads[args]
+        if result := _by_architecture(self).get((capability, args)):
+            self.overloads[args] = result
+            return result
+        if not LIBRARY.has_module(self.py_func.__module__):
+            if toolkit.compiling_host() is None:  # it has a signature, and is being decorated
+                HISTORY.survey()
+            if "_numba_lto_first_seen" not in vars(self):
+                self._numba_lto_first_seen = freeze(self.py_func, RULES)
+        summary = _CALLEES.summarize(self)
+        stack.enter_context(overloads.compiling(self, args, anew=True))
+        with targets.assuming(capability), tracing.tracing(self.py_func) as trace:
+            result = stock(self, args, return_type)
+        HISTORY.note_compiled(trace)
+        _CALLEES.note(self, result, summary)
+        result.library._numba_lto_origin = Origin(capability, self, trace, return_type is not None)
+        _by_architecture(self)[capability, args] = result
+        _touched.add(self)
+        return result
+
+
+def get_call_template(
+    stock: Callable[..., object], self: CUDADispatcher, args: object, kws: object
+) -> object:
+    if not self._can_compile and (capability := targets.current_capability_if_any()):
+        results = _results(self.overloads)
+        if not all(_suits(result, capability) for result in results.values()):
+            declared = {args: result.signature.return_type for args, result in results.items()}
+            _compile_as_declared(self, declared)
+    return stock(self, args, kws)
+
+
+def _compile_as_declared(dispatcher: CUDADispatcher, declared: dict[ArgTypes, object]) -> None:
+    """A function with signatures keeps the globals that it had when it was decorated."""
+    live = dispatcher.py_func
+    dispatcher.py_func = vars(dispatcher).get("_numba_lto_first_seen", live)
+    try:
+        with typeinfer.register_dispatcher(dispatcher):
+            for args, return_type in declared.items():
+                dispatcher.compile_device(args, return_type)
+    finally:
+        dispatcher.py_func = live
+
+
+def hide_results() -> None:
+    """Before numba-cuda takes over again, since it would use them for any architecture."""
+    for dispatcher in list(_touched):
+        if dispatcher._can_compile:
+            for args, result in _results(dispatcher.overloads).items():
+                if origin(result.library):
+                    del dispatcher.overloads[args]
+
+
+def compile_subroutine(
+    stock: Callable[..., CUDACompileResult],
+    self: CUDATargetContext,
+    builder: object,
+    impl: Callable[..., object],
+    *args: object,
+    **kwargs: object,
+) -> object:
+    """Numba would give every kernel the helper that it compiled with the first one's flags."""
+    flags = targetconfig.ConfigStack.top_or_none()
+    shared = self.cached_internal_func
+    self.cached_internal_func = _subroutines.setdefault(flags and flags.summary(), {})
+    try:
+        with tracing.tracing(impl) as trace:
+            result = stock(self, builder, impl, *args, **kwargs)
+    finally:
+        self.cached_internal_func = shared
+    # It is compiled once, and each kernel that uses it depends on what it asked for then.
+    if vars(result.library).setdefault("_numba_lto_trace", trace) is trace:
+        HISTORY.note_compiled(trace)
+    caller = tracing.current()
+    caller.operations |= result.library._numba_lto_trace.operations
+    caller.warnings |= trace.warnings
+    caller.inlined += trace.inlined
+    return result

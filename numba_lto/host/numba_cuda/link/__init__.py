@@ -1,1 +1,0 @@
-"""What numba-cuda links: its linkable objects and ``Linker``."""

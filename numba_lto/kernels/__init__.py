@@ -1,0 +1,1 @@
+"""The way of one kernel, on any host. It starts in `building.build_kernel`."""

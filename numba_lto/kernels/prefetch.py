@@ -1,0 +1,99 @@
+"""Prefetching: workers and NVRTC start while the front end is still running.
+
+Results only ever reach a kernel through the cache, so a wrong guess costs time and nothing else.
+Errors are dropped: the build that needs the source meets them again.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable
+
+from ..binaries.model import Kind
+from ..cache.keys import Key
+from ..cache.layers import Cache
+from ..host import hosts
+from ..host.link_items import is_settled_source
+from ..pipeline import nvrtc_stage
+from ..pipeline.link import runner
+from ..pipeline.request import BuildRequest
+from ..process import activity, forks
+from ..process.concurrency import in_background, side_by_side
+from ..process.workers import pool
+from . import decorated
+from .protocol import Host, KernelSpec, Result, SomeHost, Spec
+
+_MOST_LOOKED_AT = 64
+
+
+def start(host: Host[Spec, Result], spec: Spec, cache: Cache, *, look_ahead: bool) -> None:
+    """Compile the kernel's own sources, and ready a worker if the kernel is new."""
+    if pool.size() == 0:
+        return
+    if tasks := list(_tasks(host, spec, cache).values()):
+        in_background(functools.partial(side_by_side, tasks, lambda: pool.size() - 1))
+    if not pool.has_idle_worker() and not cache.knows(Key("nvvm", spec.request.name, {})):
+        in_background(runner.warm_up)
+    if look_ahead:
+        _guesses.start_after(spec, cache)
+
+
+def _tasks(host: Host[Spec, Result], spec: Spec, cache: Cache) -> dict[object, Callable[[], None]]:
+    """By what each compiles."""
+    with contextlib.suppress(Exception):
+        items, request = host.foresee(spec)
+        return {
+            (item, request.options, request.target.arch): functools.partial(
+                _compile, host, item, request, cache
+            )
+            for item in filter(is_settled_source, items)
+        }
+    return {}
+
+
+def _compile(host: Host[Spec, Result], item: object, request: BuildRequest, cache: Cache) -> None:
+    source = host.read(item)
+    if source.kind is Kind.SOURCE:
+        nvrtc_stage.compile_source(source, request, cache)
+
+
+class _Guesses:
+    """The compiles of sources whose kernels were decorated next, and may be launched soon."""
+
+    def __init__(self) -> None:
+        self._lock = forks.lock()
+        self._forget()
+        forks.reset_in_child(self._forget)
+
+    def _forget(self) -> None:
+        self.running: set[object] = set()
+
+    def start_after(self, current: KernelSpec, cache: Cache) -> None:
+        with self._lock:
+            decorated.expected.pop(current.dispatcher, None)
+            # Two workers are left for real work.
+            for _ in range(_MOST_LOOKED_AT):
+                if len(self.running) >= pool.size() - 2 or not (
+                    kernel := decorated.next_expected()
+                ):
+                    break
+                with contextlib.suppress(Exception):
+                    host = hosts.of(kernel)
+                    self.start(host, host.describe(kernel, (), current.request.target.arch), cache)
+
+    def start(self, host: SomeHost, spec: KernelSpec, cache: Cache) -> None:
+        with self._lock:
+            for key, task in _tasks(host, spec, cache).items():
+                if key not in self.running and len(self.running) < pool.size():
+                    self.running.add(key)
+                    in_background(functools.partial(self._run, key, task))
+
+    def _run(self, key: object, task: Callable[[], None]) -> None:
+        activity.leave_report()
+        try:
+            task()
+        finally:
+            self.running.discard(key)
+
+
+_guesses = _Guesses()
+start_for_later = _guesses.start

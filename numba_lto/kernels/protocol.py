@@ -1,0 +1,149 @@
+"""The `Host` protocol, which has what differs between hosts, and the description of a kernel."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from types import FunctionType
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+
+from ..binaries.model import Arch
+from ..cache.entry import Entry
+from ..cache.layers import Cache
+from ..pipeline.build import Built
+from ..pipeline.request import BuildRequest, Input
+from ..proof.fingerprint import Fingerprint
+
+if TYPE_CHECKING:
+    from ..host.travel.carrier import Carrier
+
+ArgTypes = tuple[object, ...]
+"""The types of a kernel's arguments, as its host has them."""
+
+
+class Dispatcher(Protocol):
+    """What a host's ``cuda.jit`` returns."""
+
+    py_func: FunctionType
+    targetoptions: dict[str, object]
+
+    def __hash__(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class KernelSpec:
+    """A kernel as it was read from its dispatcher, once for each build."""
+
+    dispatcher: Dispatcher
+    argtypes: ArgTypes
+    link_items: tuple[object, ...]
+    """What the user passed as ``link=``. The front end finds more."""
+    request: BuildRequest
+    """The name, target and options, with no code yet."""
+    wants_cache: bool
+
+    @property
+    def is_kernel(self) -> bool:
+        """False for ``cuda.compile``, whose code goes to the caller and is not linked."""
+        return True
+
+    def __str__(self) -> str:
+        arguments = ", ".join(map(str, self.argtypes))
+        return f"{self.request.name}({arguments}) for {self.request.target.arch}"
+
+
+class Lowered(Protocol):
+    """What a host's front end made of a kernel."""
+
+    @property
+    def entry_name(self) -> str: ...
+
+    @property
+    def cooperative(self) -> bool: ...
+
+
+Spec = TypeVar("Spec", bound=KernelSpec)
+Result = TypeVar("Result", bound=Lowered)
+
+
+class Host(Protocol[Spec, Result]):
+    # The steps of `building.build_kernel`, in order.
+
+    def describe(self, dispatcher: Dispatcher, argtypes: ArgTypes, arch: Arch) -> Spec: ...
+
+    def prove(self, spec: Spec) -> Fingerprint:
+        """Describe all that `lower` would read, or raise `Unprovable`."""
+
+    def survey(self) -> None:
+        """Note what extensions read now, before `lower` runs for a kernel with no proof."""
+
+    def lower(self, spec: Spec, cache: Cache) -> Result:
+        """Run the front end. This is the only step that holds the host's lock."""
+
+    def to_entry(self, spec: Spec, lowered: Result, fingerprint: Fingerprint) -> Entry:
+        """Raises `Unprovable` if the front end used what the fingerprint does not have."""
+
+    def from_entry(self, spec: Spec, entry: Entry, fingerprint: Fingerprint) -> Result:
+        """Raises `Unprovable` if an extension was added that the entry's code would use."""
+
+    def complete(self, spec: Spec, lowered: Result) -> BuildRequest:
+        """Add the kernel's code, and all that it links, to the request."""
+
+    def link(self, spec: Spec, request: BuildRequest, cache: Cache) -> Built: ...
+
+    # What those steps ask of the host.
+
+    def foresee(self, spec: Spec) -> tuple[Sequence[object], BuildRequest]:
+        """The items that the kernel is likely to link, and how they would be compiled."""
+
+    def read(self, item: object) -> Input: ...
+
+    def stock_errors(self) -> AbstractContextManager[None]:
+        """Make numba_lto's errors also instances of what the host raises in their place."""
+
+    def may_wait(self) -> bool:
+        """False if another thread's build may need something that this thread holds."""
+
+    # For building ahead of a launch.
+
+    @property
+    def carrier(self) -> "Carrier":
+        """What is needed to send its kernels to another process."""
+
+    def warm_up(self) -> None:
+        """A kernel has been decorated, and so a proof will be wanted."""
+
+    def load_front_end(self) -> None:
+        """Import and register all that the first run of the front end would."""
+
+    def versions(self) -> Mapping[str, str]:
+        """Of the packages that a source-tier entry depends on."""
+
+    def argument_types(self, kernel: Dispatcher, signature: object) -> ArgTypes:
+        """Take a signature in any of the host's forms, or example arguments."""
+
+    def types_to_json(self, argtypes: ArgTypes) -> list[object]: ...
+
+    def types_from_json(self, described: Iterable[object]) -> ArgTypes: ...
+
+    def current_capability(self) -> tuple[int, int] | None:
+        """None if there is no GPU."""
+
+    def current_device(self) -> int: ...
+
+    def compile_on(self, device: int, kernel: Dispatcher, argtypes: ArgTypes) -> None:
+        """Build the kernel and load it, as its first launch would."""
+
+    def count_build(self, spec: Spec, *, is_hit: bool) -> None:
+        """Have the dispatcher's own statistics count a build that did not go through it."""
+
+
+SomeHost = Host[KernelSpec, Lowered]
+
+
+class Wanted(NamedTuple):
+    """A kernel that the program needs or may need, with its signature and target."""
+
+    host: SomeHost
+    kernel: Dispatcher
+    argtypes: ArgTypes
+    arch: Arch

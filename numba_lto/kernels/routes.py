@@ -1,0 +1,63 @@
+"""The routes on which a kernel is sought, in order: bundles of other kinds, and then the cache."""
+
+from .. import settings
+from ..binaries.model import Arch
+from ..cache import layers
+from ..errors import CacheError
+from ..process import activity
+from . import source_tier
+from .building import BuiltKernel, Route, build_kernel
+from .protocol import ArgTypes, Dispatcher, Host, Result, Spec
+
+
+def provide(
+    host: Host[Spec, Result],
+    kernel: Dispatcher,
+    argtypes: ArgTypes,
+    arch: Arch,
+    *,
+    is_launch: bool,
+    earlier: BuiltKernel[Spec, Result] | None = None,
+) -> BuiltKernel[Spec, Result]:
+    """Return the kernel for this GPU. `earlier` is its build for another, if it must match one."""
+    asked, cache = host.describe(kernel, argtypes, arch), layers.current()
+    name, is_strict = asked.request.name, settings.current().strict_bundles
+    if remote := layers.remote():
+        remote.note_kernel(f"{source_tier.importable_name('__main__')} {asked}")
+    bundles, misses = cache.only_bundles(strict_for=name), []
+    for other, is_portable in _bundled_builds(cache, name, arch, is_second_gpu=bool(earlier)):
+        spec = host.describe(kernel, argtypes, other)
+        try:
+            found = build_kernel(host, spec, Route(asked, bundles, is_launch, is_portable))
+        except CacheError as miss:
+            misses.append(miss)
+            continue
+        if earlier is None or _is_same_code(found, earlier):
+            return found
+    if misses and is_strict:
+        raise misses[0]
+    if misses:
+        activity.logger.info("%s", misses[0])
+    if is_strict and source_tier.is_bundled(asked, cache):
+        cache = bundles
+    return build_kernel(host, asked, Route(asked, cache, is_launch, earlier=earlier))
+
+
+def _bundled_builds(
+    cache: layers.Cache, name: str, gpu: Arch, *, is_second_gpu: bool
+) -> list[tuple[Arch, bool]]:
+    """Return the target of each that runs on the GPU and whether it is portable, best first."""
+    listed = {(Arch.parse(row.arch), row.is_portable) for row in cache.rows.get(name, ())}
+    fitting = [(arch, is_portable) for arch, is_portable in listed if arch and arch.runs_on(gpu)]
+    if fitting == [(gpu, False)] and not is_second_gpu:
+        return []  # the last route finds that one
+    return sorted(fitting, key=lambda pair: (pair[0] == gpu, pair), reverse=True)
+
+
+def _is_same_code(found: BuiltKernel[Spec, Result], earlier: BuiltKernel[Spec, Result]) -> bool:
+    """Return False if a value or a file has changed since the kernel was first loaded."""
+
+    def identity(each: BuiltKernel[Spec, Result]) -> object:
+        return each.proof, [item.digest for item in each.request.inputs]
+
+    return identity(found) == identity(earlier)

@@ -1,0 +1,78 @@
+"""Keep Ctrl-C and forks out of Numba's loading of its registries.
+
+Numba offers each registration once. An exception in the middle loses the rest, so that later
+kernels fail or get other code, which would then be cached.
+"""
+
+import contextlib
+import ctypes
+import functools
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+
+from . import forks
+
+# Programs raise from these two handlers and then go on.
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGALRM") if hasattr(signal, name)]
+_ROOM_FOR_SIGACTION = 256
+_unbroken = forks.lock()
+
+
+class _Deferral:
+    def __init__(self, number: int, handler: Callable[..., object]) -> None:
+        self.number, self.handler = number, handler
+        self.arrived: tuple[object, ...] | None = None
+
+    def __call__(self, *arguments: object) -> None:
+        self.arrived = arguments
+
+    def end(self) -> None:
+        _set_python_handler(self.number, self.handler)
+        if self.arrived:
+            self.handler(*self.arrived)
+
+
+@contextlib.contextmanager
+def deferred() -> Iterator[None]:
+    """Run the handlers after the block, which must therefore be short."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    with contextlib.ExitStack() as stack:
+        for number in _SIGNALS:
+            handler = signal.getsignal(number)
+            if callable(handler) and not isinstance(handler, _Deferral):
+                deferral = _Deferral(number, handler)
+                # In an embedded Python, `threading` can be wrong about the main thread.
+                with contextlib.suppress(ValueError):
+                    _set_python_handler(number, deferral)
+                    stack.callback(deferral.end)
+        # Waiting for it could deadlock with an import, and a fork waits for its holder anyway.
+        if _unbroken.acquire(blocking=False):
+            stack.callback(_unbroken.release)
+        yield
+
+
+def refresh(stock: Callable[..., None], self: object) -> None:
+    with deferred():
+        stock(self)
+
+
+def _set_python_handler(number: int, handler: Callable[..., object]) -> None:
+    """Leave the system's handler alone: a C library may have put its own before Python's."""
+    if sys.platform == "win32":
+        signal.signal(number, handler)
+        return
+    action = ctypes.create_string_buffer(_ROOM_FOR_SIGACTION)
+    _c_library().sigaction(number, None, action)
+    try:
+        signal.signal(number, handler)
+    finally:
+        _c_library().sigaction(number, action, None)
+
+
+@functools.cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(None)

@@ -1,1 +1,0 @@
-"""Which CUDA libraries are in use, and what may link with what."""

@@ -1,1 +1,0 @@
-"""NVRTC, NVVM, nvJitLink and cuLink: bytes in, bytes and a log out."""

@@ -108,6 +108,8 @@ class Lookup(Generic[Spec, Result]):
             return None
         with self._falling_back():
             proof = self.fingerprint = prove(self._host, spec)
+            if self._is_portable:  # asking C++ needs NVRTC, so its cubin's entry checks the files
+                proof.conditions = None
             bundled = is_bundled(spec, cache)
             self.key = key_for(spec, proof, is_bundled=bundled, is_portable=self._is_portable)
             if entry := cache.look_up(self.key, proof.conditions):

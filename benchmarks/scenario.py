@@ -23,8 +23,8 @@ if has_gpu and is_stock:
         np.row_stack = np.vstack
 else:
     import numba_lto
-    from numba_lto.process import activity
 
+    activity = sys.modules[numba_lto.stats.__module__]  # wherever the release under test has it
     activity.listeners.append(builds.append)
     report["package"] = os.path.dirname(numba_lto.__file__)
 warnings.filterwarnings("ignore", ".*Grid size")

@@ -39,7 +39,7 @@ def is_hosts(module: str, path: "str | None") -> bool:
 
 
 def host_module(folder: str, name: str) -> "ModuleType":
-    """Hosts are loaded by name, so that a program imports only the one that it uses."""
+    """Import a module of one host by name, so that a program loads only the host that it uses."""
     return __import__(f"{__package__}.host.{folder}.{name}", fromlist=["__name__"])
 
 

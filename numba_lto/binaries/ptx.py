@@ -97,7 +97,7 @@ def ends_of_stores(function: str) -> list[int]:
 
 
 def ignores_result(data: bytes, name: str) -> bool:
-    """Whether each call of a function loads its result into a register that is never read."""
+    """Tell whether each call of a function loads its result into a register that is never read."""
     call = re.compile(
         rf"\bcall(?:\.uni)?\s*+\(\w++\),\s*+{re.escape(name)}\s*+[,;][^;]*+;\s*+"
         r"(?:ld\.param\.\w++\s++(%\w++))?"

@@ -77,7 +77,7 @@ def struct_of(members: Iterable[Shape], *, packed: bool = False) -> Shape:
 
 
 def fields_at(start: int, shape: Shape) -> list[Field]:
-    """The scalars of a value that lies at `start`."""
+    """List the scalars of a value that lies at `start`."""
     if shape.fields is None:
         return [Field(start, shape)]
     return [Field(start + offset, field) for offset, field in shape.fields]

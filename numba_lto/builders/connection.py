@@ -27,7 +27,7 @@ class Connection:
     """A builder gets all its extensions with its first kernel, so that they keep their order."""
 
     def __init__(self, host: SomeHost, proof: Fingerprint, before: "Connection | None") -> None:
-        """It also gets the extensions of the builder `before`, which later kernels may need."""
+        """Ask for a builder that has these extensions and those of the builder `before`."""
         self.host, self.pid = host, 0
         self._proofs = [proof]
         if before and before.host is host and len(before._proofs) < _MOST_INHERITED_EXTENSIONS:
@@ -44,7 +44,7 @@ class Connection:
         return host is self.host and self._extensions.issuperset(extensions) and not self._is_lost
 
     def wait_until_ready(self) -> None:
-        """Raises `Unavailable` if the server is lost."""
+        """Wait until the server has forked the builder, or raise `Unavailable`."""
         if not self.pid:
             try:
                 pid = self._receive(SERVER.pid)
@@ -70,7 +70,7 @@ class Connection:
         return message
 
     def _receive(self, pid: int, *, is_idle: bool = False) -> object:
-        """Raises `TimeoutError` if that process is stopped, or sleeps with nothing to wait for."""
+        """Wait for a message. Raise `TimeoutError` if that process stops, or sleeps in vain."""
         incoming = select.poll()
         incoming.register(self._channel.socket, select.POLLIN)
         used, since = None, time.monotonic()
@@ -114,11 +114,11 @@ def kill_all() -> None:
 
 
 def _state_and_time(pid: int) -> tuple[str, list[bytes]]:
-    """The time is in ticks of the processor, as user and as system."""
+    """Return the state of a process, and its ticks of the processor as user and as system."""
     fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     return fields[0].decode(), fields[11:13]
 
 
 def _has_children(pid: int) -> bool:
-    """A builder that runs nvcc only waits."""
+    """Tell whether it has started a program. A builder that runs nvcc only waits."""
     return any(path.read_bytes() for path in Path(f"/proc/{pid}/task").glob("*/children"))

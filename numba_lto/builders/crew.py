@@ -27,15 +27,15 @@ from .server import SERVER, Unavailable
 _MOST_PREFETCHED = 64
 
 
-class Job:
+class Errand:
+    """A kernel on its way through the queue and a builder."""
+
     def __init__(self, wanted: Wanted, rank: int) -> None:
         self.wanted: Wanted | None = wanted
         """None once it is settled, so that it keeps no kernel alive."""
         self.priority = cores.Priority(rank)
-        name, arguments = (
-            source_tier.kernel_name(wanted.kernel),
-            ", ".join(map(str, wanted.argtypes)),
-        )
+        name = source_tier.kernel_name(wanted.kernel)
+        arguments = ", ".join(map(str, wanted.argtypes))
         self.guess = activity.Guess(f"{name}({arguments}) for {wanted.arch}")
         self.is_guess = True
         """False for the kernel whose own miss sent it to a builder."""
@@ -57,7 +57,7 @@ class Crew:
         forks.reset_in_child(self._reset)
 
     def _reset(self) -> None:
-        self._pending: collections.deque[Job] = collections.deque()
+        self._pending: collections.deque[Errand] = collections.deque()
         self._feeders = 0
 
     @property
@@ -66,36 +66,37 @@ class Crew:
 
     @property
     def is_ahead(self) -> bool:
-        """Whether the server will have loaded the front end before the program could."""
+        """Tell whether the server will have loaded the front end before the program could."""
         return SERVER.is_ready or SERVER.started_early
 
     def queue(
         self, own: Wanted | None, others: Sequence[Wanted], *, are_certain: bool
-    ) -> dict[Wanted, Job]:
+    ) -> dict[Wanted, Errand]:
         """Queue the kernel that has just missed, if it is given, and behind it the others."""
         # The driver's linker needs the program's context.
         if SERVER.has_ended or not (own or others) or libraries.backend().library is None:
             return {}
         if not (size := server.room()):
             return {}
-        jobs = {w: Job(w, cores.URGENT if are_certain else n) for n, w in enumerate(others, 1)}
+        ranked = enumerate(others, 1)
+        errands = {w: Errand(w, cores.URGENT if are_certain else rank) for rank, w in ranked}
         with self._lock:
-            self._pending.extend(jobs.values())
+            self._pending.extend(errands.values())
             if own:
-                jobs[own] = Job(own, cores.URGENT)
-                jobs[own].is_guess = are_certain
-                self._pending.appendleft(jobs[own])
-            while self._feeders < size and (job := self._take()):
+                errands[own] = Errand(own, cores.URGENT)
+                errands[own].is_guess = are_certain
+                self._pending.appendleft(errands[own])
+            while self._feeders < size and (errand := self._take()):
                 # The thread does not share the caller's context, so it is no part of that build.
                 run = contextvars.Context().run
-                thread = threading.Thread(None, run, "numba_lto", [self._feed, job], daemon=True)
+                thread = threading.Thread(None, run, "numba_lto", [self._feed, errand], daemon=True)
                 try:
                     thread.start()
                 except RuntimeError:  # out of threads, or the interpreter is shutting down
-                    job.settle()
+                    errand.settle()
                 else:
                     self._feeders += 1
-        return jobs
+        return errands
 
     def start_sources(self, listed: Sequence[Wanted], *, are_certain: bool) -> None:
         """Have the workers compile these kernels' sources, which a builder would do one by one."""
@@ -110,19 +111,21 @@ class Crew:
         if listed and self._feeders:
             contextvars.Context().run(concurrency.in_background, start)
 
-    def join(self, job: Job, proof: Fingerprint | None = None) -> None:
-        """Wait for the job, unless it was packed with other values than the `proof` has read."""
-        cores.hurry(job.priority)
-        if proof is None or (job.packed.wait(STALL_SECONDS) and job.key_parts == proof.key_parts):
+    def join(self, errand: Errand, proof: Fingerprint | None = None) -> None:
+        """Wait for the errand, unless it was packed with other values than `proof` has read."""
+        cores.hurry(errand.priority)
+        if proof is None or (
+            errand.packed.wait(STALL_SECONDS) and errand.key_parts == proof.key_parts
+        ):
             concurrency.about_to_wait()
             with concurrency.stoppable(self._cancel):
-                concurrency.wait(job.settled)
+                concurrency.wait(errand.settled)
 
-    def withdraw(self, job: Job) -> None:
-        """Settle the job, unless a builder has begun it."""
+    def withdraw(self, errand: Errand) -> None:
+        """Settle the errand, unless a builder has begun it."""
         with self._lock:
-            if not job.is_sent:
-                job.settle()
+            if not errand.is_sent:
+                errand.settle()
 
     def stop(self) -> None:
         self._cancel()
@@ -135,39 +138,39 @@ class Crew:
                 self._pending.pop().settle()
         connection.kill_all()
 
-    def _take(self) -> Job | None:
+    def _take(self) -> Errand | None:
         while self._pending:
-            job = self._pending.popleft()
-            if not job.settled.is_set():
-                job.is_taken = True
-                if job.is_guess:
-                    activity.note_guess(job.guess)
-                return job
+            errand = self._pending.popleft()
+            if not errand.settled.is_set():
+                errand.is_taken = True
+                if errand.is_guess:
+                    activity.note_guess(errand.guess)
+                return errand
         return None
 
-    def _feed(self, job: Job | None) -> None:
+    def _feed(self, errand: Errand | None) -> None:
         feeder = _Feeder(self._lock)
-        while job:
-            feeder.perform(job)
-            done = job
+        while errand:
+            feeder.perform(errand)
+            done = errand
             with self._lock:
-                job = self._take()
-                self._feeders -= job is None
+                errand = self._take()
+                self._feeders -= errand is None
             done.settle()  # only now, so that the launch which waits finds its next kernel taken
         feeder.close()
 
 
 class _Feeder:
     def __init__(self, lock: "threading.RLock") -> None:
-        """`lock` keeps a job from being withdrawn as it is sent."""
+        """Keep the `lock`, which stops an errand from being withdrawn as it is sent."""
         self._lock = lock
         self._builder: Connection | None = None
 
-    def perform(self, job: Job) -> None:
-        guess = job.guess
+    def perform(self, errand: Errand) -> None:
+        guess = errand.guess
         try:
-            if wanted := job.wanted:
-                self._build(job, wanted)
+            if wanted := errand.wanted:
+                self._build(errand, wanted)
         except Unavailable:
             guess.obstacle = "the build server is lost"
         except (Unprovable, pickle.PicklingError) as why:
@@ -177,10 +180,10 @@ class _Feeder:
             self.close()
         if guess.obstacle:
             activity.logger.debug("%s is not built ahead: %s", guess.name, guess.obstacle)
-            if not job.is_guess:
+            if not errand.is_guess:
                 activity.note_guess(guess)
 
-    def _build(self, job: Job, wanted: Wanted) -> None:
+    def _build(self, errand: Errand, wanted: Wanted) -> None:
         if SERVER.has_ended:
             raise Unavailable
         proof = Fingerprint(wanted.host.carrier.rules, wanted.kernel, wanted.argtypes)
@@ -195,24 +198,24 @@ class _Feeder:
         order = Order(
             Surroundings.of_program(), host, settings, parcel, wanted.arch, proof.key_parts
         )
-        job.key_parts = proof.key_parts
-        job.packed.set()
+        errand.key_parts = proof.key_parts
+        errand.packed.set()
         builder.wait_until_ready()
-        cores.priority.set(job.priority)
+        cores.priority.set(errand.priority)
         core = cores.take(max(pool.size(), 1))
         with self._lock:
-            job.is_sent = not job.settled.is_set()
-        if not job.is_sent:
+            errand.is_sent = not errand.settled.is_set()
+        if not errand.is_sent:
             cores.release(core)
             self.close()  # the packer takes it that the builder has all that was packed
             return
-        job.guess.builder = builder.pid
-        activity.logger.debug("builder %d takes %s", builder.pid, job.guess.name)
+        errand.guess.builder = builder.pid
+        activity.logger.debug("builder %d takes %s", builder.pid, errand.guess.name)
         done = builder.fill(order, core)
         for stage, runs in done.runs.items():
-            if stage != "frontend" or not job.is_guess:
+            if stage != "frontend" or not errand.is_guess:
                 activity.count(stage, runs)
-        job.guess.report, job.guess.obstacle = done.report, done.obstacle
+        errand.guess.report, errand.guess.obstacle = done.report, done.obstacle
 
     def _builder_for(self, host: SomeHost, proof: Fingerprint) -> Connection:
         if not (self._builder and self._builder.suits(host, proof.used)):

@@ -23,7 +23,7 @@ from . import edits
 from .record import Record, Use
 
 if TYPE_CHECKING:
-    from .crew import Crew, Job
+    from .crew import Crew, Errand
 
 _certain: contextvars.ContextVar[Sequence[Wanted]] = contextvars.ContextVar("certain", default=())
 
@@ -47,8 +47,8 @@ class Guesses:
 
     def _reset(self) -> None:
         self._record: Record | None = None
-        self._jobs: weakref.WeakKeyDictionary[
-            Dispatcher, dict[tuple[ArgTypes, Arch], Job | None]
+        self._errands: weakref.WeakKeyDictionary[
+            Dispatcher, dict[tuple[ArgTypes, Arch], Errand | None]
         ] = weakref.WeakKeyDictionary()
         """None for what the program builds itself. Nothing is guessed twice."""
         self._has_run_front_end = False
@@ -62,7 +62,7 @@ class Guesses:
         return self._record
 
     def could_help(self, wanted: Wanted) -> bool:
-        """A new kernel or signature always misses, which says nothing about the others."""
+        """Tell whether a miss of this kernel suggests others. That of a new one says nothing."""
         with self._lock:
             record = self._current_record()
             is_remembered = record is not None and _use(wanted) in record
@@ -86,9 +86,9 @@ class Guesses:
             others = [
                 each for each in dict.fromkeys(listed) if each != wanted and self._is_new(each)
             ]
-            for queued, job in crew.queue(own, others, are_certain=is_certain).items():
-                self._jobs.setdefault(queued.kernel, {})[queued.argtypes, queued.arch] = job
-            mine = self._job_of(wanted)
+            for queued, errand in crew.queue(own, others, are_certain=is_certain).items():
+                self._errands.setdefault(queued.kernel, {})[queued.argtypes, queued.arch] = errand
+            mine = self._errand_of(wanted)
         if is_certain or not needs_front_end:
             crew.start_sources(others, are_certain=is_certain)
         if mine:
@@ -100,13 +100,13 @@ class Guesses:
                 crew.join(mine, proof)
             crew.withdraw(mine)
 
-    def _job_of(self, wanted: Wanted) -> "Job | None":
-        """Return the kernel's job. If it has none, it gets none later."""
-        jobs = self._jobs.setdefault(wanted.kernel, {})
-        return jobs.setdefault((wanted.argtypes, wanted.arch), None)
+    def _errand_of(self, wanted: Wanted) -> "Errand | None":
+        """Return the kernel's errand. If it has none, it gets none later."""
+        errands = self._errands.setdefault(wanted.kernel, {})
+        return errands.setdefault((wanted.argtypes, wanted.arch), None)
 
     def _is_new(self, wanted: Wanted) -> bool:
-        return (wanted.argtypes, wanted.arch) not in self._jobs.get(wanted.kernel, ())
+        return (wanted.argtypes, wanted.arch) not in self._errands.get(wanted.kernel, ())
 
     def _remembered(self, arch: Arch) -> Iterator[Wanted]:
         """Yield the remembered kernels that exist by now, and note that they were guessed."""
@@ -125,16 +125,16 @@ class Guesses:
     ) -> None:
         """Note that the program has the kernel now. Call it before the report is published."""
         with self._lock:
-            job = self._job_of(wanted)
+            errand = self._errand_of(wanted)
         self._has_run_front_end |= any(s.miss and s.stage == "frontend" for s in report.steps)
-        if job and self._crew:
-            self._crew.withdraw(job)
+        if errand and self._crew:
+            self._crew.withdraw(errand)
             if report.hit and proof:
-                self._crew.join(job, proof)  # its counts may still be on their way
-            job.guess.is_used = report.hit
-            if not job.is_guess and job.guess.report:
-                report.adopt_misses(job.guess.report)
-                job.guess.report = None
+                self._crew.join(errand, proof)  # its counts may still be on their way
+            errand.guess.is_used = report.hit
+            if not errand.is_guess and errand.guess.report:
+                report.adopt_misses(errand.guess.report)
+                errand.guess.report = None
         with self._lock:
             if (record := self._current_record()) and (use := _use(wanted)):
                 record.note(use, was_compiled=not report.hit)

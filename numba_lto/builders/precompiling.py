@@ -40,7 +40,7 @@ class Precompilation:
         self._advance()
 
     def done(self) -> bool:
-        """Whether every job has finished or failed."""
+        """Return whether every job has finished or failed."""
         return self._all_finished.is_set()
 
     def wait(self, timeout: float | None = None) -> None:

@@ -26,7 +26,7 @@ class Use(NamedTuple):
 
 
 def program_name() -> str:
-    """The main module, script or notebook, wherever it lies.
+    """Return the name of the main module, script or notebook, wherever it lies.
 
     Programs that share a name share a record, and each finds its own kernels in it.
     """
@@ -49,7 +49,7 @@ class Record:
         self._is_saved = True
 
     def _read(self) -> dict[Use, int]:
-        """Each use, with the number of runs that have since guessed it in vain."""
+        """Return each use, with the number of runs that have since guessed it in vain."""
         entry = self.store.get(self.name)
         try:
             rows = json.loads(entry.blobs[0])["uses"] if entry else []
@@ -72,7 +72,7 @@ class Record:
         self._is_saved = False
 
     def note(self, use: Use, *, was_compiled: bool) -> None:
-        """A run that only finds what it needs writes nothing before it exits."""
+        """Note a use. A run that only finds what it needs writes nothing before it exits."""
         is_short = len(use.kernel) + len(use.signature) <= _LONGEST_TEXT
         if is_short and use not in self.used and len(self.used) < MOST_USES:
             self.used[use] = None

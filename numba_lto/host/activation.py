@@ -27,7 +27,7 @@ class _Switch:
     variable, is_on, turns = "", False, 0
 
     def read_variable(self) -> None:
-        """It counts only when it changes, so that it does not undo ``disable``."""
+        """Follow the variable if it has changed, so that it does not undo ``disable``."""
         text = os.environ.get(settings.SWITCH, "").strip()
         if text != self.variable:
             self.variable = text
@@ -60,7 +60,7 @@ class Activation(abc.ABC):
 
     @abc.abstractmethod
     def find_obstacle(self) -> str | None:
-        """Why numba_lto cannot work with the host as it is installed, and the fix."""
+        """Say why numba_lto cannot work with the host as it is installed, and give the fix."""
 
     @abc.abstractmethod
     def owns(self, kernel: object) -> bool: ...
@@ -70,7 +70,7 @@ class Activation(abc.ABC):
 
     @abc.abstractmethod
     def source_class(self) -> type | None:
-        """The host's ``CUSource``, if it is to take ``Source`` as one."""
+        """Return the host's ``CUSource``, if it is to take ``Source`` as one."""
 
     def is_wanted(self) -> bool:
         SWITCH.read_variable()
@@ -90,7 +90,7 @@ class Activation(abc.ABC):
 
     @contextmanager
     def importing(self, module: str) -> Iterator[None]:
-        """Wraps the import of each module that `_startup` watches."""
+        """Wrap the import of each module that `_startup` watches."""
         SWITCH.read_variable()
         if SWITCH.is_on:
             self._start_server_if_edited()

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def activations() -> list[Activation]:
-    """Of the hosts that the program has imported."""
+    """Return the activation of each host that the program has imported."""
     folders = _startup.imported_hosts()
     return [_startup.host_module(folder, "activation").ACTIVATION for folder in folders]
 

@@ -5,6 +5,7 @@ import enum
 import functools
 import importlib
 import inspect
+import operator
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,7 +33,7 @@ class Hook(NamedTuple):
     """A function gets the original as its first argument. Anything else takes its place."""
 
 
-class Needs(NamedTuple):
+class Reliance(NamedTuple):
     """Says what numba_lto needs of a host, beside the places that it patches."""
 
     distribution: str
@@ -72,9 +73,9 @@ def _has_attribute(owner: object, name: str) -> bool:
 
 class Patches:
     def __init__(
-        self, package: str, home: str, hooks: Mapping[When, Sequence[Hook]], needs: Needs
+        self, package: str, home: str, hooks: Mapping[When, Sequence[Hook]], needs: Reliance
     ) -> None:
-        """A place that starts with "." or ":" is in `package`, and a replacement is in `home`."""
+        """Take places that start with "." or ":" from `package`, and replacements from `home`."""
         self._package, self._home, self._hooks, self.needs = package, home, hooks, needs
         self._lock = forks.lock()
         self._users: collections.Counter[When] = collections.Counter()
@@ -135,8 +136,8 @@ class Patches:
 
     def _replacement(self, hook: Hook) -> object:
         module, _, name = hook.replacement.partition(":")
-        ours = getattr(importlib.import_module(f".{module}", self._home), name)
-        if not inspect.isfunction(ours):
+        ours = operator.attrgetter(name)(importlib.import_module(f".{module}", self._home))
+        if not (inspect.isfunction(ours) or inspect.ismethod(ours)):
             return ours
         original = getattr(*self.locate(hook.places.split()[0]))
 
@@ -148,19 +149,21 @@ class Patches:
 
     def install(self, when: When) -> None:
         with self._lock:
-            hooks = () if self._users[when] else self._hooks[when]
-            for hook, replacement in [(hook, self._replacement(hook)) for hook in hooks]:
-                for place in hook.places.split():
-                    owner, name = self.locate(place)
-                    self._installed[place] = vars(owner).get(name, _INHERITED), replacement
-                    setattr(owner, name, replacement)
+            if not self._users[when]:
+                replacements = {hook: self._replacement(hook) for hook in self._hooks[when]}
+                for hook, replacement in replacements.items():
+                    for place in hook.places.split():
+                        owner, name = self.locate(place)
+                        self._installed[place] = vars(owner).get(name, _INHERITED), replacement
+                        setattr(owner, name, replacement)
             self._users[when] += 1
 
     def uninstall(self, when: When) -> None:
         with self._lock:
             self._users[when] -= 1
-            hooks = () if self._users[when] else self._hooks[when]
-            for place in (place for hook in hooks for place in hook.places.split()):
+            if self._users[when]:
+                return
+            for place in (place for hook in self._hooks[when] for place in hook.places.split()):
                 owner, name = self.locate(place)
                 original, replacement = self._installed.pop(place)
                 if vars(owner).get(name) is not replacement:

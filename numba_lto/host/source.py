@@ -96,7 +96,7 @@ class Source(Linkable):
         teardown_callback: _Callback = None,
         nrt: bool = False,
     ) -> "Source":
-        """A source whose text is in memory.
+        """Make a source whose text is in memory.
 
         Args:
             text: The CUDA C++.

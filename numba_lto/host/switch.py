@@ -12,7 +12,7 @@ def why_off() -> str:
 
 
 def is_enabled() -> bool:
-    """Whether kernels are compiled by numba_lto.
+    """Return whether kernels are compiled by numba_lto.
 
     Example::
 

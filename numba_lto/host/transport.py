@@ -12,7 +12,7 @@ from .link_items import link_list
 
 
 def with_absolute_paths(link: object) -> list[object]:
-    """The receiver has another current directory."""
+    """List the items with absolute paths, since the receiver has another current directory."""
     return [
         absolute(os.fsdecode(item)) if isinstance(item, str | os.PathLike) else item
         for item in link_list(link)
@@ -25,7 +25,7 @@ def reduce_dispatcher(stock: Callable[..., object], self: object) -> object:
 
 
 def reduce_declaration(stock: Callable[..., object], self: object, protocol: int) -> object:
-    """The hosts pickle a declaration without what makes it callable."""
+    """Pickle a declaration with what makes it callable, which the hosts leave out."""
     return _host_of(self).carrier.declaration(self) or stock(self, protocol)
 
 

@@ -47,7 +47,7 @@ def note(kernel: Dispatcher) -> None:
 
 
 def number_of(kernel: Dispatcher) -> int | None:
-    """A specialization has the number of the kernel that it was made from."""
+    """Return a kernel's number. A specialization has that of the kernel that it came from."""
     with _lock:
         if kernel in _numbers:
             return _numbers[kernel]
@@ -55,7 +55,7 @@ def number_of(kernel: Dispatcher) -> int | None:
 
 
 def by_name(name_of: Callable[[Dispatcher], str]) -> dict[tuple[str, int], Dispatcher]:
-    """The latest kernel of each name and number."""
+    """Return the latest kernel of each name and number."""
     with _lock:
         return {(name_of(kernel), number): kernel for kernel, number in _numbers.items()}
 

@@ -34,11 +34,11 @@ def start(host: Host[Spec, Result], spec: Spec, cache: Cache, *, look_ahead: boo
     if not pool.has_idle_worker() and not cache.knows(Key("nvvm", spec.request.name, {})):
         in_background(runner.warm_up)
     if look_ahead:
-        _guesses.start_after(spec, cache)
+        _later_sources.start_after(spec, cache)
 
 
 def _tasks(host: Host[Spec, Result], spec: Spec, cache: Cache) -> dict[object, Callable[[], None]]:
-    """By what each compiles."""
+    """Return a task for each of the kernel's sources, by what it compiles."""
     with contextlib.suppress(Exception):
         items, request = host.foresee(spec)
         return {
@@ -56,7 +56,7 @@ def _compile(host: Host[Spec, Result], item: object, request: BuildRequest, cach
         nvrtc_stage.compile_source(source, request, cache)
 
 
-class _Guesses:
+class _LaterSources:
     """The compiles of sources whose kernels were decorated next, and may be launched soon."""
 
     def __init__(self) -> None:
@@ -72,9 +72,8 @@ class _Guesses:
             decorated.expected.pop(current.dispatcher, None)
             # Two workers are left for real work.
             for _ in range(_MOST_LOOKED_AT):
-                if len(self.running) >= pool.size() - 2 or not (
-                    kernel := decorated.next_expected()
-                ):
+                has_room = len(self.running) < pool.size() - 2
+                if not (has_room and (kernel := decorated.next_expected())):
                     break
                 with contextlib.suppress(Exception):
                     host = hosts.of(kernel)
@@ -95,5 +94,5 @@ class _Guesses:
             self.running.discard(key)
 
 
-_guesses = _Guesses()
-start_for_later = _guesses.start
+_later_sources = _LaterSources()
+start_for_later = _later_sources.start

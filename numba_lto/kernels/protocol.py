@@ -39,11 +39,10 @@ class KernelSpec:
     """What the user passed as ``link=``. The front end finds more."""
     request: BuildRequest
     """The name, target and options, with no code yet."""
-    wants_cache: bool
 
     @property
     def is_kernel(self) -> bool:
-        """False for ``cuda.compile``, whose code goes to the caller and is not linked."""
+        """Return False for ``cuda.compile``, whose code goes to the caller and is not linked."""
         return True
 
     def __str__(self) -> str:
@@ -80,10 +79,10 @@ class Host(Protocol[Spec, Result]):
         """Run the front end. This is the only step that holds the host's lock."""
 
     def to_entry(self, spec: Spec, lowered: Result, fingerprint: Fingerprint) -> Entry:
-        """Raises `Unprovable` if the front end used what the fingerprint does not have."""
+        """Store the result, or raise `Unprovable` if it used what the fingerprint lacks."""
 
     def from_entry(self, spec: Spec, entry: Entry, fingerprint: Fingerprint) -> Result:
-        """Raises `Unprovable` if an extension was added that the entry's code would use."""
+        """Load the result, or raise `Unprovable` if it would use an extension added since."""
 
     def complete(self, spec: Spec, lowered: Result) -> BuildRequest:
         """Add the kernel's code, and all that it links, to the request."""
@@ -93,7 +92,7 @@ class Host(Protocol[Spec, Result]):
     # What those steps ask of the host.
 
     def foresee(self, spec: Spec) -> tuple[Sequence[object], BuildRequest]:
-        """The items that the kernel is likely to link, and how they would be compiled."""
+        """Return the items that the kernel is likely to link, and how they would be compiled."""
 
     def read(self, item: object) -> Input: ...
 
@@ -101,22 +100,22 @@ class Host(Protocol[Spec, Result]):
         """Make numba_lto's errors also instances of what the host raises in their place."""
 
     def may_wait(self) -> bool:
-        """False if another thread's build may need something that this thread holds."""
+        """Return False if another thread's build may need something that this thread holds."""
 
     # For building ahead of a launch.
 
     @property
     def carrier(self) -> "Carrier":
-        """What is needed to send its kernels to another process."""
+        """Return what is needed to send its kernels to another process."""
 
     def warm_up(self) -> None:
-        """A kernel has been decorated, and so a proof will be wanted."""
+        """Prepare for a proof, since a kernel has been decorated."""
 
     def load_front_end(self) -> None:
         """Import and register all that the first run of the front end would."""
 
     def versions(self) -> Mapping[str, str]:
-        """Of the packages that a source-tier entry depends on."""
+        """Return the versions of the packages that a source-tier entry depends on."""
 
     def argument_types(self, kernel: Dispatcher, signature: object) -> ArgTypes:
         """Take a signature in any of the host's forms, or example arguments."""
@@ -126,7 +125,7 @@ class Host(Protocol[Spec, Result]):
     def types_from_json(self, described: Iterable[object]) -> ArgTypes: ...
 
     def current_capability(self) -> tuple[int, int] | None:
-        """None if there is no GPU."""
+        """Return the compute capability of the current GPU, or None if there is none."""
 
     def current_device(self) -> int: ...
 

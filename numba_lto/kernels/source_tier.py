@@ -29,7 +29,7 @@ from .protocol import Dispatcher, Host, KernelSpec, Result, Spec
 
 
 def importable_name(module: str) -> str:
-    """A script is built ahead of time by importing it, so bundles know it by that name."""
+    """Return the name under which a module is imported. Bundles know a script by that name."""
     main = sys.modules["__main__"]
     if module in ("__main__", "__mp_main__"):
         if spec := getattr(main, "__spec__", None):

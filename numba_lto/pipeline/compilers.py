@@ -54,7 +54,7 @@ class Compiler(abc.ABC):
 
     @property
     def recipe(self) -> dict[str, str]:
-        """The parts of a key, beside the source's text and the headers on disk."""
+        """Return the parts of a key, beside the source's text and the headers on disk."""
         in_memory = [field for header in self._options.headers for field in header]
         return {
             "options": repr((self._flags, self._options.pre_includes)),
@@ -81,13 +81,13 @@ class Compiler(abc.ABC):
     def error(self, source: Input, status: str, log: str, *, is_header: bool) -> CompileError: ...
 
     def relocatable(self, log: str) -> str:
-        """The log as it is stored."""
+        """Return the log as it is stored."""
         for index, root in sorted(enumerate(self.search.roots), key=lambda item: -len(item[1])):
             log = log.replace(f"{root}/", f"<root {index}>/") if len(root) > 1 else log
         return log
 
     def located(self, log: str, source: Input) -> str:
-        """The log as it is shown."""
+        """Return the log as it is shown."""
         log = re.sub(r"<root (\d+)>", lambda match: self.search.roots[int(match[1])], log)
         log = log.replace("/numba_lto/headers/", "")
         return re.sub(rf"(?m)^{re.escape(source.name)}(?=\(\d+\))", lambda _: source.label, log)
@@ -177,7 +177,7 @@ class _Nvcc(Compiler):
 
     @contextmanager
     def _scratch_folder(self) -> Iterator[str]:
-        """It is made here, so that it goes even if the worker is killed."""
+        """Make a folder for nvcc. It is made here, so that it goes if the worker is killed."""
         with tempfile.TemporaryDirectory(prefix="numba_lto_", ignore_cleanup_errors=True) as folder:
             if mark := re.search(r"[^\w+./:@%=-]", folder):
                 raise SettingError(

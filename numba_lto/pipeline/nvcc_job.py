@@ -91,7 +91,7 @@ class NvccJob:
 
 
 def _redirected(data: bytes, scan: Scan) -> bytes:
-    """nvcc reads a copy, so the headers that lie beside the original need their full paths."""
+    """Give full paths to the headers that lie beside the source, since nvcc reads a copy of it."""
 
     def redirect(match: re.Match[bytes]) -> bytes:
         if match["start"]:

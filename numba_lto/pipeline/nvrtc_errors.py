@@ -41,7 +41,7 @@ _HOST_CODE = {
 def compile_error(
     source: Input, status: str, log: str, search: SearchPath, arch: Arch | None
 ) -> CompileError:
-    """`arch` is None for a `Header`, of which no object file can be built."""
+    """Explain NVRTC's failure. `arch` is None for a `Header`, which has no object file."""
     missing = _MISSING.search(log)
     if missing and (installing := _how_to_install(missing[1])):
         advice = installing
@@ -85,7 +85,7 @@ def _how_to_install(header: str) -> str | None:
 
 
 def _host_code(log: str, missing: str | None, search: SearchPath) -> str | None:
-    """The start of a sentence that ends in "only a host compiler can read it"."""
+    """Return the start of a sentence that ends in "only a host compiler can read it"."""
     if missing and missing.endswith(".h") and re.search(rf'include\s*"{re.escape(missing)}"', log):
         return f"If {missing} is your own header, name its folder in include_dirs. Otherwise,"
     if missing:

@@ -154,7 +154,7 @@ class SourceJob:
 
 
 def _without_redefinitions(log: str, search: SearchPath) -> str:
-    """libcu++ defines macros such as NAN without asking whether <math.h> has."""
+    """Drop the warnings about macros such as NAN, which libcu++ and <math.h> both define."""
     installed = "|".join(re.escape(search.roots[root]) for root in search.toolkit)
     warning = rf"(?:{installed}).*: warning #47-D: .* of {re.escape(search.roots[-1])}.*\n"
     return re.sub(rf"(?m)^{warning}(?: .*\n|\n|Remark: .*\n)*", "", log)

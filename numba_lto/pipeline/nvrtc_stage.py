@@ -39,7 +39,7 @@ class CompiledSource:
 
     @property
     def files(self) -> list[str]:
-        """The user's files that it was compiled from."""
+        """List the user's files that it was compiled from."""
         own = [self.code.path] if self.code.path and not self.code.builtin else []
         return own + manifest.user_headers(self.user_manifest, self.search)
 

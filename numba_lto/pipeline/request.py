@@ -68,7 +68,7 @@ class Target(NamedTuple):
 
     @property
     def ir_arch(self) -> Arch:
-        """What NVVM compiles for, which is older if the toolkit does not know the GPU."""
+        """Return what NVVM compiles for, which is older if the toolkit does not know the GPU."""
         return self.find_ir_arch(self.arch) if self.find_ir_arch else self.arch
 
 

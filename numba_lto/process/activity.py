@@ -25,7 +25,7 @@ class Cause(enum.Enum):
     UPGRADED = "numba_lto was upgraded"
     LOST = "its entry is missing or damaged"
     CACHE_OFF = "the cache is off"
-    NOT_WANTED = "NUMBA_LTO_CACHE is content, and it has no cache=True"
+    NOT_WANTED = "NUMBA_LTO_CACHE is content"
     UNPROVABLE = "cannot be proven: {}"
     VERIFIED = "verified"
 
@@ -96,11 +96,11 @@ class KernelReport:
         return any(step.miss is not None and step.stage != "frontend" for step in self.steps)
 
     def seconds_in(self, stage: str) -> float:
-        """The longest step's, since the steps of one stage overlap."""
+        """Return the time of the longest step, since the steps of one stage overlap."""
         return max((step.seconds for step in self.steps if step.stage == stage), default=0.0)
 
     def origins(self) -> str:
-        """Where each hit came from."""
+        """Say where each hit came from."""
         hits = [(step.origin, step.stage) for step in self.steps if step.miss is None]
         stages: dict[Origin, list[str]] = {}
         for origin, stage in dict.fromkeys(hits):
@@ -183,7 +183,7 @@ def current_report() -> KernelReport | None:
 
 
 def leave_report() -> None:
-    """From here on, this thread's steps belong to no kernel."""
+    """Let this thread's steps belong to no kernel from here on."""
     _report.set(None)
 
 

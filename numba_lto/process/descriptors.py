@@ -18,7 +18,7 @@ def reserve_standard_streams() -> None:
 
 
 def spare() -> int:
-    """How many more files this process may open."""
+    """Return how many more files this process may open."""
     if sys.platform == "win32":
         return sys.maxsize
     import resource

@@ -51,7 +51,7 @@ def reset_in_child(method: Reset) -> None:
 
 
 def lock(patience: float = LONG_WAIT, recover: Reset | None = None) -> threading.RLock:
-    """A reentrant lock that lasts as long as the process, and is guarded."""
+    """Make a reentrant lock that lasts as long as the process, and is guarded."""
     made = threading.RLock()
     guard(made, patience, recover)
     return made
@@ -69,7 +69,7 @@ _registering = lock()
 
 
 def free_cached_properties(*packages: str) -> None:
-    """Python 3.11 computes each cached property under a lock that all instances share."""
+    """Renew the lock that Python 3.11 shares among all instances for each cached property."""
     if sys.version_info >= (3, 12):
         return
     for name, module in list(sys.modules.items()):

@@ -15,7 +15,7 @@ _FROZEN_BY_PYTHON = 1000
 
 @contextmanager
 def interpreter(*, is_loading: bool) -> Iterator[None]:
-    """These settings belong to the whole process, so only one thread at a time may use this.
+    """Make collections rarer and thread switches more frequent, for one thread at a time.
 
     `is_loading` says that the block imports Numba's modules, whose objects all stay.
     """
@@ -43,7 +43,7 @@ def _age_all_objects() -> None:
 
 
 def flag_values(stock: Callable[..., object], self: Any) -> dict[str, object]:
-    """Typing compares flags 500 times a kernel, and numba-cuda reads a property for each flag."""
+    """Return the flags without reading a property for each. Typing asks 500 times a kernel."""
     return {**_default_flags(self.__class__), **self._values}
 
 

@@ -277,7 +277,7 @@ def make(index):
 def build_all():
     kernels = [make(index) for index in range(4)]
     cubins = [numba_lto.build(k, "void(f4[::1])", "sm_90").cubin for k in kernels[:1]]
-    for jobs in sys.modules["numba_lto.builders.guessing"].GUESSES._jobs.values():
+    for jobs in sys.modules["numba_lto.builders.guessing"].GUESSES._errands.values():
         [job.settled.wait(60) for job in jobs.values() if job]
     cubins += [numba_lto.build(k, "void(f4[::1])", "sm_90").cubin for k in kernels[1:]]
     return hashlib.sha256(b"".join(cubins)).hexdigest(), numba_lto.stats()["frontend"]

@@ -25,7 +25,7 @@ if os.environ.get("PICKLE"):
 cubins = {}
 for name, each in KERNELS.items():
     cubins[name] = numba_lto.build(each, "void(float32[::1])", "sm_90").cubin.hex()
-    for jobs in sys.modules["numba_lto.builders.guessing"].GUESSES._jobs.values():
+    for jobs in sys.modules["numba_lto.builders.guessing"].GUESSES._errands.values():
         [job.settled.wait() for job in jobs.values() if job]
 unused = {guess.name: guess.obstacle for guess in activity.guesses if not guess.is_used}
 print(json.dumps([cubins, unused, numba_lto.stats()["frontend"]]))

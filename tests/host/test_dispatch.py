@@ -118,7 +118,7 @@ def test_callbacks_run_once_and_may_compile_kernels(f_cu):
 
 def test_callbacks_after_a_hit(device, runs):
     calls = []
-    linked = cuda.CUSource(F_SOURCE, setup_callback=calls.append, teardown_callback=print)
+    linked = cuda.CUSource(F_SOURCE, setup_callback=calls.append, teardown_callback=id)
     f = cuda.declare_device("f", "float32(float32)", link=linked)
 
     def kernel(a):
@@ -137,7 +137,7 @@ def test_sources_of_later_kernels_are_started_early_and_fail_silently(f_cu, runs
     first, broken = calls_f(f_cu), calls_f(cuda.CUSource("oops"))
     later = calls_f(cuda.CUSource(source(222)))
     first.compile(ARGUMENTS)
-    wait_until(lambda: not prefetch._guesses.running)
+    wait_until(lambda: not prefetch._later_sources.running)
     assert runs()["nvrtc"] == 3
     later.compile(ARGUMENTS)
     assert "nvrtc" not in runs()

@@ -13,7 +13,7 @@ from support import ROOT
 
 from numba_lto.host.mlir import hooks as mlir_hooks
 from numba_lto.host.numba_cuda import hooks as numba_cuda_hooks
-from numba_lto.host.patching import Hook, Needs, Patches, When
+from numba_lto.host.patching import Hook, Patches, Reliance, When
 
 both_hosts = pytest.mark.parametrize(
     "hooks", [numba_cuda_hooks, mlir_hooks], ids=["numba_cuda", "mlir"]
@@ -39,7 +39,7 @@ def host(monkeypatch):
 def obstacle(version="1.2.0"):
     private = {":Dispatcher": "_cache", "some_host": "_lock", "._native": ""}
     hooks = {When.ON: [Hook(":Dispatcher.compile", "self args", "")]}
-    needs = Needs("some-host", "1.1.9", "1.3", {}, private)
+    needs = Reliance("some-host", "1.1.9", "1.3", {}, private)
     return Patches("some_host", "", hooks, needs).obstacle(version)
 
 

@@ -1,14 +1,10 @@
 """numba-cuda-mlir as a `Host`."""
 
 import dataclasses
-from typing import TYPE_CHECKING
 
 from numba_cuda_mlir import linker
 from numba_cuda_mlir.descriptor import MLIRDispatcher
-from numba_cuda_mlir.numba_cuda import types
-from numba_cuda_mlir.numba_cuda.core import config, sigutils
-from numba_cuda_mlir.numba_cuda.cudadrv import devices
-from numba_cuda_mlir.numba_cuda.np import numpy_support
+from numba_cuda_mlir.numba_cuda.core import config
 from numba_cuda_mlir.numba_cuda.typing.typeof import Purpose, typeof
 
 from ...binaries.model import Kind
@@ -16,33 +12,22 @@ from ...cache.layers import Cache
 from ...kernels.protocol import ArgTypes, Host
 from ...pipeline.build import Built, build
 from ...pipeline.request import BuildRequest, Input, KernelIR
-from ...toolkit import libraries
-from ..numba_core.type_text import TypeText
+from ..numba_core.adapter import NumbaHost
 from . import entries, links, lowering, targets
 from .lowering import Lowered
 from .proof_rules import HISTORY, RULES, versions
 from .spec import Spec, describe
 
-if TYPE_CHECKING:
-    from ..travel.carrier import Carrier
 
-_TYPES = TypeText(types, sigutils, numpy_support)
-
-
-class _Mlir:
+class _Mlir(NumbaHost):
     describe = staticmethod(describe)
     prove = staticmethod(entries.prove)
-    survey = staticmethod(HISTORY.survey)
     to_entry = staticmethod(entries.to_entry)
     from_entry = staticmethod(entries.from_entry)
     read = staticmethod(links.read)
-    stock_errors = staticmethod(links.also_as_stock)
     load_front_end = staticmethod(lowering.load)
     versions = staticmethod(versions)
-    types_to_json = staticmethod(_TYPES.all_to_json)
-    types_from_json = staticmethod(_TYPES.all_from_json)
     current_capability = staticmethod(targets.current_capability)
-    current_device = staticmethod(targets.current_device)
 
     def lower(self, spec: Spec, cache: Cache) -> Lowered:
         function, arch = spec.dispatcher.py_func, spec.request.target.arch
@@ -67,15 +52,8 @@ class _Mlir:
         )
 
     def link(self, spec: Spec, request: BuildRequest, cache: Cache) -> Built:
-        if libraries.backend().library is None:
-            devices.get_context()  # the driver's linker needs one
+        targets.TOOLKIT.prepare_to_link()
         return build(request, cache)
-
-    @property
-    def carrier(self) -> "Carrier":
-        from .carrier import CARRIER  # a program that only hits never needs it
-
-        return CARRIER
 
     def foresee(self, spec: Spec) -> tuple[list[object], BuildRequest]:
         items = [*spec.link_items, *RULES.declared_links(spec.dispatcher)]
@@ -87,18 +65,7 @@ class _Mlir:
         return not targets.LOCK._lock._is_owned()
 
     def argument_types(self, kernel: MLIRDispatcher, signature: object) -> ArgTypes:
-        return _TYPES.argument_types(kernel, signature, lambda a: typeof(a, Purpose.argument))
-
-    def compile_on(self, device: int, kernel: MLIRDispatcher, argtypes: ArgTypes) -> None:
-        devices.get_context(device)  # a new thread would otherwise get device 0
-        kernel.compile(argtypes)
-
-    def warm_up(self) -> None:
-        RULES.warm_up(targets.TOOLKIT)
-
-    def count_build(self, spec: Spec, *, is_hit: bool) -> None:
-        kernel = spec.dispatcher
-        (kernel._cache_hits if is_hit else kernel._cache_misses)[spec.argtypes] += 1
+        return self._types.argument_types(kernel, signature, lambda a: typeof(a, Purpose.argument))
 
 
-HOST: Host[Spec, Lowered] = _Mlir()
+HOST: Host[Spec, Lowered] = _Mlir(targets.TOOLKIT, RULES, HISTORY)

@@ -30,7 +30,7 @@ class Needs:
 
 
 def needs_of(holder: MLIRLower | Linker) -> Needs:
-    """A result's linker carries them to the callers, as it does the host's own LTO-IR."""
+    """Return what is noted there. A result's linker carries that to the function's callers."""
     needs: Needs = vars(holder).setdefault("_numba_lto_needs", Needs())
     return needs
 
@@ -48,7 +48,7 @@ def call_external(
 
 
 def take_over(stock: Callable[..., None], self: MLIRLower, linker: Linker) -> None:
-    """The host forgets most of what a device function links."""
+    """Give the caller all that a device function links, most of which the host forgets."""
     if not targets.is_in_front_end():
         return stock(self, linker)
     ours, callees = needs_of(self), needs_of(linker)
@@ -78,7 +78,7 @@ def create_linker(stock: Callable[..., Linker], self: MLIRLower) -> Linker:
 def compile_callee(
     stock: Callable[..., CompileResult], self: MLIRDispatcher, sig: object, abi_name: object = None
 ) -> CompileResult:
-    """The host would keep the code that it made for the first GPU."""
+    """Compile a device function for this GPU. The host would keep the code of the first."""
     argtypes, capability = sigutils.normalize_signature(sig)[0], toolkit.assumed_capability()
     before, is_for_another = self.overloads.get(argtypes), False
     if capability and not getattr(self, CHIP, None):

@@ -51,7 +51,7 @@ def _is_read(lower: MLIRLower, target: ir.Var) -> bool:
 
 
 def _passed(lower: MLIRLower, text: str, kind: types.Type) -> list[Shape]:
-    """An array goes as its allocation, its data, an offset, its shape and its strides."""
+    """List an argument's parts. An array has its allocation, data, offset, shape and strides."""
     if text.startswith("memref<") and isinstance(kind, types.Array):
         data = _typed(lower, "ptr", types.CPointer(kind.dtype))
         return [_shape("ptr"), data, *[_shape("i64")] * (1 + 2 * kind.ndim)]

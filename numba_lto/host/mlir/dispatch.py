@@ -12,7 +12,6 @@ from numba_cuda_mlir.lowering_utilities import context
 from numba_cuda_mlir.numba_cuda import types, typing
 from numba_cuda_mlir.numba_cuda.compiler import CUDACompileResult
 from numba_cuda_mlir.numba_cuda.core import config, sigutils
-from numba_cuda_mlir.numba_cuda.core.caching import NullCache
 
 from ... import takeover
 from ...binaries.model import Arch
@@ -21,8 +20,7 @@ from ...kernels import routes
 from ...kernels.building import BuiltKernel
 from ...kernels.protocol import ArgTypes
 from ...pipeline.build import build
-from ..numba_core.cache_option import CacheRequested
-from . import callees, grid_sync, links, spec, targets
+from . import callees, grid_sync, spec, targets
 from .adapter import HOST
 from .entries import METADATA_NAMES
 from .lowering import Lowered
@@ -49,10 +47,6 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-
-
-class _CacheRequested(CacheRequested, NullCache):
-    pass
 
 
 class _Metadata(collections.UserDict[str, object]):
@@ -112,7 +106,7 @@ class _Result:
         return getattr(self.front_end(), name)
 
     def insert_user_function(self, *_: object) -> None:
-        """Nothing calls a kernel through that."""
+        """Do nothing, since nothing calls a kernel as a function."""
 
 
 @contextmanager
@@ -159,7 +153,7 @@ def on_request(
 
 
 def ensure_initialized(stock: Callable[..., None], self: object) -> None:
-    """A hit needs no registries."""
+    """Load the registries, unless the kernel may be a hit, which needs none."""
     if _thread.kernel is None or targets.is_in_front_end():
         stock(self)
 
@@ -193,7 +187,7 @@ def compile(
 
 
 def optimize(stock: Callable[..., None], cres: object) -> None:
-    """Of an ``@overload``, which the host compiles and links by itself, only the MLIR is used."""
+    """Skip the host's link of our results, and of an ``@overload``, whose MLIR alone is used."""
     options = getattr(cres, "metadata", {}).get("targetoptions", {})
     is_unused = targets.is_in_front_end() and options.get("device")
     if not (isinstance(cres, _Result) or is_unused):
@@ -204,15 +198,11 @@ def get_lto_ptx(stock: Callable[..., str], cres: object, *args: object, **named:
     result = getattr(cres, "cres", cres)
     if not (isinstance(result, _Result) and result.kernel.lowered.is_ltoir):
         return stock(cres, *args, **named)
-    with links.also_as_stock():
+    with HOST.stock_errors():
         return build(result.kernel.request, layers.current(), to_ptx=True).linked.output.decode()
 
 
 overloads = HISTORY.overloads(HOST.may_wait)
-
-
-def enable_caching(stock: Callable[..., None], self: MLIRDispatcher) -> None:
-    self._cache = _CacheRequested()
 
 
 def disable_compile(stock: Callable[..., None], self: MLIRDispatcher, *args: object) -> None:

@@ -37,7 +37,7 @@ def prove(spec: Spec) -> Fingerprint:
 
 
 def _declared_items(spec: Spec, fingerprint: Fingerprint) -> Iterator[object]:
-    """An entry names these by their place, so that they are read anew."""
+    """Yield the items that an entry names by their place, so that they are read anew."""
     yield from spec.link_items
     for callee in fingerprint.dispatchers[1:]:
         yield from link_list(callee.targetoptions.get("link"))

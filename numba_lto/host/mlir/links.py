@@ -1,21 +1,16 @@
 """Link items as numba-cuda-mlir sees them."""
 
-import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
 
 from numba_cuda_mlir.linker import ResolvedLinkPlan
-from numba_cuda_mlir.numba_cuda import cudadrv
 from numba_cuda_mlir.numba_cuda.cudadrv import linkable_code
 
 from ...pipeline.request import Input
 from ..link_items import is_settled_source
-from ..numba_core import linkables, stock_errors, toolkit
+from ..numba_core import linkables
 from ..source import Source, SourceText
 from . import targets
-
-also_as_stock = functools.partial(stock_errors.also_as, cudadrv)
-compile_with_nvrtc = toolkit.nvrtc_hook(targets.TOOLKIT, also_as_stock)
 
 
 def read(item: object) -> Input:
@@ -28,7 +23,7 @@ def resolve_plan(
     link_items: Iterable[object] = (),
     *args: object,
 ) -> ResolvedLinkPlan:
-    """The host decides on LTO by the names of files and of classes."""
+    """Show the host each item under a name by which it can decide on LTO."""
     return stock(targetoptions, [*map(_recognisable, link_items)], *args)
 
 
@@ -41,11 +36,11 @@ def _recognisable(item: object) -> object:
 def add_file(
     stock: Callable[..., None], self: object, item: object, *args: object, **named: object
 ) -> None:
-    """A kernel's items go to the pipeline. Others, as for ``cuda.compile``, stay with the host."""
+    """Leave a kernel's items to the pipeline, and give the host those of ``cuda.compile``."""
     if targets.is_in_front_end():
         return
     if is_settled_source(item):
-        with also_as_stock():
+        with targets.TOOLKIT.stock_errors():
             source = read(item)
         item = linkable_code.CUSource(SourceText.of(source), source.name)
     stock(self, os.fspath(item) if isinstance(item, os.PathLike) else item, *args, **named)

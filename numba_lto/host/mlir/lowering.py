@@ -116,7 +116,7 @@ def lower(
 
 
 def _ir_with_lines(result: CUDACompileResult) -> str | None:
-    """Below sm_100 the host's LTO-IR has no lines, so the pipeline compiles its LLVM IR again."""
+    """Return LLVM IR to compile again, since below sm_100 the host's LTO-IR has no lines."""
     if result.metadata["gpu_target"]["cc"] >= (10, 0):
         return None
     # MLIR cannot parse a barrier that it has printed with its place.

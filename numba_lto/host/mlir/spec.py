@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from numba_cuda_mlir.descriptor import MLIRDispatcher
-from numba_cuda_mlir.numba_cuda.core.caching import NullCache
 
 from ...binaries.model import Arch
 from ...errors import SettingError
@@ -51,6 +50,4 @@ def describe(dispatcher: MLIRDispatcher, argtypes: ArgTypes, arch: Arch) -> Spec
         max_registers=given.get("max_registers") or None,  # type: ignore[arg-type]
     )
     request = targets.TOOLKIT.bare_request(kernel_name(dispatcher), arch, for_tools)
-    return Spec(
-        dispatcher, argtypes, items, request, type(dispatcher._cache) is not NullCache, options
-    )
+    return Spec(dispatcher, argtypes, items, request, options)

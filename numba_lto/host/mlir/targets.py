@@ -1,20 +1,17 @@
 """Which architecture is being compiled for, with or without a GPU, and the host's lock."""
 
 import functools
-import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from numba_cuda_mlir import numba_cuda, tools
+from numba_cuda_mlir import tools
 from numba_cuda_mlir.descriptor import mlir_target
-from numba_cuda_mlir.numba_cuda import cuda_paths
 from numba_cuda_mlir.numba_cuda.core.compiler_lock import global_compiler_lock
-from numba_cuda_mlir.numba_cuda.cudadrv import devices, nvrtc
 from numba_cuda_mlir.numba_cuda.cudadrv.error import CudaDriverError, CudaSupportError
 
 from ...process import forks
-from ...toolkit import architectures, libraries
+from ...toolkit import architectures
 from ..numba_core import toolkit
 from ..numba_core.compiler_lock import CompilerLock
 
@@ -40,17 +37,7 @@ def current_capability() -> tuple[int, int] | None:
     return major, minor
 
 
-def current_device() -> int:
-    return int(devices.get_context().device.id)
-
-
-def _with_own_headers(toolkits: list[str | None]) -> list[str | None]:
-    package = os.path.dirname(numba_cuda.__file__)
-    own = os.path.join(package, "include", str(libraries.nvrtc_version().major))
-    return [own, *toolkits, os.path.join(package, "memory_management")]
-
-
-TOOLKIT = toolkit.Toolkit(cuda_paths, nvrtc, _with_own_headers)
+TOOLKIT = toolkit.Toolkit("numba_cuda_mlir.numba_cuda")
 
 
 def _repair() -> None:
@@ -64,7 +51,7 @@ forks.guard(mlir_target._initialization_lock)
 
 
 def times_locked() -> int:
-    """By this thread."""
+    """Return how often this thread has taken the host's lock."""
     count = re.search(r"count=(\d+)", repr(LOCK._lock))
     return int(count[1]) if count and LOCK._lock._is_owned() else 0
 

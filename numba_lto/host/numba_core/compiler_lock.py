@@ -17,7 +17,7 @@ class CompilerLock:
         inner: Sequence[threading.RLock],
         repair: Callable[[], None],
     ) -> None:
-        """`public` takes the `inner` locks. `repair` resets the host's state in a forked child."""
+        """Guard the `inner` locks, which `public` takes. `repair` resets the host in a child."""
         self._public, self._repair = public, repair
         self._unfinished: list[contextlib.ExitStack] = []
         # A compile can take minutes, and runs the program's own code.

@@ -52,7 +52,7 @@ def from_data(data: object, kind: Kind, name: str, *, builtin: bool = False) -> 
 
 
 def read(item: object, linkable_code: type, *, builtin: bool = False) -> Input:
-    """`linkable_code` is the host's ``LinkableCode``."""
+    """Read one item of ``link=``. `linkable_code` is the host's ``LinkableCode``."""
     if isinstance(item, str | os.PathLike):
         found = inputs.from_file(os.fsdecode(item))
     elif isinstance(item, KeptFile):

@@ -36,7 +36,7 @@ def _mixed(own: type[errors.Error], cudadrv: ModuleType) -> type[errors.Error]:
 
 @contextmanager
 def also_as(cudadrv: ModuleType) -> Iterator[None]:
-    """`cudadrv` is the package that has the host's error types."""
+    """Make the block's errors also instances of the host's, whose types are in `cudadrv`."""
     try:
         yield
     except errors.Error as error:

@@ -1,11 +1,12 @@
 """The toolkit's files as a host finds them, and the GPU that its front end compiles for."""
 
 import functools
+import importlib
 import os
+import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from types import ModuleType
 
 from ...binaries.model import Arch
 from ...cache import layers
@@ -16,7 +17,7 @@ from ...pipeline.request import BuildRequest, Environment, Input, Options, Targe
 from ...toolkit import architectures, headers, libraries, remedies
 from ...toolkit.architectures import Capability
 from ..source import SourceText
-from . import linkables
+from . import linkables, stock_errors
 
 
 class _Thread(threading.local):
@@ -44,7 +45,7 @@ def assuming(host: str, capability: tuple[int, int]) -> Iterator[None]:
 
 
 def compiling_host() -> str | None:
-    """The folder of the host whose front end this thread is running."""
+    """Return the folder of the host whose front end this thread is running."""
     return _thread.host
 
 
@@ -53,14 +54,13 @@ def assumed_capability() -> tuple[int, int] | None:
 
 
 class Toolkit:
-    def __init__(
-        self,
-        cuda_paths: ModuleType,
-        nvrtc: ModuleType,
-        with_own_headers: Callable[[list[str | None]], Sequence[str | None]],
-    ) -> None:
-        """`with_own_headers` adds the host's folders to those of the toolkit's headers."""
-        self._nvrtc, self._with_own_headers = nvrtc, with_own_headers
+    def __init__(self, package: str) -> None:
+        """Find the files as the copy of Numba in `package` does."""
+        self.package = package
+        self.devices = importlib.import_module(f"{package}.cudadrv.devices")
+        self._nvrtc = importlib.import_module(f"{package}.cudadrv.nvrtc")
+        cuda_paths = importlib.import_module(f"{package}.cuda_paths")
+        self._home = os.path.dirname(str(cuda_paths.__file__))
         # The public get_cuda_paths() looks up six things at once, which a warm start would feel.
         self.cuda_include_dir = functools.cache(lambda: cuda_paths._get_include_dir().info)
         self.libdevice_path = functools.cache(lambda: cuda_paths._get_libdevice_path().info)
@@ -90,7 +90,9 @@ class Toolkit:
         )
 
     def _find_files(self) -> tuple[str | None, tuple[str, ...]]:
-        folders = self._with_own_headers(headers.folders(self.cuda_include_dir()))
+        own = os.path.join(self._home, "include", str(libraries.nvrtc_version().major))
+        runtime = os.path.join(self._home, "memory_management")
+        folders = own, *headers.folders(self.cuda_include_dir()), runtime
         return self.libdevice_path(), tuple(dict.fromkeys(filter(None, folders)))
 
     def cudadevrt_path(self) -> str:
@@ -108,13 +110,15 @@ class Toolkit:
             )
         return linkables.shared(inputs.from_file(path, builtin=True))
 
+    def stock_errors(self) -> AbstractContextManager[None]:
+        return stock_errors.also_as(sys.modules[f"{self.package}.cudadrv"])
 
-def nvrtc_hook(
-    toolkit: Toolkit, stock_errors: Callable[[], AbstractContextManager[None]]
-) -> Callable[..., object]:
-    """A hook for a host's own call of NVRTC, which must not lose what is known of a source."""
+    def prepare_to_link(self) -> None:
+        if libraries.backend().library is None:
+            self.devices.get_context()  # the driver's linker needs one
 
     def compile_with_nvrtc(
+        self,
         stock: Callable[..., object],
         src: object,
         name: str,
@@ -123,16 +127,15 @@ def nvrtc_hook(
         lineinfo: bool = False,
         debug: bool = False,
     ) -> object:
+        """Take over a host's own call of NVRTC, which would lose what is known of a source."""
         from cuda.core import ObjectCode
 
         if not isinstance(src, SourceText):
             return stock(src, name, cc, ltoir, lineinfo, debug)
         options = Options(lto=bool(ltoir), lineinfo=bool(lineinfo), debug_sources=bool(debug))
-        request = toolkit.bare_request("the module", architectures.from_tuple(cc), options)
-        with stock_errors():
+        request = self.bare_request("the module", architectures.from_tuple(cc), options)
+        with self.stock_errors():
             compiled = nvrtc_stage.compile_source(src.input, request, layers.current())
         compiled.warn_once()
         wrap = ObjectCode.from_ltoir if ltoir else ObjectCode.from_ptx
         return wrap(compiled.code.data, name=name), compiled.log
-
-    return compile_with_nvrtc

@@ -1,10 +1,9 @@
 """Argument types as users give them, and as JSON. Their `str` cannot be parsed back."""
 
 import functools
+import importlib
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from types import ModuleType
 
 import numpy as np
 
@@ -13,11 +12,12 @@ from ...kernels.protocol import ArgTypes, Dispatcher
 from ...kernels.source_tier import importable_name
 
 
-@dataclass(frozen=True)
 class TypeText:
-    types: ModuleType
-    sigutils: ModuleType
-    numpy_support: ModuleType
+    def __init__(self, package: str) -> None:
+        """Use the types of the copy of Numba that is in `package`."""
+        self.types = importlib.import_module(f"{package}.types")
+        self.sigutils = importlib.import_module(f"{package}.core.sigutils")
+        self.numpy_support = importlib.import_module(f"{package}.np.numpy_support")
 
     def argument_types(
         self, kernel: Dispatcher, signature: object, typeof: Callable[[object], object]
@@ -93,7 +93,7 @@ def _class_name(cls: type) -> str:
 
 
 def _find_class(name: str) -> object:
-    """It imports nothing."""
+    """Find a class by its name, without importing anything."""
     module, _, path = name.partition(":")
     is_script = module == importable_name("__main__") and module not in sys.modules
     home = sys.modules["__main__" if is_script else module]

@@ -2,48 +2,37 @@
 
 import dataclasses
 import re
-from typing import TYPE_CHECKING
 
 from numba.cuda.core import config
-from numba.cuda.dispatcher import _Kernel
+from numba.cuda.dispatcher import CUDADispatcher, _Kernel
 
 from ...cache.layers import Cache
 from ...kernels import source_tier
-from ...kernels.protocol import Host
+from ...kernels.protocol import ArgTypes, Host
 from ...pipeline.build import Built
 from ...pipeline.link.stage import Linked
 from ...pipeline.nvvm_stage import compile_kernel
 from ...pipeline.request import BuildRequest
 from ..link_items import link_list
-from . import entries, kernel_link, links, locks, lowering, signatures, targets
+from ..numba_core.adapter import NumbaHost
+from . import entries, kernel_link, links, locks, lowering, targets
 from .lowering import Lowered
 from .proof_rules import HISTORY, RULES, versions
 from .spec import Spec, describe
-from .stock_errors import also_as_stock
-
-if TYPE_CHECKING:
-    from ..travel.carrier import Carrier
 
 _NRT_CALL = re.compile(rf"\.extern\s+\.func\b[^;]*\b({'|'.join(_Kernel.NRT_functions)})\b".encode())
 
 
-class _NumbaCuda:
+class _NumbaCuda(NumbaHost):
     describe = staticmethod(describe)
     prove = staticmethod(entries.prove)
-    survey = staticmethod(HISTORY.survey)
     to_entry = staticmethod(entries.to_entry)
     from_entry = staticmethod(entries.from_entry)
     read = staticmethod(links.read)
-    stock_errors = staticmethod(also_as_stock)
     may_wait = staticmethod(locks.may_wait)
     load_front_end = staticmethod(lowering.load)
     versions = staticmethod(versions)
-    argument_types = staticmethod(signatures.argument_types)
-    types_to_json = staticmethod(signatures.TYPES.all_to_json)
-    types_from_json = staticmethod(signatures.TYPES.all_from_json)
     current_capability = staticmethod(targets.current_capability_if_any)
-    current_device = staticmethod(signatures.current_device)
-    compile_on = staticmethod(signatures.compile_on)
 
     def lower(self, spec: Spec, cache: Cache) -> Lowered:
         lowered = lowering.lower(spec.options, spec.argtypes, spec.request.target.arch.capability)
@@ -69,21 +58,11 @@ class _NumbaCuda:
         code = compile_kernel(request, cache, lto=export.to_ltoir)
         return Built(Linked(b"", "", "", False), code.log, code.log, unlinked=code.images)
 
-    @property
-    def carrier(self) -> "Carrier":
-        from .carrier import CARRIER  # a program that only hits never needs it
-
-        return CARRIER
-
     def foresee(self, spec: Spec) -> tuple[list[object], BuildRequest]:
         return [*spec.link_items, *RULES.declared_links(spec.dispatcher)], spec.request
 
-    def warm_up(self) -> None:
-        RULES.warm_up(targets.TOOLKIT)
-
-    def count_build(self, spec: Spec, *, is_hit: bool) -> None:
-        kernel = spec.dispatcher
-        (kernel._cache_hits if is_hit else kernel._cache_misses)[spec.argtypes] += 1
+    def argument_types(self, kernel: CUDADispatcher, signature: object) -> ArgTypes:
+        return self._types.argument_types(kernel, signature, kernel.typeof_pyval)
 
 
-HOST: Host[Spec, Lowered] = _NumbaCuda()
+HOST: Host[Spec, Lowered] = _NumbaCuda(targets.TOOLKIT, RULES, HISTORY)

@@ -26,7 +26,7 @@ _subroutines: dict[str | None, dict[object, object]] = {}
 _touched: weakref.WeakSet[CUDADispatcher] = weakref.WeakSet()
 
 
-class Origin(NamedTuple):
+class Compilation(NamedTuple):
     """Noted on the library of each device function as it is compiled."""
 
     capability: tuple[int, int]
@@ -36,12 +36,12 @@ class Origin(NamedTuple):
     """Whether its result type was given, and not inferred."""
 
 
-def origin(library: CodeLibrary) -> Origin | None:
+def origin(library: CodeLibrary) -> Compilation | None:
     return getattr(library, "_numba_lto_origin", None)
 
 
 def _results(compiled: dict[ArgTypes, object]) -> _Results:
-    """Leaves out the kernels, of a function that is also launched."""
+    """Return what was compiled as a device function, of a function that may also be launched."""
     pairs = list(compiled.items())
     return {args: result for args, result in pairs if isinstance(result, CUDACompileResult)}
 
@@ -49,7 +49,7 @@ def _results(compiled: dict[ArgTypes, object]) -> _Results:
 def _by_architecture(
     dispatcher: CUDADispatcher,
 ) -> dict[tuple[tuple[int, int], ArgTypes], CUDACompileResult]:
-    """Every result. ``overloads`` has each signature's, for the architecture that used it last."""
+    """Return every result. ``overloads`` has only those of the architecture that came last."""
     return vars(dispatcher).setdefault("_numba_lto_results", {})  # type: ignore[no-any-return]
 
 
@@ -102,7 +102,8 @@ def compile_device(
             result = stock(self, args, return_type)
         HISTORY.note_compiled(trace)
         _CALLEES.note(self, result, summary)
-        result.library._numba_lto_origin = Origin(capability, self, trace, return_type is not None)
+        is_declared = return_type is not None
+        result.library._numba_lto_origin = Compilation(capability, self, trace, is_declared)
         _by_architecture(self)[capability, args] = result
         _touched.add(self)
         return result
@@ -120,7 +121,7 @@ def get_call_template(
 
 
 def _compile_as_declared(dispatcher: CUDADispatcher, declared: dict[ArgTypes, object]) -> None:
-    """A function with signatures keeps the globals that it had when it was decorated."""
+    """Compile its signatures again, with the globals that it had when it was decorated."""
     live = dispatcher.py_func
     dispatcher.py_func = vars(dispatcher).get("_numba_lto_first_seen", live)
     try:
@@ -132,7 +133,7 @@ def _compile_as_declared(dispatcher: CUDADispatcher, declared: dict[ArgTypes, ob
 
 
 def hide_results() -> None:
-    """Before numba-cuda takes over again, since it would use them for any architecture."""
+    """Take our results away from numba-cuda, which would use them for any architecture."""
     for dispatcher in list(_touched):
         if dispatcher._can_compile:
             for args, result in _results(dispatcher.overloads).items():
@@ -148,7 +149,7 @@ def compile_subroutine(
     *args: object,
     **kwargs: object,
 ) -> object:
-    """Numba would give every kernel the helper that it compiled with the first one's flags."""
+    """Compile a helper once for each set of flags. Numba would keep the first for all."""
     flags = targetconfig.ConfigStack.top_or_none()
     shared = self.cached_internal_func
     self.cached_internal_func = _subroutines.setdefault(flags and flags.summary(), {})

@@ -23,13 +23,8 @@ from .proof_rules import RULES
 
 
 class _Carrier(Carrier):
-    folder, rules, tables, types, config = (
-        "numba_cuda",
-        RULES,
-        RULES.registries.tables,
-        types,
-        config,
-    )
+    folder, rules, tables = "numba_cuda", RULES, RULES.registries.tables
+    types, config = types, config
     lock, linkable_code, cloudpickler = locks.LOCK, LinkableCode, serialize.NumbaPickler
 
     @property
@@ -69,7 +64,7 @@ class _Carrier(Carrier):
         return _declare, (extern.name, extern.signature, links, extern.cooperative, extern.abi)
 
     def refresh(self) -> None:
-        """numba-cuda does that itself at each compile."""
+        """Do nothing, since numba-cuda refreshes its contexts at each compile."""
 
 
 CARRIER = _Carrier()

@@ -61,7 +61,7 @@ def with_numba_debug_flag(module: str) -> str:
 
 
 def _without_result(module: str, name: str) -> str:
-    """Numba declares a C function that returns nothing as returning a pointer."""
+    """Make a C function return nothing, where Numba has declared it to return a pointer."""
     symbol = re.escape(f'@"{name}"(')
     module = re.sub(rf"(?m)^declare i8\* (?={symbol})", "declare void ", module)
     return re.sub(

@@ -38,7 +38,7 @@ class Extern(NamedTuple):
 
 
 def options_as_asked(dispatcher: CUDADispatcher) -> dict[str, object]:
-    """A copy of its options, with the ``lto=`` that numba-cuda dropped while numba_lto was off."""
+    """Copy its options, with the ``lto=`` that numba-cuda dropped while numba_lto was off."""
     lto = getattr(dispatcher, "_numba_lto_wants_lto", None)
     return dict(dispatcher.targetoptions, **({} if lto is None else {"lto": lto}))
 
@@ -75,9 +75,8 @@ def jit(
 
 
 def _noted(result: CUDADispatcher) -> object:
-    if inspect.isfunction(getattr(result, "py_func", None)) and not result.targetoptions.get(
-        "device"
-    ):
+    is_dispatcher = inspect.isfunction(getattr(result, "py_func", None))
+    if is_dispatcher and not result.targetoptions.get("device"):
         ACTIVATION.note_kernel(result)
     return result
 
@@ -94,7 +93,7 @@ def _settle(options: dict[str, object]) -> None:
 
 
 def have_nvjitlink(stock: Callable[[], bool]) -> bool:
-    """A portable bundle's kernels keep their options where there is no linker."""
+    """Say yes also for a portable bundle, whose kernels keep their options with no linker."""
     from ...cache import layers
 
     return any(row.is_portable for row in layers.bundled_kernels()) or stock()

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from numba.cuda import launchconfig, types
 from numba.cuda.core import sigutils
-from numba.cuda.core.caching import NullCache
 from numba.cuda.dispatcher import CUDADispatcher
 
 from ...kernels import routes
@@ -12,7 +11,6 @@ from ...kernels.protocol import ArgTypes
 from ...process import forks
 from ...process.concurrency import SingleFlight
 from ...toolkit import architectures
-from ..numba_core.cache_option import CacheRequested
 from . import targets
 from .adapter import HOST
 from .kernel import Kernel
@@ -21,14 +19,6 @@ from .proof_rules import HISTORY
 
 _flights = SingleFlight()
 _publish_lock = forks.lock()
-
-
-class _CacheRequested(CacheRequested, NullCache):
-    pass
-
-
-def enable_caching(stock: Callable[..., object], self: CUDADispatcher) -> None:
-    self._cache = _CacheRequested()
 
 
 def _shared(key: tuple[object, ...], work: Callable[[], object]) -> object:
@@ -83,7 +73,7 @@ overloads = HISTORY.overloads(may_wait)
 
 
 def specialize(stock: Callable[..., object], self: CUDADispatcher, *args: object) -> object:
-    """As numba-cuda's, but shared between threads, and it keeps ``cache=True``."""
+    """Specialize as numba-cuda does, but once for all threads, and keep ``cache=True``."""
     argtypes = tuple(map(self.typeof_pyval, args))
     if self.specialized:
         raise RuntimeError("Dispatcher already specialized")

@@ -79,7 +79,7 @@ def to_entry(spec: Spec, lowered: Lowered, fingerprint: Fingerprint) -> Entry:
 
 
 def _exceptions(call_helper: _MinimalCallHelper) -> list[object]:
-    """Only a debug kernel raises them."""
+    """Describe the exceptions that a debug kernel can raise."""
     described: list[object] = []
     for code, (kind, args, place) in call_helper.exceptions.items():
         is_builtin = kind is not None and getattr(builtins, kind.__name__, None) is kind

@@ -111,7 +111,7 @@ class _Library:
 
 
 def _as_linkable(item: object) -> linkable_code.LinkableCode:
-    """A source goes on to NVRTC's stage, with its path and options. The rest go to the caller."""
+    """Wrap an item for the caller. A source keeps its path and options for NVRTC's stage."""
     found = links.read(item)
     is_path = isinstance(item, str | os.PathLike)
     name = os.path.splitext(found.name)[0] if is_path else found.name

@@ -1,11 +1,10 @@
 """Every place where numba-cuda is patched, and the others that numba_lto relies on."""
 
-from ..numba_core import private_names
-from ..patching import Hook, Needs, Patches, When
+from ..numba_core import hooks as shared
+from ..patching import Hook, Patches, Reliance, When
 
 _DISPATCHER = ".dispatcher:CUDADispatcher."
-_DEVICE = "callees:"
-_ASKED = ".numba_core.tracing:ask_for_"
+_ASK = ".numba_core.tracing:ask_for_function"
 _JIT = (
     "func_or_sig device inline forceinline link debug opt lineinfo cache launch_bounds "
     "lto shared_memory_carveout **kws"
@@ -19,18 +18,14 @@ _ALWAYS = [
     ),
 ]
 _FRONT_END = [
+    *shared.for_front_end(""),
     Hook(".dispatcher:get_current_device", "", "targets:get_current_device"),
-    Hook(_DISPATCHER + "compile_device", "self args return_type", _DEVICE + "compile_device"),
-    Hook(_DISPATCHER + "get_call_template", "self args kws", _DEVICE + "get_call_template"),
+    Hook(_DISPATCHER + "compile_device", "self args return_type", "callees:compile_device"),
+    Hook(_DISPATCHER + "get_call_template", "self args kws", "callees:get_call_template"),
     Hook(
         ".target:CUDATargetContext.compile_subroutine",
         "self builder impl sig locals flags caching",
-        _DEVICE + "compile_subroutine",
-    ),
-    Hook(
-        ".core.untyped_passes:InlineInlinables._do_work",
-        "self state work_list block i expr inline_worker",
-        ".numba_core.tracing:inline",
+        "callees:compile_subroutine",
     ),
     Hook(
         ".core.inline_closurecall:_created_inlined_var_name",
@@ -38,21 +33,8 @@ _FRONT_END = [
         "inlined_names:create",
     ),
     Hook(".core.typed_passes:PreLowerStripPhis.run_pass", "self state", "header.seams:strip_phis"),
-    Hook(
-        ".typing.context:BaseContext.resolve_function_type",
-        "self func args kws",
-        _ASKED + "function",
-    ),
-    Hook(".typing.context:BaseContext.resolve_getattr", "self typ attr", _ASKED + "attribute"),
-    Hook(".core.base:BaseContext.get_function", "self fn sig _firstcall", _ASKED + "function"),
-    Hook(".core.byteflow:Flow._prune_phis", "self runner", ".numba_core.set_order:prune_phis"),
+    Hook(".core.base:BaseContext.get_function", "self fn sig _firstcall", _ASK),
     Hook(".lowering:Lower.pre_block", "self block", "set_order:pre_block"),
-    Hook(".core.targetconfig:TargetConfig.values", "self", "..process.tuning:flag_values"),
-    Hook(
-        ".core.errors:NumbaWarning.__init__",
-        "self msg loc highlighting",
-        ".numba_core.tracing:make_warning",
-    ),
     Hook(
         "numba.core.errors:NumbaWarning.__init__",
         "self msg loc highlighting",
@@ -62,14 +44,9 @@ _FRONT_END = [
     Hook(".typing.context:BaseContext.refresh", "self", "..process.interrupts:refresh"),
 ]
 _ON = [
+    *shared.while_on("", _DISPATCHER),
     Hook(_DISPATCHER + "compile", "self sig", "dispatch:compile"),
     Hook(_DISPATCHER + "specialize", "self *args", "dispatch:specialize"),
-    Hook(_DISPATCHER + "overloads", None, "dispatch:overloads"),
-    Hook(_DISPATCHER + "enable_caching", "self", "dispatch:enable_caching"),
-    Hook(_DISPATCHER + "__reduce__", "self", ".transport:reduce_dispatcher"),
-    Hook(
-        ".compiler:ExternFunction.__reduce_ex__", "self protocol", ".transport:reduce_declaration"
-    ),
     Hook(".device_init:is_available :is_available", "", "..kernels.decorated:is_available"),
     Hook(".decorators:_have_nvjitlink", "", "decorators:have_nvjitlink"),
     Hook(
@@ -83,11 +60,6 @@ _ON = [
         "pyfunc sig debug lineinfo device fastmath cc opt abi abi_info forceinline "
         "launch_bounds lto",
         "export:compile_function",
-    ),
-    Hook(
-        ".cudadrv.nvrtc:compile",
-        "src name cc ltoir lineinfo debug",
-        "linker:compile_with_nvrtc",
     ),
     Hook(
         ".cudadrv.driver:_Linker .memory_management.nrt:_Linker",
@@ -116,7 +88,7 @@ _FUNCTIONS = {
     ".codegen:CUDACodeLibrary.get_cubin": "self cc",
     ".cudadrv.nvvm:llvm_replace": "llvmir",
 }
-_PRIVATE_NAMES = private_names.under("") | {
+_PRIVATE_NAMES = shared.private_names("") | {
     ".cext._typeconv": "check_compatible",
     ".codegen:CUDACodeLibrary": (
         "_cubin_cache _ensure_cc _finalized _linkerinfo_cache _linking_files _linking_libraries "
@@ -136,5 +108,5 @@ _PRIVATE_NAMES = private_names.under("") | {
     ),
     ".lowering:Lower": "_alloca_var _cur_ir_block",
 }
-NEEDS = Needs("numba-cuda", "0.30.4", "0.31", _FUNCTIONS, _PRIVATE_NAMES)
+NEEDS = Reliance("numba-cuda", "0.30.4", "0.31", _FUNCTIONS, _PRIVATE_NAMES)
 PATCHES = Patches("numba.cuda", str(__package__), HOOKS, NEEDS)

@@ -28,7 +28,6 @@ from .adapter import HOST
 from .kernel_link import link
 from .lowering import Fresh, Lowered
 from .spec import Spec
-from .stock_errors import also_as_stock
 
 _Dim3 = tuple[int, int, int]
 
@@ -37,11 +36,8 @@ class KernelLibrary(CUDACodeLibrary):
     """Answers from the frozen request, so it is the same after a cache hit."""
 
     def __init__(self, kernel: BuiltKernel[Spec, Lowered]) -> None:
-        lowered, options, arch = (
-            kernel.lowered,
-            kernel.spec.options,
-            kernel.asked.request.target.arch,
-        )
+        lowered, options = kernel.lowered, kernel.spec.options
+        arch = kernel.asked.request.target.arch
         self._entry_names: dict[Capability, str] = {}
         self._loading = threading.local()
         super().__init__(
@@ -65,7 +61,7 @@ class KernelLibrary(CUDACodeLibrary):
 
     @property
     def _entry_name(self) -> str:
-        """The name in the cubin that this thread is loading. A bundle has one for each GPU."""
+        """Return the name in the cubin that this thread loads. A bundle has one for each GPU."""
         return getattr(self._loading, "name", self._first.lowered.entry_name)
 
     @_entry_name.setter
@@ -73,7 +69,7 @@ class KernelLibrary(CUDACodeLibrary):
         self._loading.name = name
 
     def front_end(self) -> Fresh:
-        """After a cache hit, the front end runs only if someone asks about types or IR."""
+        """Return the front end's result. After a hit, it runs only when this is called."""
         if self._lowered.skipped:
             self._lowered = self._lowered.skipped.run()
         assert self._lowered.fresh
@@ -89,7 +85,7 @@ class KernelLibrary(CUDACodeLibrary):
 
     @property
     def llvm_strs(self) -> list[str]:
-        """With Numba's own names, unless a global has changed since the kernel was loaded."""
+        """Return the IR, with Numba's own names unless a global has changed since the build."""
         fresh, built = self.front_end(), self._request.ir
         assert built
         return fresh.modules if self._lowered.ir == built else list(built.modules)
@@ -111,7 +107,7 @@ class KernelLibrary(CUDACodeLibrary):
         print(f"{heading} {self.name}".center(80, "-"), *texts, "=" * 80, sep="\n")
 
     def _compile(self, cc: Capability | None, *, lto: bool) -> list[bytes]:
-        with also_as_stock():
+        with targets.TOOLKIT.stock_errors():
             code = compile_kernel(self._request_for(cc), layers.current(), lto=lto)
         return [image.data for image in code.images]
 
@@ -129,7 +125,7 @@ class KernelLibrary(CUDACodeLibrary):
     def get_lto_ptx(self, cc: Capability | None = None) -> str:
         if not self._lto:
             raise RuntimeError("LTO is not enabled")
-        with also_as_stock():
+        with targets.TOOLKIT.stock_errors():
             built = link(self._request_for(cc), layers.current(), to_ptx=True)
         return built.linked.output.decode()
 

@@ -4,7 +4,6 @@ import dataclasses
 import warnings
 
 from numba.cuda.core import config
-from numba.cuda.cudadrv import devices
 from numba.cuda.cudadrv.error import NvvmWarning
 from numba.cuda.memory_management.nrt import NRT_LIBRARY
 
@@ -14,8 +13,7 @@ from ...errors import LinkError
 from ...pipeline.build import Built, build
 from ...pipeline.link.diagnosis import DEBUG_FLAG_CONFLICT
 from ...pipeline.request import BuildRequest
-from ...toolkit import libraries
-from . import links
+from . import links, targets
 from .declarations import with_numba_debug_flag
 from .lowering import Lowered
 from .spec import Spec
@@ -38,8 +36,7 @@ def complete(spec: Spec, lowered: Lowered) -> BuildRequest:
 
 
 def link(request: BuildRequest, cache: Cache, *, to_ptx: bool = False) -> Built:
-    if libraries.backend().library is None:
-        devices.get_context()  # the driver's linker needs one
+    targets.TOOLKIT.prepare_to_link()
     try:
         built = build(request, cache, to_ptx=to_ptx)
     except LinkError as error:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from cuda.core import ObjectCode
 from numba.cuda.core import config
-from numba.cuda.cudadrv import devices, driver
+from numba.cuda.cudadrv import driver
 
 from ...binaries import reader
 from ...binaries.model import Kind, Malformed
@@ -16,13 +16,11 @@ from ...errors import Error
 from ...pipeline import inputs, nvrtc_stage
 from ...pipeline.link.stage import Link, Linked, left_out
 from ...pipeline.request import BuildRequest, Input, Options
-from ...toolkit import architectures, libraries
+from ...toolkit import architectures
 from ...toolkit.architectures import Capability
 from ..numba_core.linkables import from_data, kind_of
-from ..numba_core.toolkit import nvrtc_hook
 from ..source import SourceText
 from . import links, targets
-from .stock_errors import also_as_stock
 
 
 class Linker(driver._Linker):
@@ -73,7 +71,7 @@ class Linker(driver._Linker):
         )
 
     def _add(self, read: Callable[[], Input], ignore_nonlto: bool = False) -> None:
-        with also_as_stock():
+        with targets.TOOLKIT.stock_errors():
             item = read()
             identity = item.digest
             if item.kind is Kind.SOURCE:
@@ -129,10 +127,9 @@ class Linker(driver._Linker):
 
     def _link(self, *, to_ptx: bool) -> bytes:
         self._linked = self._failure = None
-        with also_as_stock():
+        with targets.TOOLKIT.stock_errors():
             try:
-                if libraries.backend().library is None:
-                    devices.get_context()
+                targets.TOOLKIT.prepare_to_link()
                 items = list(self._inputs.values())
                 self._linked = Link(self._request(), items, (), layers.current(), to_ptx).run()
             except Error as error:
@@ -148,7 +145,7 @@ class Linker(driver._Linker):
         return self._link(to_ptx=True)
 
     def close(self) -> None:
-        """There is nothing to release: the worker has done that."""
+        """Do nothing, since the worker has released the linker."""
 
     @property
     def info_log(self) -> str:
@@ -172,6 +169,3 @@ def _may_have_ltoir(item: Input) -> bool:
     except Malformed:
         return True  # the link will say what is wrong
     return item.kind is Kind.LTOIR or any(code.kind is Kind.LTOIR for code in contents.codes)
-
-
-compile_with_nvrtc = nvrtc_hook(targets.TOOLKIT, also_as_stock)

@@ -46,5 +46,5 @@ this_thread = _Thread()
 
 
 def may_wait() -> bool:
-    """Another thread's build may need the lock that we hold, or be waiting for our callback."""
+    """Return False if another thread's build may need our lock, or wait for our callback."""
     return not this_thread.setting_up and not any(lock._is_owned() for lock in _COMPILER_LOCKS)

@@ -180,7 +180,7 @@ def _make_kernel(entry: ir.Function, return_type: types.Type, options: JitOption
 
 
 def _keep_error_globals(entry: ir.Function) -> None:
-    """Only the host reads where a kernel raised, so LTO would drop these variables."""
+    """Keep the variables that say where a kernel raised. No code reads them, so LTO would not."""
     used = entry.module.get_global("llvm.used")
     kept = [v for v in entry.module.global_values if v.name.startswith(f"{entry.name}__")]
     pointer = used.value_type.element

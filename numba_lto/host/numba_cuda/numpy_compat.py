@@ -13,7 +13,7 @@ AFFECTED = ("numba.cuda.np.arrayobj", "numba.cuda.np.npdatetime_helpers")
 
 @contextmanager
 def old_numpy() -> Iterator[None]:
-    """numba-cuda registers ``np.row_stack``, and makes a NaT without a unit, as it is imported."""
+    """Allow the ``np.row_stack`` and the NaT without a unit that numba-cuda's imports use."""
     import numpy
 
     missing = not hasattr(numpy, "row_stack")

@@ -9,7 +9,9 @@ from numba.cuda import types
 from ...errors import SettingError
 from ...proof.fingerprint import Fingerprint
 from ...proof.values import Unprovable
-from .signatures import TYPES
+from ..numba_core.type_text import TypeText
+
+TYPES = TypeText("numba.cuda")
 
 
 def to_json(kind: types.Type, fingerprint: Fingerprint) -> object:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from numba.cuda import types
-from numba.cuda.core.caching import NullCache
 from numba.cuda.dispatcher import CUDADispatcher, _Kernel
 
 from ...binaries.model import Arch
@@ -87,5 +86,4 @@ def describe(dispatcher: CUDADispatcher, argtypes: ArgTypes, arch: Arch) -> Spec
     )
     request = targets.TOOLKIT.bare_request(name, arch, for_tools)
     links = tuple(link_list(bound.arguments["link"]))
-    wants_cache = type(dispatcher._cache) is not NullCache
-    return Spec(dispatcher, argtypes, links, request, wants_cache, options)
+    return Spec(dispatcher, argtypes, links, request, options)

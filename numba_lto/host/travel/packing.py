@@ -38,7 +38,7 @@ class Packer(pickle.Pickler):
     def __init__(
         self, carrier: Carrier, proofs: Sequence[Fingerprint] | None, known: Sequence[object] = ()
     ) -> None:
-        """`proofs` are those whose extensions a builder gets, and None for a pickle.
+        """Pack for a builder that gets the extensions of `proofs`, or with None for a pickle.
 
         The receiver already has a counterpart of each thing that is `known`.
         """

@@ -45,12 +45,8 @@ def reduce(carrier: Carrier, kernel: object) -> Reduced | None:
             each for key, each in packer.met.items() if key in packer.copied and callable(each)
         ]
         extensions.append(packer.dumps(copies))
-    return receive, (
-        FORMAT,
-        carrier.folder,
-        extensions,
-        Packer(carrier, None, copies).dumps(kernel),
-    )
+    packed = Packer(carrier, None, copies).dumps(kernel)
+    return receive, (FORMAT, carrier.folder, extensions, packed)
 
 
 def _extensions(carrier: Carrier, kernel: object) -> tuple[list[Foreign], list[General]]:

@@ -25,7 +25,7 @@ class Unpacker(pickle.Unpickler):
     """Opens the pickles of one `Packer`, in their order."""
 
     def __init__(self, carrier: Carrier, known: Sequence[object] = ()) -> None:
-        """`known` are the counterparts of what the packer was told that the receiver has."""
+        """Take `known` for the counterparts of what the packer was told that we have."""
         self._carrier, self._known, self._buffer = carrier, known, io.BytesIO()
         self._unfinished: Unfinished = []
         super().__init__(self._buffer)
@@ -88,7 +88,7 @@ def fill_function(function: types.FunctionType, state: FunctionState) -> None:
 
 
 def unread(*arguments: object, **keywords: object) -> None:
-    """This is the code of each function that the proof has not read."""
+    """Fail the build. This is the code of each function that the proof has not read."""
     raise pickle.UnpicklingError("it calls a function that did not travel")
 
 

@@ -27,7 +27,7 @@ class Checked:
 
     @functools.cached_property
     def symbols(self) -> list[Symbol]:
-        """The definitions that can be read, which those in LTO-IR cannot."""
+        """List the definitions that can be read, which those in LTO-IR cannot."""
         return [symbol for code in self.codes for symbol in reader.defined_symbols(code) or ()]
 
 

@@ -38,7 +38,7 @@ def register_excess(log: str) -> RegisterExcess | None:
 
 
 def is_debug_fault(error: Error) -> bool:
-    faults = ("Producer: 'LLVM", "debug compile units", "overlapping non-identical data")
+    faults = (UNREADABLE_DEBUG_INFO, "debug compile units", "overlapping non-identical data")
     return any(fault in error.log for fault in faults)
 
 

@@ -24,7 +24,7 @@ def run(
     only_try: bool = False,
     prunes: bool = False,
 ) -> Result:
-    """With `prunes`, unused variables of the toolkit's headers are left out."""
+    """Link the inputs. With `prunes`, unused variables of the toolkit's headers are left out."""
     items = [part for item in inputs for part in _link_items(item)]
     if backend.library is None:
         result = culink.link(items, options)

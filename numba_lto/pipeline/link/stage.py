@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from ... import settings
 from ...binaries import archive, grid_sync, ptx, reader
@@ -30,6 +30,14 @@ from .diagnosis import (
 )
 
 
+class _Lacking(NamedTuple):
+    """What a link turned out to need."""
+
+    device_runtime: bool = False
+    max_registers: int = 0
+    symbols: Sequence[str] = ()
+
+
 class _Notes(NamedTuple):
     log: str = ""
     error_log: str = ""
@@ -37,8 +45,8 @@ class _Notes(NamedTuple):
     syncs_grid: bool = False
     failure: tuple[str, str] | None = None
     """The message and the log of a failure that would come again."""
-    lacking: dict[str, Any] | None = None
-    """What the link turned out to need, so that a later run skips this attempt."""
+    lacking: _Lacking | None = None
+    """It is stored so that a later run skips this attempt."""
 
 
 class Linked(NamedTuple):
@@ -84,13 +92,13 @@ class Link:
         if notes.failure:
             raise LinkError(*notes.failure)
         if notes.lacking:
-            return self._with(**notes.lacking).run()
+            return self._with(_Lacking(*notes.lacking)).run()
         for warning in notes.warnings:
             warnings.warn(warning, stacklevel=2)
         return Linked(entry.blobs[0], notes.log, notes.error_log, notes.syncs_grid)
 
     def _attempt(self, backend: libraries.Backend) -> Entry:
-        """A failure that has a way around it is stored, so that later runs go straight there."""
+        """Link. A failure that has a way around it is stored, so that later runs go there."""
         try:
             entry = self._link(backend)
         except (LinkError, WorkerError) as error:
@@ -109,32 +117,30 @@ class Link:
             return []
         return [source for source in self.compiled if not source.code.builtin]
 
-    def _lacking(self, log: str, given: Sequence[checks.Checked]) -> dict[str, Any]:
-        """Return the arguments of `_with` that may mend a failed link."""
+    def _lacking(self, log: str, given: Sequence[checks.Checked]) -> _Lacking | None:
+        """Return what may mend a failed link."""
         if self.exact_options is not None:
-            return {}
+            return None
         has_runtime = any(item.builtin and item.kind is Kind.ARCHIVE for item in self.inputs)
         if not has_runtime and self.request.device_runtime and calls_device_runtime(log):
-            return {"device_runtime": True}
+            return _Lacking(device_runtime=True)
         # launch_bounds limits the kernel alone, and the option also what it calls.
         limit = self.request.options.max_registers
         if (excess := register_excess(log)) and (not limit or excess.limit < limit):
-            return {"max_registers": excess.limit}
+            return _Lacking(max_registers=excess.limit)
         missing = [name for name in undefined_names(log) if name not in self.needed]
         codes = (code for item in given for code in item.codes)
         if missing and any(lto_step.has_own_arithmetic(code, self._options()) for code in codes):
-            return {"needed": [*self.needed, *missing]}
-        return {}
+            return _Lacking(symbols=[*self.needed, *missing])
+        return None
 
-    def _with(
-        self, device_runtime: bool = False, max_registers: int = 0, needed: Sequence[str] = ()
-    ) -> "Link":
+    def _with(self, lacking: _Lacking) -> "Link":
         request = self.request
-        if needed:
-            return dataclasses.replace(self, needed=needed)
-        if device_runtime and request.device_runtime:
+        if lacking.symbols:
+            return dataclasses.replace(self, needed=lacking.symbols)
+        if lacking.device_runtime and request.device_runtime:
             return dataclasses.replace(self, inputs=[*self.inputs, request.device_runtime()])
-        options = dataclasses.replace(request.options, max_registers=max_registers)
+        options = dataclasses.replace(request.options, max_registers=lacking.max_registers)
         return dataclasses.replace(self, request=dataclasses.replace(request, options=options))
 
     @property

@@ -49,7 +49,7 @@ def _is_relocatable(code: Code) -> bool:
 
 
 def mangle(declaration: Declaration) -> str:
-    """The C++ name that the expected prototype would have, for plain types and their pointers."""
+    """Return the C++ name of the expected prototype, for plain types and their pointers."""
     pointers: list[str] = []
     encoded = ""
     for cxx in prototypes.parameter_types(declaration) or ["void"]:

@@ -12,12 +12,12 @@ from .protocol import OUT_OF_THREADS
 _SENT_FROM_OUTSIDE = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM")
 
 
-class Outcome(Protocol):
+class Fallible(Protocol):
     @property
     def failed(self) -> bool: ...
 
 
-T = TypeVar("T", bound=Outcome, covariant=True)
+T = TypeVar("T", bound=Fallible, covariant=True)
 
 
 class CannotStart(Exception):

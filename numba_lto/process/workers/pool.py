@@ -15,15 +15,15 @@ from .. import activity, descriptors, forks
 from ..concurrency import Abandoned, stoppable, wait
 from . import cores, interpreters, limits
 from .in_process import LocalTools
-from .job import CannotStart, Job, Outcome, OutOfThreads
+from .job import CannotStart, Fallible, Job, OutOfThreads
 from .process import TOOLS_FOLDER, Worker
 
 IDLE_SECONDS = 20.0
 IDLE_SECONDS_WITH_TOPIC = 600.0
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 
-T = TypeVar("T", bound=Outcome)
-_Job = Job[Outcome]
+T = TypeVar("T", bound=Fallible)
+_Job = Job[Fallible]
 
 
 class _Pool:
@@ -51,11 +51,11 @@ class _Pool:
         for worker in list(self._workers):
             worker.kill(wait=True)  # a later exit handler may still compile, and must not pick it
 
-    @property
     def has_idle_worker(self) -> bool:
         return bool(self._idle)
 
     def size(self) -> int:
+        """Return the most workers that there can be. With 0, the tools run in this process."""
         if self.is_own_worker:
             return 0
         wanted = settings.current().workers
@@ -187,20 +187,13 @@ class _Pool:
 
 
 _pool = _Pool()
-
-
-def size() -> int:
-    """Return the most workers that there can be. With 0, the tools run in this process."""
-    return _pool.size()
+size, has_idle_worker = _pool.size, _pool.has_idle_worker
+atexit.register(_pool.kill_workers)
 
 
 def become_own_worker() -> None:
     """Run the tools in this process as a worker would. It must build on one thread only."""
     _pool.is_own_worker = True
-
-
-def has_idle_worker() -> bool:
-    return _pool.has_idle_worker
 
 
 def run(work: Callable[[], T], description: str, topic: str | None = None) -> tuple[T, str]:
@@ -232,8 +225,3 @@ def _wait_at_most(event: threading.Event, seconds: float) -> bool:
     while seconds > 0 and not event.wait(min(seconds, 0.5)):
         seconds -= 0.5
     return event.is_set()
-
-
-@atexit.register
-def _kill_workers() -> None:
-    _pool.kill_workers()

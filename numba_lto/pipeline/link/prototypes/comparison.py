@@ -60,7 +60,7 @@ class Comparison:
             raise Mismatch("the return types differ") from None
 
     def compare_slots(self) -> None:
-        """With Numba's ABI, the first parameter points to the place for the result."""
+        """Compare the places for the result, to which Numba's ABI passes a pointer first."""
         slot, written = self.called.parameters[0].pointee, self.defined.parameters[0].pointee
         if slot is None or written is None:
             return
@@ -131,7 +131,7 @@ class Comparison:
         self.pieces += [Piece(size, Place(left, at), Place(right, at)) for at, size in parts]
 
     def _spread(self, struct: Shape, scalars: Sequence[Shape], what: str) -> Sequence[Field]:
-        """The fields of a struct that the first few of `scalars` stand for."""
+        """Return the fields of a struct that the first few of `scalars` stand for."""
         if self._is_packed_into(scalars[0], struct, what):
             return [Field(0, scalars[0])]
         fields = struct.fields if struct.fields is not None else _guess_fields(struct, scalars)
@@ -155,7 +155,7 @@ class Comparison:
         )
 
     def _is_packed_into(self, scalar: Shape, struct: Shape, what: str) -> bool:
-        """Such as a uint32 that holds a uchar4."""
+        """Tell whether one integer holds all the fields, as a uint32 holds a uchar4."""
         kinds = [field.shape.kind for field in struct.fields or ()]
         is_packed = len(kinds) > 1 and {scalar.kind, *kinds} - _HALVES == {Class.INTEGER}
         if is_packed and scalar.size == struct.size:
@@ -211,7 +211,7 @@ def _is_byte(shape: Shape) -> bool:
 
 
 def _guess_fields(struct: Shape, scalars: Sequence[Shape]) -> Sequence[Field] | None:
-    """The scalars that fill a struct exactly when they are laid out as C does."""
+    """Return the scalars that fill a struct exactly when they are laid out as C does."""
     if scalars[0].kind is Class.SCALAR and struct.size in (1, 2):
         return [Field(0, scalars[0]._replace(size=struct.size))]
     guess = None

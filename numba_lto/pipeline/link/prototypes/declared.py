@@ -18,7 +18,7 @@ class Verdict(NamedTuple):
 
 
 def check(declarations: Sequence[Declaration], definitions: Definitions) -> Verdict:
-    """Raises `PrototypeError`."""
+    """Compare each declaration with its definitions, and raise `PrototypeError` if it is wrong."""
     verdict = Verdict(set(), [])
     for declaration in declarations:
         for candidate in definitions.of(declaration):
@@ -43,7 +43,7 @@ def check(declarations: Sequence[Declaration], definitions: Definitions) -> Verd
 
 
 def compare(declaration: Declaration, defined: Prototype) -> Comparison:
-    """Raises `Mismatch`."""
+    """Compare a declaration with one definition, and raise `Mismatch` if it is wrong."""
     called, has_slot = declaration.prototype, declaration.abi == "numba"
     try:
         comparison = Comparison(called, defined)

@@ -108,7 +108,7 @@ class Definitions:
 
     @functools.cached_property
     def _unplaced(self) -> set[str]:
-        """The declared functions that a macro, a header or prebuilt LTO-IR may define."""
+        """Name the declared functions that a macro, a header or prebuilt LTO-IR may define."""
         names = {declaration.name for declaration in self._declarations}
         for code in self._builtins:
             names -= {found.name for found in probe.definitions(_text_of(code))}
@@ -155,7 +155,7 @@ def _read(code: bytes) -> tuple[dict[str, Prototype], dwarf.DebugInfo]:
 
 
 def _with_types(linked: Shape, typed: Shape) -> Shape:
-    """PTX has the alignments, and the last word on how a value is passed."""
+    """Add the C++ types to a shape from PTX, which has the last word on how a value is passed."""
     is_same = (linked.kind is Class.STRUCT) == (typed.kind is Class.STRUCT)
     if is_same and typed.size and max(linked.size, 4) == max(typed.size, 4):
         return typed._replace(alignment=linked.alignment)

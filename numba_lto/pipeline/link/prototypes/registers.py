@@ -26,7 +26,7 @@ _KEEP = "mov.u64 address, {}; st.volatile.shared.b64 [sink], address;"
 
 
 def confirm(comparison: Comparison, arch: Arch, backend: Backend) -> None:
-    """Raises `Mismatch`."""
+    """Raise `Mismatch` unless both sides have each scalar in the same place."""
     called, defined, pieces = comparison.called, comparison.defined, comparison.pieces
     # A cubin does not record alignments, so the two must agree whichever it has.
     pairs = {
@@ -56,7 +56,7 @@ def confirm(comparison: Comparison, arch: Arch, backend: Backend) -> None:
 
 
 def _function(prototype: Prototype, pieces: Sequence[tuple[int, Place]], alignment: int) -> str:
-    """PTX with ``{}`` for its name."""
+    """Write the function in PTX, with ``{}`` for its name."""
 
     def declared(value: int, shape: Shape) -> str:
         if shape.kind is not Class.STRUCT:

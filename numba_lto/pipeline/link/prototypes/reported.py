@@ -40,7 +40,7 @@ def without_harmless_reports(
     verdict: Verdict,
     unexplained: Callable[[str, str, str], PrototypeError],
 ) -> str:
-    """Raises `PrototypeError`, which `unexplained` makes from a name, its report and the log."""
+    """Drop the harmless reports. For another, raise what `unexplained` makes of it."""
     reports = {name: report for report, name in _REPORT.findall(log)}
     if not reports:
         return log
@@ -113,7 +113,7 @@ def _readable_units(checked: Sequence[Checked]) -> Iterator[_Unit]:
 
 
 def _as_ptx(ltoir: Sequence[Input], others: Sequence[_Unit], definitions: Definitions) -> bytes:
-    """What LTO makes of these, keeping what the other inputs call."""
+    """Return what LTO makes of these, keeping what the other inputs call."""
     arch, inputs = definitions.request.target.arch, list(ltoir)
     used = {name for unit in others for name in unit.called}
     if used := used.difference(*(unit.defined for unit in others)):

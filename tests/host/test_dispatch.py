@@ -129,7 +129,7 @@ def test_callbacks_after_a_hit(device, runs):
         cuda.jit(cache=True)(kernel).compile(ARGUMENTS).bind()
     assert runs() == {}
     assert calls == [module.object_code for module in device.modules]
-    assert device.modules[1].teardown_functions == [print]
+    assert device.modules[1].teardown_functions == [id]
 
 
 def test_sources_of_later_kernels_are_started_early_and_fail_silently(f_cu, runs, monkeypatch):

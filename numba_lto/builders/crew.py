@@ -59,6 +59,7 @@ class Crew:
     def _reset(self) -> None:
         self._pending: collections.deque[Errand] = collections.deque()
         self._feeders = 0
+        self._packing = threading.Lock()
 
     @property
     def is_ready(self) -> bool:
@@ -149,7 +150,7 @@ class Crew:
         return None
 
     def _feed(self, errand: Errand | None) -> None:
-        feeder = _Feeder(self._lock)
+        feeder = _Feeder(self._lock, self._packing)
         while errand:
             feeder.perform(errand)
             done = errand
@@ -161,9 +162,9 @@ class Crew:
 
 
 class _Feeder:
-    def __init__(self, lock: "threading.RLock") -> None:
+    def __init__(self, lock: "threading.RLock", packing: threading.Lock) -> None:
         """Keep the `lock`, which stops an errand from being withdrawn as it is sent."""
-        self._lock = lock
+        self._lock, self._packing = lock, packing
         self._builder: Connection | None = None
 
     def perform(self, errand: Errand) -> None:
@@ -186,19 +187,10 @@ class _Feeder:
     def _build(self, errand: Errand, wanted: Wanted) -> None:
         if SERVER.has_ended:
             raise Unavailable
-        proof = Fingerprint(wanted.host.carrier.rules, wanted.kernel, wanted.argtypes)
-        wanted.host.carrier.check(proof)
-        builder = self._builder_for(wanted.host, proof)
-        try:
-            parcel = builder.packer.pack(wanted.kernel, wanted.argtypes, proof)
-        except pickle.PicklingError:
-            self.close()
-            raise
-        host, settings = wanted.host.carrier.folder, wanted.host.carrier.settings()
-        order = Order(
-            Surroundings.of_program(), host, settings, parcel, wanted.arch, proof.key_parts
-        )
-        errand.key_parts = proof.key_parts
+        # Side by side under the GIL, the first order would be ready no sooner than the last.
+        with self._packing:
+            builder, order = self._pack(wanted)
+        errand.key_parts = order.key_parts
         errand.packed.set()
         builder.wait_until_ready()
         cores.priority.set(errand.priority)
@@ -216,6 +208,20 @@ class _Feeder:
             if stage != "frontend" or not errand.is_guess:
                 activity.count(stage, runs)
         errand.guess.report, errand.guess.obstacle = done.report, done.obstacle
+
+    def _pack(self, wanted: Wanted) -> tuple[Connection, Order]:
+        carrier = wanted.host.carrier
+        proof = Fingerprint(carrier.rules, wanted.kernel, wanted.argtypes)
+        carrier.check(proof)
+        builder = self._builder_for(wanted.host, proof)
+        try:
+            parcel = builder.packer.pack(wanted.kernel, wanted.argtypes, proof)
+        except pickle.PicklingError:
+            self.close()
+            raise
+        around, settings = Surroundings.of_program(), carrier.settings()
+        order = Order(around, carrier.folder, settings, parcel, wanted.arch, proof.key_parts)
+        return builder, order
 
     def _builder_for(self, host: SomeHost, proof: Fingerprint) -> Connection:
         if not (self._builder and self._builder.suits(host, proof.used)):

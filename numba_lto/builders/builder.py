@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from .. import settings
+from .. import settings, takeover
 from ..errors import Error
 from ..host import hosts, switch
 from ..host.numba_core import toolkit
@@ -31,6 +31,7 @@ from .messages import Channel, Done, Idle, Order
 
 def import_hosts(folders: Sequence[str]) -> None:
     settings.fix(settings.Settings(ahead=False))
+    takeover.draft = None  # the program saves what it goes on to use
     pool.become_own_worker()
     switch.enable()
     for folder in folders:

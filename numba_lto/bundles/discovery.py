@@ -1,7 +1,5 @@
 """Import the modules that ``numba-lto build`` names, with no GPU, and list what to build."""
 
-import contextlib
-import functools
 import importlib
 import json
 import re
@@ -9,29 +7,17 @@ import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
-from ..cache import keys
+import numpy as np
+
 from ..errors import SettingError
 from ..host import hosts
 from ..kernels.protocol import ArgTypes, Dispatcher
 from ..kernels.source_tier import kernel_name
-from ..proof import bytecode, values
 from ..takeover import Takeover
 
-
-class Job(NamedTuple):
-    kernel: Dispatcher
-    argtypes: ArgTypes
-    which: str
-    """Tells it from the other kernels of its name, in this build and in later ones."""
-
-    @property
-    def name(self) -> str:
-        return kernel_name(self.kernel)
-
-    def __str__(self) -> str:
-        return f"{self.name}({', '.join(map(str, self.argtypes))})"
+Job = tuple[Dispatcher, ArgTypes]
 
 
 class Discovery:
@@ -39,19 +25,19 @@ class Discovery:
         self._takeover = takeover
         self._kernels: dict[Dispatcher, list[object]] = takeover.kernels
         self.skipped: list[str] = []
-        self._imported: dict[str, None] = {}
 
     def named(self, target: str, signatures: Sequence[str]) -> Iterator[Job]:
         """`target` is MODULE or MODULE:KERNEL."""
         module_name, _, path = target.partition(":")
         module = self._import(module_name)
+        self._note_ufuncs(module)
         if path:
             kernel: Any = module
             for name in path.split("."):
                 kernel = getattr(kernel, name, None)
             if kernel is None:
                 raise SettingError(f"{module_name} has no kernel named {path}.")
-            kernels = [kernel]
+            kernels = [each for _, each in _loops(kernel).values()] or [kernel]
         else:
             exported = set(map(id, vars(module).values()))
             kernels = [
@@ -72,7 +58,13 @@ class Discovery:
                 )
             if not found:
                 self.skipped.append(kernel_name(kernel))
-            yield from (Job(kernel, argtypes, self._which(kernel)) for argtypes in found)
+            yield from ((kernel, argtypes) for argtypes in found)
+
+    def _note_ufuncs(self, module: ModuleType) -> None:
+        """Give the kernels of ``@vectorize`` the signatures that contiguous arrays lead to."""
+        for value in list(vars(module).values()):
+            for inputs, (result, kernel) in _loops(value).items():
+                self._kernels[kernel] = [tuple(np.empty(1, dtype) for dtype in (*inputs, result))]
 
     def recorded(
         self, module_name: str, qualified_name: str, described: list[object]
@@ -93,22 +85,11 @@ class Discovery:
                 f"The recorded signature of {name} cannot be read ({type(error).__name__}: "
                 f"{error}). Record the program again."
             ) from None
-        yield from (Job(kernel, argtypes, self._which(kernel)) for kernel in kernels)
-
-    def _which(self, kernel: Dispatcher) -> str:
-        """The variable that holds it, or else what it has captured."""
-        function = kernel.py_func
-        for module in (sys.modules.get(name) for name in (function.__module__, *self._imported)):
-            if names := [
-                n for n, value in getattr(module, "__dict__", {}).items() if value is kernel
-            ]:
-                return f"{getattr(module, '__name__', '')}.{min(names)}"
-        alike = [other for other in self._kernels if _captures(other) == _captures(kernel)]
-        return f"{_captures(kernel)[:16]} {alike.index(kernel) if kernel in alike else 0}"
+        yield from ((kernel, argtypes) for kernel in kernels)
 
     def _import(self, name: str) -> ModuleType:
         """As if there were a GPU, unless the module then goes on to use it."""
-        self._imported[name] = None
+        self._takeover.modules.append(name)
         modules, kernels = set(sys.modules), set(self._kernels)
         askers = self._takeover.gpu_askers = []
         try:
@@ -130,15 +111,9 @@ class Discovery:
         return _import(name)
 
 
-@functools.cache
-def _captures(kernel: Dispatcher) -> str:
-    function = kernel.py_func
-    cells = tuple(map(bytecode.contents, function.__closure__ or ()))
-    options = sorted((k, str(v)) for k, v in kernel.targetoptions.items() if k != "link")
-    with contextlib.suppress(values.Unprovable):
-        named = values.encode(cells, lambda value: getattr(value, "__qualname__", None) or "?")
-        return keys.digest(kernel_name(kernel), named, repr(options))
-    return keys.digest(kernel_name(kernel))
+def _loops(value: Any) -> dict[Any, Any]:
+    """Return a ufunc's result type and kernel by the types of its inputs."""
+    return dict(value.functions) if type(value).__name__ == "CUDAUFuncDispatcher" else {}
 
 
 def _import(name: str) -> ModuleType:

@@ -9,10 +9,13 @@ from typing import NamedTuple
 from .. import settings, takeover
 from .._version import __version__
 from ..errors import CacheError
+from ..process.activity import logger
 from .entry import FORMAT
 
 MARKER = "numba_lto_bundle.json"
-PORTABLE_FORMAT = "portable 1"
+PORTABLE_FORMAT = "portable 2"
+CUDA = "CUDA"
+"""Among the versions of a portable row, the major release of the toolkit that built it."""
 _MARKER_LIMIT = 64 << 20
 
 _added: list[str] = []
@@ -42,21 +45,23 @@ def add_bundle(path: str | os.PathLike[str]) -> None:
     """Look for kernels in a bundle before compiling them.
 
     Args:
-        path: The folder that ``numba-lto build -o`` wrote.
+        path: The folder that ``numba-lto build`` or ``numba-lto run --bundle`` wrote. One that
+            does not exist, as in a fresh checkout, is passed over unless bundles are strict.
 
     Example::
 
         numba_lto.add_bundle(pathlib.Path(__file__).with_name("kernels.bundle"))
     """
     folder = os.path.abspath(path)
-    if not takeover.current:
+    if takeover.draft or not (os.path.lexists(folder) or settings.current().strict_bundles):
+        logger.info("The bundle %s is not used: it is missing, or one is being made.", folder)
+    elif folder not in _added:
         rows_of(folder)
-        if folder not in _added:
-            _added.append(folder)
+        _added.append(folder)
 
 
 def folders() -> tuple[str, ...]:
-    return (*settings.current().bundles, *_added)
+    return () if takeover.draft else (*settings.current().bundles, *_added)
 
 
 def usable(paths: tuple[str, ...], *, strict: bool) -> dict[str, list[Row]]:
@@ -91,7 +96,7 @@ def rows_of(folder: str) -> list[Row]:
             raise ValueError(f"it is larger than {_MARKER_LIMIT >> 20} MiB")
         with open(path, "rb") as file:
             marker = json.load(file)
-        if (found := marker["format"]) not in (FORMAT, PORTABLE_FORMAT):
+        if (found := marker["format"]) not in (FORMAT, "portable 1", PORTABLE_FORMAT):
             raise CacheError(
                 f"The bundle {folder} has format {found}, and this numba_lto reads formats "
                 f"{FORMAT} and {PORTABLE_FORMAT}. Upgrade numba_lto, or build the bundle again."

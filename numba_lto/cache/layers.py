@@ -9,9 +9,9 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from .. import settings
+from .. import settings, takeover
 from ..errors import CacheError, SettingError
 from ..process import activity, forks
 from ..process.activity import Cause, Miss, Origin
@@ -32,7 +32,8 @@ _HISTORY = 8
 _MEMORY_LIMIT = 128 << 20
 _flights = SingleFlight()
 _memory_lock = forks.lock()
-_used: contextvars.ContextVar[set[str] | None] = contextvars.ContextVar("used", default=None)
+_draft_lock = forks.lock()
+_used: contextvars.ContextVar["list[Used] | None"] = contextvars.ContextVar("used", default=None)
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,12 @@ class Conditions:
     """Says why a variant does not hold, if it does not."""
     place: str
     """Only builds with the same place share an error."""
+
+
+class Used(NamedTuple):
+    key: Key
+    conditions: Conditions | None
+    entry: Entry
 
 
 @dataclass
@@ -173,11 +180,11 @@ class Cache:
         if conditions:
             remembered = self.memory.get(key.digest + conditions.place)
             if remembered and conditions.mismatch(remembered) is None:
-                return _noted(remembered)
+                return note_use(key, conditions, remembered)
         found = None if self.verify else self._stored(key, conditions)
         if found and conditions:
             self.memory.put(key.digest + conditions.place, found)
-        return found and _noted(found)
+        return found and note_use(key, conditions, found)
 
     def _stored(self, key: Key, conditions: Conditions | None) -> Entry | None:
         found = _search(self._stores, key, conditions)
@@ -217,7 +224,7 @@ class Cache:
             self.memory.put(key.digest + conditions.place, entry)
         if entry.storable and not stored:
             self._save(key, conditions, entry)
-        _noted(entry)
+        note_use(key, conditions, entry)
 
     def _why_missing(self, key: Key, conditions: Conditions | None) -> Miss:
         if conditions:
@@ -233,20 +240,38 @@ class Cache:
 
 
 @contextlib.contextmanager
-def noting_entries() -> Iterator[set[str]]:
-    """Yield the names of the entries that this thread and its helpers use meanwhile."""
-    names: set[str] = set()
-    token = _used.set(names)
+def noting_entries() -> Iterator[list[Used]]:
+    """Yield the entries that this thread and its helpers use meanwhile, if a bundle is made."""
+    used: list[Used] = []
+    token = _used.set(used)
     try:
-        yield names
+        yield used
     finally:
         _used.reset(token)
 
 
-def _noted(entry: Entry) -> Entry:
-    if entry.name and (names := _used.get()) is not None:
-        names.add(entry.name)
+def note_use(key: Key, conditions: Conditions | None, entry: Entry) -> Entry:
+    """Have the bundle that is being made keep the entry. One for no kernel is saved at once."""
+    if takeover.draft and entry.storable:
+        if (used := _used.get()) is None:
+            takeover.draft.tell("loose entry", save_to_draft(Used(key, conditions, entry)))
+        else:
+            used.append(Used(key, conditions, entry))
     return entry
+
+
+def save_to_draft(used: Used) -> str:
+    """Copy an entry over the variant that serves now, or beside the others. Return its name."""
+    assert takeover.draft
+    (key, conditions, entry), store = used, Folder(takeover.draft.folder)
+    found = _search([store], key, conditions)
+    copy = Entry(entry.blobs, {"built": time.time(), **entry.notes} if conditions else entry.notes)
+    if found and found.blobs != entry.blobs:
+        store.put(found.name, copy)
+    elif not found:
+        with _draft_lock, store.building("a free name", settings.current().timeout):
+            Cache(store)._save(key, conditions, copy)
+    return (found or copy).name
 
 
 def _names(key: Key, conditions: Conditions | None) -> Sequence[str]:

@@ -2,12 +2,11 @@
 
 import argparse
 import gc
-import os
 import signal
-import sys
 import time
 
 from ..bundles import bundling
+from ..bundles.drafting import Drafting
 from ..errors import Error
 from . import outputs
 
@@ -28,21 +27,17 @@ def main(arguments: argparse.Namespace) -> int:
     for name in "SIGTERM", "SIGHUP":  # leave through the clean-up, as for Ctrl-C
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), _terminate)
-    output = os.path.abspath(arguments.output)
-    with outputs.bundle_folder(output) as folder:
-        build = bundling.BundleBuild(folder, is_portable=arguments.portable)
-        try:
-            build.run(plan, arguments.jobs)
-        except _Terminated as stop:
-            return 128 + int(stop.args[0])
-        except Error as error:
-            build.failures.add(str(error))
-    built, notes, failures = len(build.built), sorted(build.notes), sorted(build.failures)
-    for note in notes:
-        print(f"numba-lto: {note}", file=sys.stderr)
-    for failure in failures:
-        print(f"numba-lto: {failure}\n", file=sys.stderr)
-    failed = f", {len(failures)} failed" if failures else ""
+    output = outputs.bundle_folder("-o", arguments.output)
+    drafting = Drafting(output, [], is_portable=arguments.portable)
+    try:
+        bundling.build(plan, drafting, arguments.jobs)
+    except _Terminated as stop:
+        return 128 + int(stop.args[0])
+    except Error as error:
+        drafting.draft.tell("failure", str(error))
+    finally:
+        built, failures = outputs.finish_bundle(drafting, " ".join(targets))
+    failed = f", {failures} failed" if failures else ""
     print(f"Built {built} kernels into {output} in {time.perf_counter() - started:.1f} s{failed}")
     gc.freeze()  # collecting Numba's objects on the way out takes half a second
     return 1 if failed else 0

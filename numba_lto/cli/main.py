@@ -11,6 +11,8 @@ from .. import settings
 from .._version import __version__
 from ..errors import Error
 
+_RUN_OPTIONS_WITH_VALUES = ("--record", "--trace", "--bundle", "--arch")
+
 
 def _size(text: str) -> int:
     try:
@@ -49,19 +51,22 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument("targets", nargs="*", metavar="MODULE[:KERNEL]")
     build.add_argument("--signature", action="append", default=[], metavar="SIG")
     build.add_argument("--recording", action="append", default=[], metavar="FILE")
-    build.add_argument("--arch", action="append", default=[], help="such as sm_90; can be repeated")
     build.add_argument(
         "-j", "--jobs", type=_positive, metavar="N", help="default: the usable cores"
     )
-    build.add_argument("--portable", action="store_true", help="store cubins for any toolkit")
     build.add_argument("-o", "--output", required=True, metavar="DIR")
 
     run = commands.add_parser("run", help="run a program with numba_lto on")
     run.add_argument("--record", metavar="FILE", help="save its kernels and signatures for build")
     run.add_argument("--profile", action="store_true", help="print where compile time went")
     run.add_argument("--trace", metavar="FILE", help="write a timeline for Perfetto")
+    run.add_argument("--bundle", metavar="DIR", help="save all that it compiles or finds")
+    run.add_argument("-m", dest="is_module", action="store_true", help="the script is a module")
     run.add_argument("script")
     run.add_argument("arguments", nargs=argparse.REMAINDER)
+    for each in build, run:
+        each.add_argument("--arch", action="append", default=[], help="such as sm_90; repeatable")
+        each.add_argument("--portable", action="store_true", help="serve other environments too")
     return parser
 
 
@@ -71,10 +76,8 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     if words and words[0] == "run":
         end = 1
         while end < len(words) and words[end].startswith("-") and words[end - 1] != "--":
-            takes_file = words[end] != "--" and any(
-                option.startswith(words[end]) for option in ("--record", "--trace")
-            )
-            end += 2 if takes_file else 1
+            has_value = any(option.startswith(words[end]) for option in _RUN_OPTIONS_WITH_VALUES)
+            end += 2 if has_value and words[end] != "--" else 1
         end += 1
     arguments = _parser().parse_args(words[:end])
     if arguments.command == "run":

@@ -3,10 +3,11 @@
 import contextlib
 import os
 import stat
-import tempfile
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from ..bundles.drafting import Drafting
 from ..cache import bundles
 from ..errors import CacheError, SettingError
 
@@ -58,24 +59,38 @@ def _has_contents(path: str) -> bool:
     return stat.S_ISREG(status.st_mode) and status.st_size > 0
 
 
-@contextlib.contextmanager
-def bundle_folder(path: str) -> Iterator[str]:
-    """Make the folder of ``build -o``. For a device, such as /dev/null, the bundle is discarded."""
+def bundle_folder(option: str, given: str) -> str:
+    """Make a bundle's folder and return its path. A device, such as /dev/null, is left as it is."""
+    path = os.path.abspath(given)
     if _has_contents(path):
-        raise SettingError(f"-o would replace the file {path}. A bundle is a folder: name one.")
+        raise SettingError(f"{option} would replace the file {path}. Name a folder.")
     if _has_contents(marker := os.path.join(path, bundles.MARKER)):
         try:
             bundles.rows_of(path)
         except CacheError:
             raise SettingError(
-                f"-o would replace {marker}, which does not describe a bundle. "
+                f"{option} would replace {marker}, which does not describe a bundle. "
                 "Name another folder, or delete that file."
             ) from None
     if os.path.isfile(path):
         os.unlink(path)
-    if os.path.exists(path) and not os.path.isdir(path):
-        with tempfile.TemporaryDirectory(prefix="numba_lto_") as discarded:
-            yield discarded
-    else:
+    if not os.path.exists(path):
         os.makedirs(path, exist_ok=True)
-        yield path
+    if not os.access(path, os.W_OK):
+        raise SettingError(f"{path} cannot be written: it is read-only.")
+    return path
+
+
+def finish_bundle(drafting: Drafting, command: str) -> tuple[int, int]:
+    """Complete a bundle and print its notes. Return the numbers of kernels and of failures."""
+    count, notes, failures = drafting.finish(command)
+    for text in *notes, *(f"{failure}\n" for failure in failures):
+        say(f"numba-lto: {text}")
+    return count, len(failures)
+
+
+def say(text: str) -> None:
+    """Print to the standard error stream, which the program may have closed."""
+    if sys.stderr:
+        with contextlib.suppress(OSError, ValueError):
+            print(text, file=sys.stderr, flush=True)

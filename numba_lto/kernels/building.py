@@ -21,9 +21,11 @@ class BuiltKernel(Generic[Spec, Result]):
     lowered: Result
     request: BuildRequest
     built: Built
-    is_hit: bool
+    report: activity.KernelReport
     proof: str | None
     """The digest of all that its front end read. It is None for a kernel that fell back."""
+    for_other_gpus: list[BuildRequest] = dataclasses.field(default_factory=list)
+    """Its builds for the other targets of a bundle that is being made."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ class Route(Generic[Spec, Result]):
     """The kernel as the program wants it. From a bundle, the code may be for an older GPU."""
     cache: Cache
     is_launch: bool = False
-    is_portable: bool = False
+    portable: str = ""
+    """For the portable entries of a bundle, the major release of CUDA that made them."""
     earlier: BuiltKernel[Spec, Result] | None = None
     """Its build for another kind of GPU, whose code and files are to be linked again."""
 
@@ -46,7 +49,7 @@ def build_kernel(
     cache, earlier, target = route.cache, route.earlier, spec.request.target
     wanted = Wanted(cast(SomeHost, host), spec.dispatcher, spec.argtypes, target.arch)
     may_guess = bool(cache.store) and spec.is_kernel and not earlier and host.may_wait()
-    lookup = Lookup(host, spec, cache, is_portable=route.is_portable)
+    lookup = Lookup(host, spec, cache, route.portable)
     with host.stock_errors(), activity.kernel(route.asked) as report, concurrency.with_helpers():
         # 1. Prove what the front end would read, and look that up in the source tier.
         lowered = earlier.lowered if earlier else lookup.prove_and_find()
@@ -70,8 +73,8 @@ def build_kernel(
 
         # 4. Look up what the tools make of that. A miss here starts the builders too.
         built = None
-        if route.is_portable:
-            built = portable.find(lookup.key, request, cache)
+        if route.portable and spec.is_kernel:
+            built = portable.find(request, route.portable, cache)
         elif may_guess and GUESSES.could_help(wanted):
             try:
                 with report.tentatively():
@@ -84,4 +87,4 @@ def build_kernel(
 
         if spec.is_kernel and not earlier:
             GUESSES.note_built(wanted, lookup.fingerprint, built, report)
-    return BuiltKernel(spec, route.asked, lowered, request, built, report.hit, lookup.proof)
+    return BuiltKernel(spec, route.asked, lowered, request, built, report, lookup.proof)

@@ -40,5 +40,5 @@ def build(
             'There is no GPU to take the architecture from. Pass arch="sm_90" or so.'
         )
     done = routes.provide(host, kernel, argtypes, target, is_launch=False)
-    host.count_build(done.spec, is_hit=done.is_hit)
+    host.count_build(done.spec, is_hit=done.report.hit)
     return Artifact(done.built.linked.output, done.lowered.entry_name, done.built.log)

@@ -1,64 +1,109 @@
-"""Portable entries: a kernel's finished cubin, under a key that has nothing of the toolkit."""
+"""Portable entries: finished code, under keys that have only the major release of the toolkit."""
 
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Sequence
 
+from .. import takeover
+from ..binaries import reader
 from ..binaries.model import Kind
-from ..cache import keys
+from ..cache import keys, layers
+from ..cache.bundles import CUDA
 from ..cache.entry import Entry
-from ..cache.layers import Cache, Conditions
+from ..cache.layers import Cache, Conditions, Used
 from ..cxx import manifest
 from ..cxx.includes import SearchPath
 from ..errors import CacheError
 from ..pipeline import inputs
 from ..pipeline.build import Built
 from ..pipeline.link.stage import Linked
+from ..pipeline.nvvm_stage import KernelCode, compile_kernel
 from ..pipeline.request import BuildRequest, Input
-from ..proof.values import Unprovable
+from ..toolkit import libraries
 from . import source_tier
 from .protocol import Host, Result, Spec
 
 
-def find(front_end: keys.Key, request: BuildRequest, cache: Cache) -> Built:
+def own_release() -> str:
+    """Return the major release of CUDA that this process builds with."""
+    return str(libraries.backend().version.major)
+
+
+def driver_obstacle(release: str) -> str | None:
+    """Say why the driver cannot load a cubin from this major release of CUDA, if it cannot."""
+    driver = libraries.driver_version()
+    if driver and release.isdecimal() and driver.major < int(release):
+        return f"it was built with CUDA {release}, and the driver supports only CUDA {driver}"
+    return None
+
+
+def find(request: BuildRequest, release: str, cache: Cache) -> Built:
     """Return the cubin. `cache` has only bundles and is strict, so a miss raises `CacheError`."""
-    entry = cache.fetch(_key(front_end, request), _never, _conditions(request))
+    key, conditions = _key(request, release, Kind.CUBIN), _conditions(request)
+    entry = cache.fetch(key, lambda: Entry(()), conditions)
     linked = Linked(entry.blobs[0], entry.notes["log"], "", entry.notes["syncs_grid"])
     return Built(linked, "", entry.notes["log"])
 
 
-def store(
-    host: Host[Spec, Result],
-    spec: Spec,
-    request: BuildRequest,
-    built: Built,
-    cache: Cache,
-    bundle: Cache,
-) -> None:
-    """Copy a kernel that has just been built from `cache`. Raises `Unprovable`."""
-    fingerprint = source_tier.prove(host, spec)
-    ordinary = source_tier.key_for(spec, fingerprint, is_bundled=False)
-    if (front_end := cache.find(ordinary, fingerprint.conditions)) is None:
-        raise Unprovable("it could not be stored in the source tier")
-    sources = []
-    for source, compiled in zip(_sources(request), built.sources, strict=True):
+def unlinked_code(request: BuildRequest, cache: Cache, *, lto: bool) -> KernelCode:
+    """Return PTX or LTO-IR for the program itself, from a portable bundle or else from NVVM."""
+    kind, rows = Kind.LTOIR if lto else Kind.PTX, cache.rows.get(request.name, ())
+    for release in sorted({row.versions.get(CUDA, "") for row in rows if row.is_portable})[::-1]:
+        entry = cache.only_bundles().find(_key(request, release, kind), None)
+        if entry and _can_be_read_here(entry.blobs[0], kind):
+            return KernelCode([Input("<kernel>", kind, data) for data in entry.blobs], "")
+    if not (takeover.draft and takeover.draft.is_portable):
+        return compile_kernel(request, cache, lto=lto)
+    with layers.noting_entries():  # the portable entry takes the place of these
+        code = compile_kernel(request, cache, lto=lto)
+    entry = Entry(tuple(image.data for image in code.images))
+    layers.note_use(_key(request, own_release(), kind), None, entry)
+    return code
+
+
+def _can_be_read_here(code: bytes, kind: Kind) -> bool:
+    """Unlike a cubin, such code needs a driver or a linker that is as new as its compiler."""
+    made_by, linker = reader.read(code).codes[0].toolkit, libraries.nvjitlink_version()
+    if kind is Kind.LTOIR:
+        return bool(made_by and linker and made_by.major == linker.major and made_by <= linker)
+    readers = filter(None, [linker, libraries.driver_version()])
+    return made_by is not None and all(made_by <= release for release in readers)
+
+
+def entries(
+    host: Host[Spec, Result], request: BuildRequest, built: Built, used: Sequence[Used]
+) -> list[Used]:
+    """Return what a portable bundle keeps of a build that has `used` these entries."""
+    release, sources = own_release(), _sources(request)
+    replaced = {("nvvm", request.name), *(("nvrtc", source.name) for source in sources)}
+    kept = []
+    for key, conditions, entry in used:
+        if key.stage == "frontend":
+            kept.append(Used(source_tier.as_portable(key, host, release), None, entry))
+        elif built.unlinked or not (key.stage == "link" or (key.stage, key.subject) in replaced):
+            kept.append(Used(key, conditions, entry))
+    if built.unlinked:
+        return kept
+    described = []
+    for source, compiled in zip(sources, built.sources, strict=True):
         if not compiled.user_manifest:
-            raise Unprovable(f"the headers of {source.label} cannot be proven")
+            raise CacheError(f"it is not portable: the headers of {source.label} cannot be proven")
         own = [os.path.normpath(root) for root in _own_roots(source, request)]
         roots = [
             None if index in compiled.search.toolkit else _place(root, own)
             for index, root in enumerate(compiled.search.roots)
         ]
-        sources.append([roots, compiled.user_manifest.decode()])
-    linked = built.linked
-    notes = {"log": linked.log, "syncs_grid": linked.syncs_grid, "sources": sources}
-    key = source_tier.key_for(spec, fingerprint, is_bundled=True, is_portable=True)
-    bundle.fetch(key, lambda: Entry(front_end.blobs, front_end.notes))
-    bundle.fetch(_key(key, request), lambda: Entry((linked.output,), notes), _conditions(request))
+        described.append([roots, compiled.user_manifest.decode()])
+    notes = {"log": built.linked.log, "syncs_grid": built.linked.syncs_grid, "sources": described}
+    cubin = Entry((built.linked.output,), notes)
+    return [*kept, Used(_key(request, release, Kind.CUBIN), _conditions(request), cubin)]
 
 
-def _never() -> Entry:
-    raise CacheError("A portable entry is only ever read from a bundle.")
+def code_digest(request: BuildRequest) -> str:
+    """Return a digest of what the front end has made."""
+    assert request.ir
+    compiled = request.ir.code.data if request.ir.code else b""
+    return keys.digest(*request.ir.modules, compiled, str(request.cooperative))
 
 
 def _place(root: str, own: list[str]) -> int | str:
@@ -75,17 +120,17 @@ def _own_roots(source: Input, request: BuildRequest) -> list[str]:
     return [folder and inputs.absolute(folder), *source.options.include_dirs, *extra]
 
 
-def _key(front_end: keys.Key, request: BuildRequest) -> keys.Key:
-    def parts() -> Iterator[tuple[str, str]]:
-        yield "the Python code", front_end.digest
-        yield "options", repr(request.options)
-        for number, item in enumerate(dict.fromkeys(request.inputs)):
-            roots = [os.path.normpath(root) for root in _own_roots(item, request)]
-            options = dataclasses.replace(item.options, include_dirs=())
-            described = item.kind.name, item.digest, options, [*map(roots.index, roots)]
-            yield f"input {number} ({item.name})", repr(described)
-
-    return keys.Key("link", request.name, dict(parts()))
+def _key(request: BuildRequest, release: str, product: Kind) -> keys.Key:
+    parts = {"the Python code": code_digest(request), "options": repr(request.options)}
+    parts |= {"target": f"{product.name} for {request.target.arch}", CUDA: release}
+    if product is not Kind.CUBIN:
+        return keys.Key("nvvm", request.name, parts)
+    for number, item in enumerate(dict.fromkeys(request.inputs)):
+        roots = [os.path.normpath(root) for root in _own_roots(item, request)]
+        options = dataclasses.replace(item.options, include_dirs=())
+        described = item.kind.name, item.digest, options, [*map(roots.index, roots)]
+        parts[f"input {number} ({item.name})"] = repr(described)
+    return keys.Key("link", request.name, parts)
 
 
 def _conditions(request: BuildRequest) -> Conditions:

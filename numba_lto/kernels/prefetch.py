@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from ..binaries.model import Kind
 from ..cache.keys import Key
-from ..cache.layers import Cache
+from ..cache.layers import Cache, noting_entries
 from ..host import hosts
 from ..host.link_items import is_settled_source
 from ..pipeline import nvrtc_stage
@@ -89,7 +89,8 @@ class _LaterSources:
     def _run(self, key: object, task: Callable[[], None]) -> None:
         activity.leave_report()
         try:
-            task()
+            with noting_entries():  # a bundle is not to have what no kernel has used
+                task()
         finally:
             self.running.discard(key)
 

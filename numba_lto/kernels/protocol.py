@@ -114,8 +114,8 @@ class Host(Protocol[Spec, Result]):
     def load_front_end(self) -> None:
         """Import and register all that the first run of the front end would."""
 
-    def versions(self) -> Mapping[str, str]:
-        """Return the versions of the packages that a source-tier entry depends on."""
+    def versions(self, *, is_portable: bool = False) -> Mapping[str, str]:
+        """Return those of the packages that a source-tier entry or a portable one depends on."""
 
     def argument_types(self, kernel: Dispatcher, signature: object) -> ArgTypes:
         """Take a signature in any of the host's forms, or example arguments."""

@@ -1,13 +1,14 @@
 """The routes on which a kernel is sought, in order: bundles of other kinds, and then the cache."""
 
-from .. import settings
+from .. import settings, takeover
 from ..binaries.model import Arch
 from ..cache import layers
+from ..cache.bundles import CUDA
 from ..errors import CacheError
 from ..process import activity
-from . import source_tier
+from . import portable, saving, source_tier
 from .building import BuiltKernel, Route, build_kernel
-from .protocol import ArgTypes, Dispatcher, Host, Result, Spec
+from .protocol import ArgTypes, Dispatcher, Host, KernelSpec, Result, Spec
 
 
 def provide(
@@ -21,14 +22,20 @@ def provide(
 ) -> BuiltKernel[Spec, Result]:
     """Return the kernel for this GPU. `earlier` is its build for another, if it must match one."""
     asked, cache = host.describe(kernel, argtypes, arch), layers.current()
-    name, is_strict = asked.request.name, settings.current().strict_bundles
+    name, is_strict = asked.request.name, settings.current().strict_bundles and asked.is_kernel
     if remote := layers.remote():
         remote.note_kernel(f"{source_tier.importable_name('__main__')} {asked}")
+    if takeover.draft:
+        route = Route(asked, cache, is_launch, earlier=earlier)
+        return saving.build_and_save(takeover.draft, host, asked, route)
     bundles, misses = cache.only_bundles(strict_for=name), []
-    for other, is_portable in _bundled_builds(cache, name, arch, is_second_gpu=bool(earlier)):
+    for other, release in _bundled_builds(cache, asked, is_second_gpu=bool(earlier)):
+        if release and (obstacle := portable.driver_obstacle(release)):
+            misses.append(CacheError(f"The bundle of {name} cannot serve: {obstacle}."))
+            continue
         spec = host.describe(kernel, argtypes, other)
         try:
-            found = build_kernel(host, spec, Route(asked, bundles, is_launch, is_portable))
+            found = build_kernel(host, spec, Route(asked, bundles, is_launch, release))
         except CacheError as miss:
             misses.append(miss)
             continue
@@ -44,12 +51,17 @@ def provide(
 
 
 def _bundled_builds(
-    cache: layers.Cache, name: str, gpu: Arch, *, is_second_gpu: bool
-) -> list[tuple[Arch, bool]]:
-    """Return the target of each that runs on the GPU and whether it is portable, best first."""
-    listed = {(Arch.parse(row.arch), row.is_portable) for row in cache.rows.get(name, ())}
-    fitting = [(arch, is_portable) for arch, is_portable in listed if arch and arch.runs_on(gpu)]
-    if fitting == [(gpu, False)] and not is_second_gpu:
+    cache: layers.Cache, asked: KernelSpec, *, is_second_gpu: bool
+) -> list[tuple[Arch, str]]:
+    """Return the target of each that serves, best first, and its release of CUDA if portable."""
+    gpu, rows = asked.request.target.arch, cache.rows.get(asked.request.name, ())
+    listed = {(Arch.parse(r.arch), r.versions.get(CUDA, "?") * r.is_portable) for r in rows}
+    fitting = [
+        (arch, release)
+        for arch, release in listed
+        if arch and (arch.runs_on(gpu) if asked.is_kernel else arch == gpu)
+    ]
+    if fitting == [(gpu, "")] and not is_second_gpu:
         return []  # the last route finds that one
     return sorted(fitting, key=lambda pair: (pair[0] == gpu, pair), reverse=True)
 

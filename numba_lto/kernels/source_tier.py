@@ -10,7 +10,8 @@ import sys
 from collections.abc import Iterator
 from typing import Generic
 
-from .. import settings
+from .. import settings, takeover
+from ..cache.bundles import CUDA
 from ..cache.entry import Entry
 from ..cache.keys import Key
 from ..cache.layers import Cache, Claim
@@ -20,7 +21,7 @@ from ..process.activity import Cause, Miss
 from ..proof import bytecode
 from ..proof.fingerprint import Fingerprint
 from ..proof.purity import VOUCH
-from ..proof.rules import FOLLOWS_TOOLKIT
+from ..proof.rules import FOLLOWS_RELEASES
 from ..proof.values import Unprovable
 from ..proof.vouching import NVMATH_COMPILER
 from ..toolkit import libraries
@@ -45,15 +46,15 @@ def kernel_name(dispatcher: Dispatcher) -> str:
 
 
 def is_bundled(spec: KernelSpec, cache: Cache) -> bool:
-    return cache.is_bundled(Key("link", spec.request.name, {}))
+    """Say whether a bundle has the kernel, or is being made. Builders see the variable too."""
+    key = Key("link", spec.request.name, {})
+    return takeover.DRAFT_VARIABLE in os.environ or cache.is_bundled(key)
 
 
-def key_for(
-    spec: KernelSpec, fingerprint: Fingerprint, *, is_bundled: bool, is_portable: bool = False
-) -> Key:
+def _key_for(spec: KernelSpec, fingerprint: Fingerprint, cache: Cache, *, has_tools: bool) -> Key:
     """Return the key of a kernel's entry. This lists all of its parts."""
     modules = fingerprint.modules
-    if is_bundled:  # the host then gives its symbols these names too
+    if is_bundled(spec, cache):  # the host then gives its symbols these names too
         modules = [*map(importable_name, modules)]
     parts = {
         **fingerprint.code_and_values,
@@ -63,13 +64,16 @@ def key_for(
         "LTO and launch": fingerprint.launch_options,
         "target": str(spec.request.target.arch),
         "module names": repr(modules),
+        "libNVVM": libraries.find("nvvm").identity if has_tools else "",
     }
-    if is_portable:
-        del parts[FOLLOWS_TOOLKIT]
-        parts.pop(NVMATH_COMPILER, None)
-    else:
-        parts["libNVVM"] = libraries.find("nvvm").identity
     return Key("frontend", spec.request.name, parts)
+
+
+def as_portable(key: Key, host: Host[Spec, Result], release: str) -> Key:
+    """Return the key that a portable bundle from this major release of CUDA has in its place."""
+    left_out = {"libNVVM", FOLLOWS_RELEASES, NVMATH_COMPILER, *host.versions()}
+    parts = {name: part for name, part in key.parts.items() if name not in left_out}
+    return Key(key.stage, key.subject, {**parts, **host.versions(is_portable=True), CUDA: release})
 
 
 def prove(host: Host[Spec, Result], spec: Spec) -> Fingerprint:
@@ -88,10 +92,8 @@ class Lookup(Generic[Spec, Result]):
 
     key: Key
 
-    def __init__(
-        self, host: Host[Spec, Result], spec: Spec, cache: Cache, *, is_portable: bool
-    ) -> None:
-        self._host, self._spec, self._is_portable = host, spec, is_portable
+    def __init__(self, host: Host[Spec, Result], spec: Spec, cache: Cache, portable: str) -> None:
+        self._host, self._spec, self._portable = host, spec, portable
         self._mode, self._has_bundles = settings.current().cache, bool(cache.bundles)
         self._cache = cache.only_bundles(cache.strict_for) if self._mode == "content" else cache
         self._claim: Claim | None = None
@@ -108,10 +110,10 @@ class Lookup(Generic[Spec, Result]):
             return None
         with self._falling_back():
             proof = self.fingerprint = prove(self._host, spec)
-            if self._is_portable:  # asking C++ needs NVRTC, so its cubin's entry checks the files
-                proof.conditions = None
-            bundled = is_bundled(spec, cache)
-            self.key = key_for(spec, proof, is_bundled=bundled, is_portable=self._is_portable)
+            self.key = _key_for(spec, proof, cache, has_tools=not self._portable)
+            if self._portable:
+                self.key = as_portable(self.key, self._host, self._portable)
+                proof.conditions = None  # they need NVRTC, so the cubin's entry checks the files
             if entry := cache.look_up(self.key, proof.conditions):
                 return self._host.from_entry(spec, entry, proof)
         return None
@@ -163,7 +165,8 @@ class Lookup(Generic[Spec, Result]):
         except Unprovable as why:
             code = getattr(self._spec.dispatcher.py_func, "__code__", None)
             why.place = why.place or (bytecode.place(code) if code else "")
-            if self._cache.strict_for:
+            rows = self._cache.rows.get(self._spec.request.name, ())
+            if self._cache.strict_for and all(row.is_proven for row in rows):
                 raise CacheError(
                     f"{self._spec.request.name} cannot be matched with its bundle: {why}. Or unset "
                     "NUMBA_LTO_STRICT_BUNDLES to compile the kernel here."

@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol
 from .library import Library
 from .registrations import Foreign
 
-FOLLOWS_TOOLKIT = "the form of debug information"
-"""The part of the environment that a host chooses by the toolkit's version."""
+FOLLOWS_RELEASES = "a default of the toolkit or of Numba"
+"""The part of the environment that follows the releases which a portable key leaves out."""
 
 
 class Jitted(NamedTuple):

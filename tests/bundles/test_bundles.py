@@ -8,6 +8,7 @@ from support import F_SOURCE, SIGNATURE, command, multiplies_by, python, start_p
 
 import numba_lto
 from numba_lto.binaries.model import Arch
+from numba_lto.cache import bundles
 
 pytestmark = pytest.mark.slow
 
@@ -138,6 +139,30 @@ def test_a_folder_that_is_no_bundle(tmp_path):
         numba_lto.add_bundle(tmp_path)
 
 
+def test_a_checkout_with_no_bundle_compiles_unless_bundles_are_strict(monkeypatch):
+    numba_lto.add_bundle("not built yet")
+    assert bundles.folders() == ()
+    monkeypatch.setenv("NUMBA_LTO_STRICT_BUNDLES", "1")
+    with pytest.raises(numba_lto.CacheError, match="not built yet is not a bundle"):
+        numba_lto.add_bundle("not built yet")
+
+
+def test_a_ufunc_is_built_as_a_launch_would_build_it(tmp_path):
+    (tmp_path / "app.py").write_text(
+        "from numba import cuda, vectorize\n"
+        "@vectorize(['f4(f4, i8)', 'f8(f8, f8)'], target='cuda')\ndef blend(x, y): return x + y"
+    )
+    assert "Built 2 " in command("build", "app", "--arch", "sm_90", "-j", 1, "-o", "b").stdout
+    code = """
+        import numba_lto; numba_lto.enable()
+        import app
+        (_, kernel), _ = app.blend.functions.values()
+        numba_lto.build(kernel, "void(f4[::1], i8[::1], f4[::1])", "sm_90")
+        print(*numba_lto.stats().values())
+    """
+    assert python(code, NUMBA_LTO_BUNDLES="b") == "0 0 0 0"
+
+
 def test_strict_also_covers_a_kernel_that_needs_the_front_end(project, monkeypatch):
     unprovable = APP.replace("    a[0] = helper", "    alias = np\n    a[0] = alias.pi * helper")
     (project / "app.py").write_text(unprovable)
@@ -266,7 +291,7 @@ def test_a_portable_bundle_needs_no_toolkit_and_sees_edits(project, tmp_path, mo
     # Numba switches this on from CUDA 13.2.
     other_toolkit = "from numba.cuda import config; config.CUDA_DEBUG_POLY ^= True\n"
     assert python(other_toolkit + LAZY, "sm_86", **strict) == "0 0 0 0"
-    assert json.loads((moved / "b" / "numba_lto_bundle.json").read_text())["format"] == "portable 1"
+    assert json.loads((moved / "b" / "numba_lto_bundle.json").read_text())["format"] == "portable 2"
     for name, old, new in ("k.cuh", "111", "7"), ("f.cu", "x *", "-x *"), ("app.py", "= 2", "= 3"):
         text = (moved / name).read_text()
         (moved / name).write_text(text.replace(old, new))

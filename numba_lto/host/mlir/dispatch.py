@@ -180,7 +180,7 @@ def compile(
     finally:
         spec.at_launch.reset(token)
         _thread.kernel = kernel
-    if built.is_hit and kernel._cache_misses[argtypes]:  # the host has counted a miss
+    if built.report.hit and kernel._cache_misses[argtypes]:  # the host has counted a miss
         kernel._cache_misses -= {argtypes: 1}
         kernel._cache_hits[argtypes] += 1
     return _Result(built, {k: v for k, v in targetoptions.items() if "tracker" not in k})

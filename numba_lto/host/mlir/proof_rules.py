@@ -21,7 +21,7 @@ from ...proof.values import Unprovable
 from ..link_items import link_list
 from ..numba_core import overloads
 from ..numba_core.history import History
-from ..numba_core.numba_rules import PYTHON_AND_NUMPY, NumbaRules, as_plain_data, defaults
+from ..numba_core.numba_rules import PYTHON, PYTHON_AND_NUMPY, NumbaRules, as_plain_data, defaults
 from ..numba_core.registries import Tables
 from . import targets
 from .decorators import CHIP
@@ -43,7 +43,9 @@ _TABLES = Tables(
 
 
 @functools.cache
-def versions() -> dict[str, str]:
+def versions(*, is_portable: bool = False) -> dict[str, str]:
+    if is_portable:
+        return PYTHON | {"numba-cuda-mlir": ".".join(numba_cuda_mlir.__version__.split(".")[:2])}
     return PYTHON_AND_NUMPY | {"numba-cuda-mlir": identity.version_of(numba_cuda_mlir)}
 
 

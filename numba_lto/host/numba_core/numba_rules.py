@@ -16,13 +16,13 @@ from typing import Any, cast
 import numpy
 
 from ... import _startup
-from ...cache import bundles, identity, keys
+from ...cache import identity, keys, layers
 from ...process import forks
 from ...process.concurrency import in_background
 from ...proof import bytecode, harmless, provenance, replacements, vouching
 from ...proof.library import Library
 from ...proof.registrations import Foreign
-from ...proof.rules import FOLLOWS_TOOLKIT, Rules
+from ...proof.rules import FOLLOWS_RELEASES, Rules
 from ...proof.values import Unprovable
 from ...proof.walk import Walk
 from ...toolkit import libraries
@@ -31,7 +31,8 @@ from . import linkables
 from .registries import Conversions, Registries, Tables
 from .toolkit import Toolkit
 
-PYTHON_AND_NUMPY = {"Python": "{}.{}".format(*sys.version_info), "NumPy": numpy.__version__}
+PYTHON = {"Python": "{}.{}".format(*sys.version_info)}
+PYTHON_AND_NUMPY = PYTHON | {"NumPy": numpy.__version__}
 # Where a generated template keeps what it has compiled.
 _TEMPLATE_STATE = {
     *("_impl_cache", "_compiled_overloads", "_inline_overloads", "_overload_cache"),
@@ -51,7 +52,11 @@ _OUTPUT = re.compile(
     r"(CUDA_)?DUMP_\w+|DEBUG(_(ARRAY_OPT\w*|FRONTEND|INLINE_CLOSURE|PRINT_\w+|TYPEINFER))?"
     r"|ANNOTATE|HTML|(CHROME_)?TRACE|JIT_COVERAGE|LLVM_PASS_TIMINGS"
 )
-_FOLLOWING_TOOLKIT = ("CUDA_DEBUG_POLY", "CUDA_DEBUG_POLY_USE_TYPED_CONST")
+_BY_RELEASE = (
+    "CUDA_DEBUG_POLY",
+    "CUDA_DEBUG_POLY_USE_TYPED_CONST",
+    "USE_LEGACY_TYPE_SYSTEM",
+)
 _asks_for_output = functools.cache(_OUTPUT.fullmatch)
 
 
@@ -89,13 +94,15 @@ class NumbaRules(abc.ABC):
     def _environment(self, check: Callable[..., object]) -> dict[str, str]:
         """Return the settings, and how the host's types convert. `check` compares two of them."""
         config, manager = vars(self.config), self.target.typing_context.tm
-        settings = {name: config[name] for name in _in_the_key(tuple(config), "")}
+        # A switch that is off is as one that this release of Numba lacks.
+        names = _in_the_key(tuple(config), "")
+        settings = {n: config[n] for n in names if repr(config[n]) not in ("0", "False")}
         settings |= {name: os.environ[name] for name in _in_the_key(tuple(os.environ), "NUMBA_")}
-        following = [settings.pop(name, None) for name in _FOLLOWING_TOOLKIT]
+        following = [settings.pop(name, None) for name in _BY_RELEASE]
         check = functools.partial(check, manager._ptr)
         return {
             "Numba's settings": repr(settings),
-            FOLLOWS_TOOLKIT: repr(following),
+            FOLLOWS_RELEASES: repr(following),
             "Numba's conversions": repr([*itertools.starmap(check, self._own_pairs)]),
         }
 
@@ -125,7 +132,7 @@ class NumbaRules(abc.ABC):
                 self.registrations()
                 self.environment()
             identity.own()
-            if not bundles.folders():  # a portable one needs no toolkit
+            if not any(row.is_portable for row in layers.bundled_kernels()):  # it needs no toolkit
                 toolkit.files()
                 libraries.backend()
                 libraries.find("nvvm")

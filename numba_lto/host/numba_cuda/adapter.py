@@ -7,7 +7,7 @@ from numba.cuda.core import config
 from numba.cuda.dispatcher import CUDADispatcher, _Kernel
 
 from ...cache.layers import Cache
-from ...kernels import source_tier
+from ...kernels import portable, source_tier
 from ...kernels.protocol import ArgTypes, Host
 from ...pipeline.build import Built
 from ...pipeline.link.stage import Linked
@@ -55,7 +55,7 @@ class _NumbaCuda(NumbaHost):
     def link(self, spec: Spec, request: BuildRequest, cache: Cache) -> Built:
         if (export := spec.options.export) is None:
             return kernel_link.link(request, cache)
-        code = compile_kernel(request, cache, lto=export.to_ltoir)
+        code = portable.unlinked_code(request, cache, lto=export.to_ltoir)
         return Built(Linked(b"", "", "", False), code.log, code.log, unlinked=code.images)
 
     def foresee(self, spec: Spec) -> tuple[list[object], BuildRequest]:

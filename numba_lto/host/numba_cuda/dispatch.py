@@ -54,7 +54,7 @@ def _build_and_publish(dispatcher: CUDADispatcher, argtypes: ArgTypes, sig: obje
     kernel = this_thread.setting_up[dispatcher, argtypes] = Kernel(built)
     try:
         kernel.bind()
-        _publish(dispatcher, kernel, sig, is_hit=built.is_hit)
+        _publish(dispatcher, kernel, sig, is_hit=built.report.hit)
     finally:
         del this_thread.setting_up[dispatcher, argtypes]
     return dispatcher.overloads[argtypes]

@@ -18,8 +18,7 @@ from numba.cuda.cudadrv.error import NvvmWarning
 from numba.cuda.dispatcher import CUDADispatcher
 
 from ...binaries.model import Kind
-from ...cache import layers
-from ...kernels.building import Route, build_kernel
+from ...kernels import routes
 from ...toolkit import architectures
 from ...toolkit.architectures import Capability
 from ..source import SourceText
@@ -78,8 +77,7 @@ def compile_function(
     options |= {"debug": debug, "opt": opt, "export": export}
     dispatcher = CUDADispatcher(function, targetoptions=options)
     arch = architectures.from_tuple(compiler._default_cc(cc))
-    spec = HOST.describe(dispatcher, tuple(argtypes), arch)
-    done = build_kernel(HOST, spec, Route(spec, layers.current()))
+    done = routes.provide(HOST, dispatcher, tuple(argtypes), arch, is_launch=False)
     if done.built.kernel_log:
         warnings.warn(done.built.kernel_log, NvvmWarning, stacklevel=1)
     outputs = [image.data for image in done.built.unlinked]

@@ -101,7 +101,9 @@ _PRIVATE_NAMES = shared.private_names("") | {
     ".core.targetconfig:_FlagsStack": "_stack",
     ".core.typeinfer:TypeInferer": "_get_return_vars _skip_recursion",
     ".cudadrv.nvvm": "_nvvm_lock",
-    ".dispatcher:_Kernel": "_codelibrary _parse_carveout _referenced_environments _type_annotation",
+    ".dispatcher:_Kernel": (
+        "_codelibrary _parse_carveout _prepare_args _referenced_environments _type_annotation"
+    ),
     ".dispatcher:CUDADispatcher": (
         "_cache _cache_hits _cache_misses _can_compile _compiler _select_launch_config_dispatcher "
         "_specialized _update_launch_config_sensitivity"

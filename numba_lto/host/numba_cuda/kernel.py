@@ -17,9 +17,8 @@ from numba.cuda.memory_management.nrt import rtsys
 
 from ...cache import layers
 from ...errors import VersionMismatchError
-from ...kernels import routes
+from ...kernels import portable, routes
 from ...kernels.building import BuiltKernel
-from ...pipeline.nvvm_stage import compile_kernel
 from ...pipeline.request import BuildRequest
 from ...toolkit import architectures, libraries, remedies
 from ...toolkit.architectures import Capability
@@ -108,7 +107,10 @@ class KernelLibrary(CUDACodeLibrary):
 
     def _compile(self, cc: Capability | None, *, lto: bool) -> list[bytes]:
         with targets.TOOLKIT.stock_errors():
-            code = compile_kernel(self._request_for(cc), layers.current(), lto=lto)
+            code, *_ = [  # a bundle that is being made needs it for each of its GPUs
+                portable.unlinked_code(request, layers.current(), lto=lto)
+                for request in (self._request_for(cc), *self._first.for_other_gpus)
+            ]
         return [image.data for image in code.images]
 
     def get_asm_strs(self, cc: Capability | None = None) -> object:

@@ -16,15 +16,16 @@ from numba.cuda.core import config
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv import linkable_code
 from numba.cuda.descriptor import cuda_target
-from numba.cuda.dispatcher import CUDADispatcher
+from numba.cuda.dispatcher import CUDADispatcher, _Kernel
 from numba.cuda.typing.typeof import typeof
 
 from ...cache import identity
+from ...proof import bytecode
 from ...proof.rules import Jitted
 from ...proof.values import Unprovable
 from ..numba_core import overloads
 from ..numba_core.history import History
-from ..numba_core.numba_rules import PYTHON_AND_NUMPY, NumbaRules, as_plain_data, defaults
+from ..numba_core.numba_rules import PYTHON, PYTHON_AND_NUMPY, NumbaRules, as_plain_data, defaults
 from ..numba_core.registries import Tables
 from .decorators import options_as_asked
 from .header import seams
@@ -50,7 +51,11 @@ def twin(dispatcher: object) -> CUDADispatcher:
 
 
 @functools.cache
-def versions() -> dict[str, str]:
+def versions(*, is_portable: bool = False) -> dict[str, str]:
+    if is_portable:  # a launch must pass the arguments as the cubin takes them
+        passing = bytecode.digest(inspect.unwrap(_Kernel._prepare_args).__code__)
+        release = ".".join(numba_cuda.__version__.split(".")[:2])
+        return PYTHON | {"numba-cuda": f"{release} ({passing[:32]})"}
     return PYTHON_AND_NUMPY | {
         "llvmlite": identity.version_of(llvmlite, only="ir"),
         "Numba": identity.version_of(numba),

@@ -1,0 +1,166 @@
+"""numba-lto run --bundle, with a stand-in for the GPU."""
+
+import os
+
+import pytest
+from support import F_SOURCE, command, multiplies_by, posix_only, python
+
+pytestmark = pytest.mark.slow
+
+DEVICE = """
+import os
+from unittest import mock
+from numba.cuda import api
+from numba.cuda.cudadrv import devices
+import numba_lto
+
+context = mock.MagicMock()
+context.device.compute_capability = divmod(int(os.environ.get("GPU", 90)), 10)
+devices.get_context = api.current_context = lambda *_: context
+
+def launch(kernel):
+    return kernel.compile("void(float32[::1])")
+
+def report():
+    print(*numba_lto.stats().values(), flush=True)
+"""
+APP = """
+import multiprocessing, os, subprocess, sys
+import numpy as np
+from numba import cuda
+from device import launch, report
+
+f = cuda.declare_device("f", "float32(float32)", link="f.cu")
+
+def make(factor):
+    @cuda.jit
+    def kernel(a):
+        a[0] = f(a[1]) * np.float32(factor)
+    return kernel
+
+@cuda.jit
+def falls_back(a):
+    alias = np
+    a[0] = alias.pi
+
+def plain(x):
+    return x + 1
+
+def child(factor):
+    launch(make(factor))
+    report()
+
+if __name__ == "__main__":
+    forked = multiprocessing.get_context("fork").Process(target=child, args=[5])
+    forked.start()
+    forked.join()
+    subprocess.run([sys.executable, "-c", "import app; app.child(7)"], check=True)
+    assert ".entry" in launch(make(3))._codelibrary.get_asm_str()
+    cuda.compile_ptx_for_current_device(plain, "float32(float32)", device=True)
+    report()
+    launch(falls_back)
+    report()
+"""
+STRICT = {"NUMBA_LTO_BUNDLES": "b", "NUMBA_LTO_STRICT_BUNDLES": "1", "NUMBA_LTO_CACHE": "off"}
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setenv("NUMBA_LTO_WORKERS", "0")
+    for name, text in {"device.py": DEVICE, "app.py": APP, "f.cu": F_SOURCE}.items():
+        (tmp_path / name).write_text(text)
+
+
+@posix_only
+@pytest.mark.parametrize("portable", [[], pytest.param(["--portable"], marks=pytest.mark.long)])
+def test_a_new_machine_compiles_nothing_that_the_run_needed(portable):
+    said = command("run", "--bundle", "b", "--arch", "sm_80", *portable, "app.py").stderr
+    assert "Saved 10 kernels" in said and "falls_back" in said and "Numba's front end" in said
+    for gpu in "90", "80":
+        output = command("run", "app.py", GPU=gpu, **STRICT).stdout
+        assert output.splitlines() == ["0 0 0 0"] * 3 + ["1 0 0 0"]
+    assert "will not serve" not in command("inspect", "b").stdout
+
+
+LIBRARY = """
+from numba import cuda, float32
+def make(factor):
+    @cuda.jit
+    def kernel(a):
+        a[0] = a[1] * float32(factor) {}
+    return kernel
+"""
+TEST = """
+import os, device, library
+def test_it():
+    device.launch(library.make(int(os.environ["FACTOR"])))._codelibrary.get_asm_str()
+    device.report()
+"""
+
+
+def test_a_library_s_tests_make_its_bundle_from_hits_and_replace_only_their_own(tmp_path):
+    def run(*options, factor):
+        words = *options, "-m", "pytest", "-qs", "-p", "no:cacheprovider", "test_library.py"
+        output = command("run", *words, FACTOR=str(factor), PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+        return output.stdout.splitlines()[0], {*tmp_path.glob("b/v1/*/*")}
+
+    (tmp_path / "test_library.py").write_text(TEST)
+    (tmp_path / "library.py").write_text(LIBRARY.format("+ a[2]"))
+    run(factor=3)
+    counts, first = run("--bundle", "b", factor=3)
+    assert counts == "0 0 0 0"
+    (tmp_path / "library.py").write_text(LIBRARY.format(""))
+    _, edited = run("--bundle", "b", factor=3)
+    assert len(edited) == len(first) and edited != first
+    run("--bundle", "b", factor=5)
+    code = """
+        import numba_lto, library
+        for factor in 3, 5:
+            print(numba_lto.build(library.make(factor), "void(f4[::1])", "sm_90").cubin.hex())
+    """
+    cubins = map(bytes.fromhex, python(code, **STRICT).split())
+    assert list(map(multiplies_by, cubins, [3, 5])) == [True, True]
+
+
+# ci/portable_bundles.py installs other releases.
+OTHER_RELEASES = """
+import numba_lto, numba
+numba_lto.enable()
+from numba_lto.host.numba_cuda.proof_rules import versions
+versions().update(dict.fromkeys(["NumPy", "Numba", "llvmlite", "numba-cuda"], "another"))
+numba.config.A_NEW_SWITCH = 0
+"""
+USE = """
+from cuda.bindings import driver, nvrtc
+release = nvrtc.nvrtcVersion()[1] * 1000 + nvrtc.nvrtcVersion()[2] * 10 + {}
+driver.cuDriverGetVersion = lambda: (0, release)
+import numba_lto; numba_lto.enable()
+import device, library
+device.launch(library.make(3))._codelibrary.get_asm_str()
+device.report()
+"""
+
+
+def test_portable_code_serves_other_releases_where_the_driver_can_load_it(tmp_path):
+    (tmp_path / "library.py").write_text(LIBRARY.format(""))
+    (tmp_path / "use.py").write_text(USE.format(0))
+    command("run", "--bundle", "b", "--portable", "use.py", NUMBA_LTO_CACHE="off")
+    lenient = STRICT | {"NUMBA_LTO_STRICT_BUNDLES": "0"}
+    assert python(OTHER_RELEASES + USE.format(0), **STRICT) == "0 0 0 0"
+    assert python(USE.format(-10), **STRICT) == "0 1 0 0"  # PTX needs the minor release too
+    assert python(USE.format(-1000), **lenient) == "1 2 0 1"
+    assert not (tmp_path / "cache").exists()
+
+
+def test_a_bad_folder_or_option_stops_it_before_the_program_runs(tmp_path):
+    (tmp_path / "app.py").write_text("open('ran', 'w')")
+    (tmp_path / "mine").write_text("mine")
+    for words, said in [
+        (["--bundle", "mine"], "--bundle would replace the file"),
+        (["--portable"], "Add --bundle"),
+        (["--bundle", "b", "--arch", "sm_3"], "sm_3"),
+    ]:
+        assert said in command("run", *words, "app.py", status=2).stderr
+    assert (tmp_path / "mine").read_text() == "mine" and not (tmp_path / "ran").exists()
+    assert "Saved 0 kernels" in command("run", "--bundle", os.devnull, "app.py").stderr

@@ -102,7 +102,6 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "log": _one_of("debug", "info", "warning", "error"),
 }
 VARIABLES = tuple(f"NUMBA_LTO_{name.upper()}" for name in _PARSERS)
-_ENCODED = tuple(map(os.environ.encodekey, VARIABLES))
 _fixed: Settings | None = None
 
 
@@ -113,15 +112,12 @@ def fix(chosen: Settings) -> None:
 
 
 def current() -> Settings:
-    if _fixed:
-        return _fixed
-    # A build asks twenty times, and `os.environ.get` raises and catches for each unset variable.
-    return _parse(tuple(map(vars(os.environ)["_data"].get, _ENCODED)))
+    return _fixed or _parse(tuple(os.environ.get(variable, "") for variable in VARIABLES))
 
 
 @functools.lru_cache(maxsize=1)
-def _parse(encoded: tuple[str | bytes | None, ...]) -> Settings:
-    values, texts = {}, [os.fsdecode(text or "") for text in encoded]
+def _parse(texts: tuple[str, ...]) -> Settings:
+    values = {}
     for (name, parser), variable, text in zip(_PARSERS.items(), VARIABLES, texts, strict=True):
         if text.strip():
             try:

@@ -10,6 +10,7 @@ from moto.core import DEFAULT_ACCOUNT_ID
 from moto.moto_server.werkzeug_app import create_backend_app
 from moto.s3.models import s3_backends
 from werkzeug.serving import make_server
+from werkzeug.wrappers import Response
 from werkzeug.wsgi import get_input_stream
 
 
@@ -18,6 +19,8 @@ class S3Server:
         logging.getLogger("werkzeug").setLevel(logging.CRITICAL)
         self.requests = []
         self.delay = 0
+        self.hides_what_is_missing = False
+        """As S3 does for a client that may not list the bucket."""
         self.intercept = lambda method: None
         """May wait, or return a WSGI application that answers in the place of S3."""
         self._moto = create_backend_app("s3")
@@ -45,7 +48,10 @@ class S3Server:
         """moto now and then answers 500 when requests for one object overlap."""
         request["wsgi.input"] = io.BytesIO(get_input_stream(request).read())  # a client may stall
         with self._lock:
-            return self._moto(request, respond)
+            response = Response.from_app(self._moto, request, buffered=True)
+        if self.hides_what_is_missing and response.status_code == 404:
+            response = Response("<Error><Code>AccessDenied</Code></Error>", 403)
+        return response(request, respond)
 
     def new_bucket(self):
         return self._backend.create_bucket(f"team-{os.urandom(4).hex()}", "us-east-1").name

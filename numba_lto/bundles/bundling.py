@@ -19,7 +19,7 @@ from ..process.concurrency import side_by_side
 from ..process.workers import limits, pool
 from ..toolkit.architectures import requested
 from . import recording
-from .discovery import Discovery, Job
+from .discovery import Discovery, Specialization
 from .drafting import Drafting
 
 
@@ -62,8 +62,8 @@ def build(plan: Plan, drafting: Drafting, cores: int | None) -> None:
     switch.enable()
     takeover.current = takeover.Takeover()
     archs = list(map(requested, plan.architectures))
-    jobs = _discover(plan, Discovery(takeover.current), draft)
-    work = [*{Wanted(hosts.of(job[0]), *job, arch): None for arch in archs for job in jobs}]
+    found = _discover(plan, Discovery(takeover.current), draft)
+    work = [*{Wanted(hosts.of(each[0]), *each, arch): None for arch in archs for each in found}]
     try:
         with guessing.certain_of(work):
             side_by_side([functools.partial(_build, each, draft) for each in work], pool.size)
@@ -71,18 +71,18 @@ def build(plan: Plan, drafting: Drafting, cores: int | None) -> None:
         guessing.GUESSES.stop()
 
 
-def _discover(plan: Plan, finder: Discovery, draft: takeover.Draft) -> list[Job]:
-    jobs = [job for target in plan.targets for job in finder.named(target, plan.signatures)]
+def _discover(plan: Plan, finder: Discovery, draft: takeover.Draft) -> list[Specialization]:
+    found = [each for target in plan.targets for each in finder.named(target, plan.signatures)]
     for kernel in plan.recorded:
         try:
-            jobs += finder.recorded(kernel["module"], kernel["kernel"], kernel["signature"])
+            found += finder.recorded(kernel["module"], kernel["kernel"], kernel["signature"])
         except SettingError as error:
             draft.tell("failure", str(error))
-    for name in set(finder.skipped) - {kernel_name(kernel) for kernel, _ in jobs}:
+    for name in set(finder.skipped) - {kernel_name(kernel) for kernel, _ in found}:
         draft.tell("note", f"{name} is skipped: no signature fits it.")
-    if not jobs:
+    if not found:
         raise SettingError("There is nothing to build. Give signatures with --signature.")
-    return jobs
+    return found
 
 
 def _build(wanted: Wanted, draft: takeover.Draft) -> None:

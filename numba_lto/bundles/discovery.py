@@ -17,7 +17,7 @@ from ..kernels.protocol import ArgTypes, Dispatcher
 from ..kernels.source_tier import kernel_name
 from ..takeover import Takeover
 
-Job = tuple[Dispatcher, ArgTypes]
+Specialization = tuple[Dispatcher, ArgTypes]
 
 
 class Discovery:
@@ -26,7 +26,7 @@ class Discovery:
         self._kernels: dict[Dispatcher, list[object]] = takeover.kernels
         self.skipped: list[str] = []
 
-    def named(self, target: str, signatures: Sequence[str]) -> Iterator[Job]:
+    def named(self, target: str, signatures: Sequence[str]) -> Iterator[Specialization]:
         """`target` is MODULE or MODULE:KERNEL."""
         module_name, _, path = target.partition(":")
         module = self._import(module_name)
@@ -68,7 +68,7 @@ class Discovery:
 
     def recorded(
         self, module_name: str, qualified_name: str, described: list[object]
-    ) -> Iterator[Job]:
+    ) -> Iterator[Specialization]:
         for needed in module_name, *re.findall(r'"([\w.]+):[\w.]+"', json.dumps(described)):
             self._import(needed)  # the others have the classes of its arguments
         name = f"{module_name}.{qualified_name}"

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import stat
+import threading
 import time
 import warnings
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,8 @@ from .entry import Entry
 
 _LEDGER_UNIT = 1024
 _ABANDONED_AFTER = 3600
+_FEW_SHARDS = 128  # about 180 entries fill that many
+_EVICTOR = "numba_lto eviction"
 _SHARD_NAME = re.compile(r"[0-9a-f]{2}")
 _ENTRY_NAME = re.compile(r"[0-9a-f]{62}(\.[0-9a-f]{12}\.tmp)?")
 _warned: dict[str, OSError] = {}
@@ -133,7 +136,22 @@ class Folder:
             ledger.write(bytes(-(-size // _LEDGER_UNIT)))
             is_full = ledger.tell() * _LEDGER_UNIT > self.size_limit
         if is_new or is_full:
-            self.prune(self.size_limit * 9 // 10 if is_full else self.size_limit)
+            self._evict(self.size_limit * 9 // 10 if is_full else self.size_limit)
+
+    def _evict(self, size: int) -> None:
+        """Prune a small store at once, and a large one on a thread that the exit waits for."""
+
+        def prune() -> None:
+            try:
+                self.prune(size)
+            except OSError as error:
+                self._cannot_write(error)
+
+        if len(os.listdir(self._folder)) < _FEW_SHARDS:
+            prune()
+        elif not any(thread.name == _EVICTOR for thread in threading.enumerate()):
+            with contextlib.suppress(RuntimeError):  # with no thread, a later write evicts
+                threading.Thread(target=prune, name=_EVICTOR, daemon=False).start()
 
     def _owns_ledger(self) -> bool:
         return not os.path.lexists(self._ledger) or _is_ours(self._ledger, b"")

@@ -316,8 +316,9 @@ def _open(chosen: settings.Settings, folders: tuple[str, ...]) -> Cache:
 
 
 def bundled_kernels() -> Iterator[Row]:
-    for rows in current().rows.values() if bundles.folders() else ():
-        yield from rows
+    if bundles.folders():
+        for rows in current().rows.values():
+            yield from rows
 
 
 def remote() -> "Remote | None":

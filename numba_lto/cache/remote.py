@@ -52,6 +52,7 @@ class Remote:
         self._url = url
         self._connect = functools.partial(RemoteFiles, url, key, size_limit)
         self._may_read, self._may_write = True, not read_only
+        self._has_answered, self._read_error = False, ""
         self._problem: Problem | None = None
         self._has_warned = False
         self._clients: list[RemoteFiles] = []
@@ -68,7 +69,7 @@ class Remote:
         self._reads, self._writes, self._patience = Queue(), Queue(), Patience()
         self._downloads = {n: d for n, d in self._downloads.items() if d.done.is_set()}
         self._used: dict[tuple[str, object], str | None] = {}
-        """For each entry and variant, its name in the remote once it is known to be there."""
+        """For each entry and variant, its name in the remote, or a guess at that."""
         self._backlog: collections.deque[Callable[[], None]] = collections.deque(
             maxlen=_MOST_REMEMBERED
         )
@@ -86,7 +87,7 @@ class Remote:
                 if self._may_read and not download.done.is_set():
                     about_to_wait()
                     if not self._patience.wait(download.done):
-                        self._give_up(_SLOW)
+                        self._stop_reading(_SLOW)
                 self._warn()
                 if download.entry:
                     yield name, download.entry
@@ -95,56 +96,63 @@ class Remote:
         """Note that the program uses `entry`, whose place is one of `names`. It never blocks."""
         variant = names[0], entry.notes.get("built")
         with self._lock:
-            if variant in self._used or not self._may_read:
+            if variant in self._used or not (self._may_read or self._may_write):
                 return
-            self._used[variant] = None
+            self._used[variant] = names[0]
             upload = functools.partial(self._upload, names, entry, variant)
             (self._writes.add if self._is_open else self._backlog.append)(upload)
 
     def finish(self) -> None:
         """Wait a short while for the uploads, and leave the list for the program's next run."""
-        if not (self._is_open and self._may_write):
-            return
         deadline = time.monotonic() + self._patience.at_exit
-        if self._writes.finish(deadline - time.monotonic()) and self.program:
+        if self._is_open and self._may_write:
+            self._writes.finish(self._patience.at_exit / 3)  # the list matters more than the rest
             used = list(filter(None, self._used.values()))[:_MOST_REMEMBERED]
-            if not self._remembered.keys() >= set(used):
+            if self.program and not self._remembered.keys() >= set(used):
                 self._remembered = dict.fromkeys(used)
-                self._writes.add(functools.partial(self._put, self.program, _listing(used)))
-        if not self._writes.finish(deadline - time.monotonic()):
-            self._stop_writing("the uploads had not finished when the program ended")
+                listing = Entry((), {"names": used})
+                self._writes.add(functools.partial(self._put, self.program, listing), first=True)
+            if not self._writes.finish(deadline - time.monotonic()):
+                self._stop_writing("the uploads had not finished when the program ended")
+        if self._read_error and not self._has_answered:
+            self._report_unusable(self._read_error)
         self._warn()
 
     def try_out(self) -> Problem | None:
-        """Read and write an entry. Return what went wrong, in place of the warning."""
+        """Write and read an entry. Return what went wrong, in place of the warning."""
         self._has_warned, name = True, digest("trial")
-        list(self.read([name]))
+        self._open()
         if self._may_write:
             self._writes.add(functools.partial(self._put, name, Entry(())))
             self.finish()
-        elif self._may_read:
+        if not (self._problem or list(self.read([name]))):
+            if self._may_write or self._read_error:
+                self._stop_reading(self._read_error or "an entry that was written is not there")
             self._reads.add(self._expect_entries)
             if not self._reads.finish(self._patience.at_exit):
-                self._give_up(_SLOW)
+                self._stop_reading(_SLOW)
         return self._problem
 
     def _expect_entries(self) -> None:
         """Report an empty remote, since to a reader a wrong URL or key looks like misses."""
-        if self._attempt(self._clients[-1].has_entries, self._give_up) is False:
-            self._problem = Problem(
+        if self._may_read and not self._attempt(self._clients[-1].has_entries, self._stop_reading):
+            self._problem = self._problem or Problem(
                 f"The remote cache {self} has no entries for this key.",
                 "Give NUMBA_LTO_REMOTE and NUMBA_LTO_REMOTE_KEY the values that its writers have.",
             )
 
     def _open(self) -> None:
-        if self._is_open or not self._may_read:
+        if self._is_open or not (self._may_read or self._may_write):
             return
         about_to_wait()
         with self._lock:  # a fork waits for it, and so for the import
             if self._is_open:
                 return
             self._clients.append(self._connect())
-            self._attempt(self._clients[-1].import_client, self._give_up)
+            try:
+                self._clients[-1].import_client()
+            except Exception as error:
+                self._stop_reading(described(error, self._url))
             self._is_open = True
             self._writes.add(self._recall)
         atexit.register(self.finish)
@@ -178,8 +186,9 @@ class Remote:
     def _download(self, name: str) -> Entry | None:
         download = self._downloads.setdefault(name, _Download())
         if download.claim.acquire(blocking=False):
-            if self._may_read:
-                download.entry = self._attempt(lambda: self._clients[-1].get(name), self._give_up)
+            if self._may_read or self._may_write:
+                get = functools.partial(self._clients[-1].get, name)
+                download.entry = self._attempt(get, self._note_unreadable)
             download.done.set()
         download.done.wait()
         return download.entry
@@ -215,25 +224,38 @@ class Remote:
 
     def _attempt(self, request: Callable[[], T], on_failure: Callable[[str], None]) -> T | None:
         try:
-            return request()
+            result, self._has_answered = request(), True
+            return result
         except Refused as why:
+            self._has_answered = True
             logger.info("An entry of the remote cache is left out: %s", why)
         except Exception as error:
             on_failure(described(error, self._url))
         return None
 
-    def _give_up(self, cause: str) -> None:
-        self._may_read = self._may_write = False
-        self._problem = self._problem or Problem(
-            f"numba_lto cannot use the remote cache {self}: {cause}.",
-            "Check the URL, the network and the credentials, or unset NUMBA_LTO_REMOTE.",
-        )
+    def _note_unreadable(self, cause: str) -> None:
+        """Take it for a miss. The object may be archived or empty, or missing and not listable."""
+        self._read_error = cause
+        logger.info("An entry of the remote cache cannot be read: %s", cause)
+
+    def _stop_reading(self, cause: str) -> None:
+        """Stop waiting for downloads. The uploads go on if the remote has ever answered."""
+        self._may_read, self._may_write = False, self._may_write and self._has_answered
+        self._report_unusable(cause)
 
     def _stop_writing(self, cause: str) -> None:
         self._may_write = False
+        if self._read_error and not self._has_answered:
+            self._report_unusable(self._read_error)
         self._problem = self._problem or Problem(
             f"numba_lto cannot write to the remote cache {self}: {cause}.",
             "Check that it exists and takes uploads, or set NUMBA_LTO_REMOTE_READ_ONLY=1.",
+        )
+
+    def _report_unusable(self, cause: str) -> None:
+        self._problem = self._problem or Problem(
+            f"numba_lto cannot use the remote cache {self}: {cause}.",
+            "Check the URL, the network and the credentials, or unset NUMBA_LTO_REMOTE.",
         )
 
     def __str__(self) -> str:
@@ -247,7 +269,3 @@ class Remote:
             self._has_warned = True
         problem, fix = self._problem
         warnings.warn(f"{problem} Kernels work without it. {fix}", RuntimeWarning, stacklevel=2)
-
-
-def _listing(names: list[str]) -> Entry:
-    return Entry((), {"names": names})

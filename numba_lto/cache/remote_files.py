@@ -5,8 +5,10 @@ import hmac
 import os
 import re
 import threading
+import weakref
 from typing import Protocol
 
+from ..process import forks
 from ..process.activity import Origin
 from . import entry as entries
 from .entry import Entry
@@ -47,6 +49,7 @@ class RemoteFiles:
         self._opened: tuple[_FileSystem, str] | None = None
         # A machine with a mistyped key must not overwrite the entries of all the others.
         self._folder = f"v{FORMAT}/{self._sign('folder', b'').hex()[:8]}"
+        forks.reset_in_child(self._disown)
 
     def import_client(self) -> None:
         """Import the client beforehand, so that its time is not held against the server."""
@@ -55,21 +58,28 @@ class RemoteFiles:
         for part in self._url.split("::"):
             fsspec.get_filesystem_class(fsspec.core.split_protocol(part)[0])
 
-    def _open(self) -> tuple[_FileSystem, str]:
+    def _locate(self, name: str = "") -> tuple[_FileSystem, str]:
+        """Return the file system, and the path of an entry or else of the entries' folder."""
         import fsspec
 
         with self._lock:
-            if self._opened is None:
-                system, root = fsspec.url_to_fs(self._url, skip_instance_cache=True)
-                self._opened = system, f"{root.rstrip('/')}/{self._folder}"
-            return self._opened
+            self._opened = self._opened or fsspec.url_to_fs(self._url, skip_instance_cache=True)
+        system, root = self._opened
+        # Over HTTP the path is the whole URL, whose query must stay at its end.
+        root, mark, query = root.partition("?") if re.match("https?://", root) else (root, "", "")
+        return system, f"{root.rstrip('/')}/{self._folder}/{name}".rstrip("/") + mark + query
+
+    def _disown(self) -> None:
+        """Keep a forked child from closing the client. adlfs would wait for its parent's thread."""
+        for finalizer in list(vars(weakref.finalize)["_registry"]):
+            if self._opened and (finalizer.peek() or [None])[0] is self._opened[0]:
+                finalizer.detach()
 
     def _sign(self, name: str, data: bytes) -> bytes:
         return hmac.digest(self._key, name.encode() + b"\0" + data, "sha256")
 
     def get(self, name: str) -> Entry | None:
-        system, folder = self._open()
-        path = f"{folder}/{name}"
+        system, path = self._locate(name)
         first = min(_FIRST_READ, self._size_limit + 1)
         try:
             data = system.cat_file(path, start=0, end=first)
@@ -81,10 +91,6 @@ class RemoteFiles:
                     data += system.cat_file(path, start=first, end=size)
         except FileNotFoundError:
             return None
-        except OSError:
-            if system.size(path) != 0:  # an object store refuses a range of an empty file
-                raise
-            data = b""
         signature, body = data[:_SIGNATURE], data[_SIGNATURE:]
         if not hmac.compare_digest(signature, self._sign(name, body)):
             raise Refused("its signature does not match")
@@ -93,7 +99,7 @@ class RemoteFiles:
         return found
 
     def has_entries(self) -> bool:
-        system, folder = self._open()
+        system, folder = self._locate()
         return system.exists(folder)
 
     def put(self, name: str, entry: Entry) -> None:
@@ -101,13 +107,12 @@ class RemoteFiles:
         data = self._sign(name, body) + body
         if len(data) > self._size_limit:
             raise Refused(f"it is larger than {self._size_limit} bytes")
-        system, folder = self._open()
-        path = f"{folder}/{name}"
+        system, path = self._locate(name)
         if system.async_impl:
             # An object store writes whole files and has no folders. `makedirs` would make a bucket.
             system.pipe_file(path, data)
         else:
-            system.makedirs(folder, exist_ok=True)
+            system.makedirs(self._locate()[1], exist_ok=True)
             temporary = f"{path}.{os.urandom(6).hex()}.tmp"
             system.pipe_file(temporary, data)
             system.mv(temporary, path)

@@ -3,7 +3,9 @@
 import dataclasses
 import importlib.util
 import os
+import re
 import sys
+import traceback
 from collections.abc import Iterator
 
 from .. import settings
@@ -39,7 +41,7 @@ def examine() -> dict[str, object]:
     driver, gpus = libraries.driver_version(), components.gpus()
     found: list[Component] = []
     trial = None
-    if obstacle := ACTIVATION.obstacle():
+    if obstacle := _obstacle(ACTIVATION):
         problems.append({"problem": "numba_lto cannot hook into numba-cuda.", "fix": obstacle})
     else:
         found = components.find_all()
@@ -67,6 +69,17 @@ def examine() -> dict[str, object]:
         "problems": problems,
         "ok": not problems,
     }
+
+
+def _obstacle(host: Activation) -> str | None:
+    """Say why a host cannot be used and how to mend that, also if it cannot be imported."""
+    try:
+        return host.obstacle()
+    except Exception as error:
+        is_skewed = re.search("cuda.core|cuda.bindings", traceback.format_exc())
+        packages = '"cuda-core<1.3"' if is_skewed else f'"{host.patches.needs.requirement}"'
+        cause = f"{type(error).__name__}: {error}".rstrip(".")
+        return f"It cannot be imported ({cause}). Try: pip install {packages}"
 
 
 def _try_remote(problems: list[dict[str, str]]) -> str | None:
@@ -123,7 +136,7 @@ def _try_mlir(gpus: list[tuple[str, int]], problems: list[dict[str, str]]) -> st
     from ..host.mlir.activation import ACTIVATION as MLIR
 
     try:
-        if not (fix := MLIR.obstacle()):
+        if not (fix := _obstacle(MLIR)):
             return _build_with(MLIR, gpus, cooperative=False)
     except Exception as error:
         fix = f"See the problems above, or reinstall it. The error was: {error}"

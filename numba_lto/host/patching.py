@@ -134,7 +134,7 @@ class Patches:
             )
         return None
 
-    def _replacement(self, hook: Hook) -> object:
+    def _replacement(self, hook: Hook, when: When) -> object:
         module, _, name = hook.replacement.partition(":")
         ours = operator.attrgetter(name)(importlib.import_module(f".{module}", self._home))
         if not (inspect.isfunction(ours) or inspect.ismethod(ours)):
@@ -143,6 +143,8 @@ class Patches:
 
         @functools.wraps(original)
         def hooked(*args: object, **kwargs: object) -> object:
+            if not self._users[when]:  # another library's wrapper has kept this hook
+                return original(*args, **kwargs)
             return ours(original, *args, **kwargs)
 
         return hooked
@@ -150,7 +152,7 @@ class Patches:
     def install(self, when: When) -> None:
         with self._lock:
             if not self._users[when]:
-                replacements = {hook: self._replacement(hook) for hook in self._hooks[when]}
+                replacements = {hook: self._replacement(hook, when) for hook in self._hooks[when]}
                 for hook, replacement in replacements.items():
                     for place in hook.places.split():
                         owner, name = self.locate(place)

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import os
+import re
 import shutil
 import threading
 import warnings
@@ -31,6 +32,8 @@ from numba_lto.process import activity
 
 pytest.importorskip("s3fs")
 s3_server = pytest.importorskip("s3_server")
+from fsspec.implementations.http import HTTPFileSystem  # noqa: E402
+from fsspec.implementations.local import LocalFileSystem  # noqa: E402
 from werkzeug.wrappers import Response  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("error:numba_lto cannot")
@@ -54,6 +57,7 @@ def server(shared_server, monkeypatch):
         monkeypatch.setenv(variable, value)
     yield server
     server.intercept, server.delay = lambda method: None, 0
+    server.hides_what_is_missing = False
     server.released.set()
 
 
@@ -230,6 +234,66 @@ def test_a_bad_remote_costs_one_warning(server, monkeypatch, state):
     (warning,) = (w for w in caught if w.category is RuntimeWarning)
     verb = "write to" if state in ("full", "no bucket") else "use"
     assert f"cannot {verb} the remote cache s3://" in str(warning.message)
+
+
+def test_a_remote_that_may_not_be_listed_fills_and_serves(server, new_machine):
+    server.hides_what_is_missing = True
+    fetch("a", b"shared")
+    new_machine()
+    assert [fetch(name, b"built") for name in "ba"] == [b"built", b"shared"]
+    assert layers.remote().try_out() is None
+
+
+@pytest.mark.parametrize("error", [PermissionError, Exception])  # gcsfs and adlfs raise no OSError
+def test_an_unreadable_object_is_a_miss_and_is_replaced(folder, new_machine, monkeypatch, error):
+    def cat_file(self, path, stock=LocalFileSystem.cat_file, **span):
+        if not (data := stock(self, path, **span)):
+            raise error("it cannot be read")
+        return data
+
+    monkeypatch.setattr(LocalFileSystem, "cat_file", cat_file)
+    fetch("a", b"shared"), fetch("b", b"shared")
+    new_machine()
+    next(folder.rglob(file_name("a"))).write_bytes(b"")
+    for fresh in b"built", b"built again":
+        assert [fetch(name, fresh) for name in "ab"] == [b"built", b"shared"]
+        new_machine()
+
+
+def test_uploads_and_the_list_go_on_when_the_patience_has_ended(server, new_machine, monkeypatch):
+    layers.current().remote.program = program = file_name("program")
+    fetch("a", b"shared")
+    with monkeypatch.context() as patch, pytest.warns(RuntimeWarning, match="too slowly"):
+        patch.setattr(remote_timing.Patience, "wait", lambda *_: False)
+        fetch("b", b"shared"), fetch("c", b"shared")
+    new_machine()
+    assert [fetch(name, b"built") for name in "abc"] == [b"shared"] * 3
+    ((_, listing),) = layers.remote().read([program])
+    assert listing.notes["names"] == list(map(file_name, "abc"))
+
+
+def test_the_query_of_a_url_stays_a_query(monkeypatch):
+    asked = []
+
+    async def put(self, url, data):
+        asked.append(url)
+
+    monkeypatch.setattr(HTTPFileSystem, "_pipe_file", put)
+    remote_files.RemoteFiles("http://127.0.0.1/team/?token=a/b", "key", 999).put("name", Entry(()))
+    assert re.fullmatch(r"http://127.0.0.1/team/v1/\w{8}/name\?token=a/b", *asked)
+
+
+@posix_only
+def test_a_forked_child_does_not_close_its_parent_s_client(folder):
+    code = """
+        import os, weakref
+        from numba_lto.cache import layers
+        list(layers.remote().read(["a"]))
+        system, _ = layers.remote()._clients[0]._opened
+        weakref.finalize(system, lambda: print(who))  # as adlfs does
+        who = "parent" if os.fork() and os.wait() else "child"
+    """
+    assert python(code) == "parent"
 
 
 def test_uploads_do_not_hold_up_the_exit(server, monkeypatch):

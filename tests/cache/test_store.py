@@ -2,6 +2,7 @@ import os
 import random
 import stat
 import sys
+import threading
 import warnings
 from pathlib import Path
 
@@ -152,6 +153,18 @@ def test_the_least_recently_used_are_evicted(tmp_path):
         assert sum(file.size for file in store.files()) <= 100_000
     kept = [name for name in names if store.get(name)]
     assert len(kept) >= 7 and kept == [names[0], *names[1 - len(kept) :]]
+
+
+def test_a_write_to_a_large_store_does_not_wait_for_the_eviction(tmp_path, monkeypatch):
+    for number in range(400):
+        Folder(str(tmp_path)).put(digest(str(number)), Entry(()))
+    store, may_list, files = Folder(str(tmp_path), 100 << 10), threading.Event(), Folder.files
+    monkeypatch.setattr(Folder, "files", lambda self: may_list.wait(10) and files(self))
+    store.put(digest("new"), Entry(()))
+    assert len(files(store)) == 401
+    may_list.set()
+    support.wait_until(lambda: len(files(store)) == 100)
+    assert store.get(digest("new"))
 
 
 def test_a_hit_lists_no_folder(f_cu, monkeypatch, runs):

@@ -2,8 +2,9 @@
 
 import json
 import re
+import tomllib
 
-from support import command
+from support import ROOT, command, python
 
 from numba_lto.toolkit import libraries
 
@@ -24,6 +25,22 @@ def test_doctor_finds_a_newer_cudadevrt_and_shadowed_copies(skewed):
     assert re.search(r"cudadevrt 13\.[1-9] is newer than nvJitLink 13\.0", output)
     assert 'Fix: pip install "nvidia-nvjitlink>=13.' in output
     assert f"shadows {libraries.find('nvJitLink').path}" in output
+
+
+def test_doctor_explains_a_host_that_cannot_be_imported():
+    code = """
+        import sys
+        from numba_lto.cli.main import main
+        sys.modules["cuda.core"] = None
+        assert main(["doctor"]) == 1
+    """
+    assert re.search(r'cannot be imported \(.*cuda.core.*"cuda-core<1.3"', python(code))
+
+
+def test_no_extra_allows_a_cuda_core_that_refuses_pytorch_s_bindings():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    assert "cuda-core<1.3" in set(extras["cu12"]) & set(extras["cu13"])
 
 
 def test_inspect(binaries):

@@ -1,3 +1,6 @@
+import gc
+import sys
+
 import pytest
 from numba import config, cuda
 from numba.cuda.cudadrv import driver
@@ -8,6 +11,7 @@ import numba_lto
 from numba_lto import settings
 from numba_lto.host.numba_cuda import hooks
 from numba_lto.host.patching import When
+from numba_lto.process import tuning
 
 pytestmark = pytest.mark.slow
 ON = {settings.SWITCH: "1"}
@@ -108,6 +112,38 @@ def test_disable_restores_numba_cuda():
     config.CUDA_ENABLE_PYNVJITLINK = True
     cuda.jit(lambda: None)
     assert is_hooked()
+
+
+def test_a_hook_that_another_library_has_wrapped_stops_too():
+    code = """
+        import functools, numba_lto
+        from numba import cuda
+        from numba.cuda.dispatcher import CUDADispatcher
+        hook = CUDADispatcher.enable_caching
+        CUDADispatcher.enable_caching = functools.wraps(hook)(lambda self: hook(self))
+        from numba_lto.host import switch as module
+        for turn in numba_lto.enable, numba_lto.disable:
+            turn()
+            print(type(cuda.jit(cache=True)(module.why_off)._cache).__name__)
+    """
+    assert python(code, PYTHONDONTWRITEBYTECODE="1", NUMBA_CACHE_DIR="n", **ON).split() == [
+        "CacheRequested",
+        "CUDACache",
+    ]
+
+
+def test_settings_come_from_an_environment_that_was_replaced(monkeypatch):
+    monkeypatch.setattr("os.environ", {"NUMBA_LTO_WORKERS": "7"})
+    assert settings.current().workers == 7
+
+
+def test_tuning_that_overlaps_is_undone_by_the_last_to_end():
+    before = gc.get_threshold(), sys.getswitchinterval()
+    first, second = (tuning.interpreter(is_loading=is_loading) for is_loading in (True, False))
+    first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+    assert gc.get_threshold()[0] > before[0][0]
+    second.__exit__(None, None, None)
+    assert (gc.get_threshold(), sys.getswitchinterval()) == before
 
 
 def test_the_flag_survives_a_reload_of_numbas_config(monkeypatch):

@@ -24,6 +24,8 @@ PACKAGES = {
     "numba_cuda_mlir": "mlir",
 }
 """The packages that make up each host. All of their modules are noted as they are imported."""
+NVMATH_MODULES = "nvmath.bindings.mathdx", "nvmath.device.random"
+"""Through these, nvmath-python runs NVRTC for itself."""
 
 
 def is_hosts(module: str, path: "str | None") -> bool:
@@ -43,6 +45,10 @@ def host_module(folder: str, name: str) -> "ModuleType":
     return __import__(f"{__package__}.host.{folder}.{name}", fromlist=["__name__"])
 
 
+def _attach_to_nvmath(module: "ModuleType") -> None:
+    __import__(f"{__package__}.mathdx.hooks", fromlist=["attach"]).attach(module)
+
+
 class _WatchedLoader:
     def __init__(self, loader: "Loader") -> None:
         self._loader = loader
@@ -53,6 +59,9 @@ class _WatchedLoader:
     def exec_module(self, module: "ModuleType") -> None:
         assert module.__spec__
         module.__loader__ = module.__spec__.loader = self._loader
+        if module.__name__ in NVMATH_MODULES:
+            self._loader.exec_module(module)
+            return _attach_to_nvmath(module)
         name, folder = module.__name__, PACKAGES[module.__name__.partition(".")[0]]
         provenance = __import__(f"{__package__}.proof.provenance", fromlist=["of"])
         noting = provenance.of(folder).importing(module)
@@ -73,13 +82,14 @@ class _Finder:
     def find_spec(
         self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        if name.partition(".")[0] not in PACKAGES or name in self._searching:
+        is_nvmaths = name in NVMATH_MODULES
+        if not (is_nvmaths or name.partition(".")[0] in PACKAGES) or name in self._searching:
             return None
         self._searching.add(name)
         try:
             for finder in sys.meta_path:
                 if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
-                    if spec.loader and is_hosts(name, spec.origin):
+                    if spec.loader and (is_nvmaths or is_hosts(name, spec.origin)):
                         spec.loader = _WatchedLoader(spec.loader)  # type: ignore[assignment]
                     return spec
             return None
@@ -97,3 +107,5 @@ def watch_imports() -> None:
         activation = host_module(folder, "activation").ACTIVATION
         if activation.package in sys.modules:
             activation.attach()
+    for module in filter(None, map(sys.modules.get, NVMATH_MODULES)):
+        _attach_to_nvmath(module)

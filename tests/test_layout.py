@@ -19,7 +19,7 @@ ROWS = [
     "host kernels builders header",
     "host.numba_cuda",
     "host.mlir",
-    "bundles",
+    "bundles mathdx",
     "doctor",
     "pynvjitlink cli __init__ __main__",
 ]

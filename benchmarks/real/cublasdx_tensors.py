@@ -5,6 +5,7 @@ from numba import cuda
 from nvmath.device import Matmul, copy, copy_wait, make_tensor
 
 SIZE, BATCHES = 32, 64
+AREA = SIZE * SIZE
 product = Matmul(
     size=(SIZE, SIZE, SIZE),
     precision=np.float32,
@@ -20,9 +21,9 @@ global_c, shared_c = product.get_layout_gmem_c(), product.get_layout_smem_c()
 
 @cuda.jit
 def multiply(left, right, result):
-    a = make_tensor(cuda.shared.array(SIZE * SIZE, np.float32, alignment=16), shared_a)
-    b = make_tensor(cuda.shared.array(SIZE * SIZE, np.float32, alignment=16), shared_b)
-    c = make_tensor(cuda.shared.array(SIZE * SIZE, np.float32, alignment=16), shared_c)
+    a = make_tensor(cuda.shared.array(AREA, np.float32, alignment=16), shared_a)
+    b = make_tensor(cuda.shared.array(AREA, np.float32, alignment=16), shared_b)
+    c = make_tensor(cuda.shared.array(AREA, np.float32, alignment=16), shared_c)
     batch, scale = cuda.blockIdx.x, 1.0
     # The edit adds: scale /= batch + 1
     target = make_tensor(result[batch], global_c)

@@ -1,4 +1,4 @@
-"""Cubins, and the sections of host objects. Both are 64-bit little-endian ELF."""
+"""Cubins, and the sections of host objects and libraries. All are 64-bit little-endian ELF."""
 
 import re
 import struct
@@ -13,7 +13,8 @@ _SECTION = struct.Struct("<IIQQQQII16x")
 _SYMBOL = struct.Struct("<IBBH16x")
 _MACHINE_CUDA = 190
 _RELOCATABLE = 1
-_NULL, _SYMTAB, _STRTAB, _NOBITS = 0, 2, 3, 8
+_RELOCATION = struct.Struct("<Q4xI8x")
+_NULL, _SYMTAB, _STRTAB, _RELA, _NOBITS, _DYNSYM = 0, 2, 3, 4, 8, 11
 _FIRST_VENDOR_TYPE = 0x60000000
 _FUNCTION_OR_VARIABLE = (1, 2, 13)
 _GLOBAL, _WEAK = 1, 2
@@ -110,9 +111,9 @@ def read_cubin(data: bytes) -> Code:
     )
 
 
-def _symbol_table(found: list[Section]) -> tuple[memoryview, bytes]:
+def _symbol_table(found: list[Section], kind: int = _SYMTAB) -> tuple[memoryview, bytes]:
     """Return the whole entries of the symbol table, and its strings."""
-    table = next((section for section in found if section.type == _SYMTAB), None)
+    table = next((section for section in found if section.type == kind), None)
     if table is None or table.link >= len(found):
         return memoryview(b""), b""
     return whole_entries(table.data, _SYMBOL.size), bytes(found[table.link].data)
@@ -122,13 +123,20 @@ def whole_entries(table: memoryview, size: int) -> memoryview:
     return table[: len(table) - len(table) % size]
 
 
-def symbols(found: list[Section]) -> list[SymbolEntry]:
+def symbols(found: list[Section], kind: int = _SYMTAB) -> list[SymbolEntry]:
     """Read the symbol table. Other sections refer to a symbol by its index in this list."""
-    table, strings = _symbol_table(found)
+    table, strings = _symbol_table(found, kind)
     return [
         SymbolEntry(_string(strings, name), info >> 4, info & 0xF, bool(flags & _KERNEL), section)
         for name, info, flags, section in _SYMBOL.iter_unpack(table)
     ]
+
+
+def imports(data: bytes) -> list[tuple[str, int]]:
+    """Name the symbols that a shared library uses, each with the offset that gets its address."""
+    table = symbols(found := sections(data), _DYNSYM)
+    tables = (_RELOCATION.iter_unpack(section.data) for section in found if section.type == _RELA)
+    return [(table[index].name, offset) for rows in tables for offset, index in rows if index]
 
 
 def defined_symbols(data: bytes) -> list[Symbol]:

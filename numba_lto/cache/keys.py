@@ -31,6 +31,8 @@ class Key:
     parts: Mapping[str, str]
     labels: Mapping[str, str] = field(default_factory=dict)
     """What messages call some of the parts."""
+    portable: "Key | None" = None
+    """Under this key, and with no conditions, a portable bundle holds the same entry."""
 
     @functools.cached_property
     def digest(self) -> str:

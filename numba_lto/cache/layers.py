@@ -264,6 +264,8 @@ def save_to_draft(used: Used) -> str:
     """Copy an entry over the variant that serves now, or beside the others. Return its name."""
     assert takeover.draft
     (key, conditions, entry), store = used, Folder(takeover.draft.folder)
+    if takeover.draft.is_portable and key.portable:
+        key, conditions = key.portable, None
     found = _search([store], key, conditions)
     copy = Entry(entry.blobs, {"built": time.time(), **entry.notes} if conditions else entry.notes)
     if found and found.blobs != entry.blobs:

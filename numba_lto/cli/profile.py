@@ -27,8 +27,8 @@ def table(reports: Sequence[KernelReport]) -> str:
         lines.append(f"{'':72}  {report.outcome()}")
         lines += [f"{'':72}  {report.origins()}"] if report.origins() else []
     totals = [sum((report.seconds_in(stage) for report in reports), 0.0) for stage in STAGES]
-    hits = sum(not report.ran_tools for report in reports)
-    summary = f"{len(reports)} kernels: {hits} hits, {len(reports) - hits} misses"
+    hits = [not report.ran_tools for report in reports if not isinstance(report.spec, str)]
+    summary = f"{len(hits)} kernels: {sum(hits)} hits, {hits.count(False)} misses"
     total = sum((report.seconds for report in reports), 0.0)
     lines.append(f"{row(total, *totals, '', '')}  {summary}")
     if guesses:

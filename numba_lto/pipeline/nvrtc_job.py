@@ -19,7 +19,7 @@ from ..toolkit.libraries import Library
 from ..toolkit.result import Result
 from .request import Input
 
-_NVRTC_INTERNAL = re.compile(r"__nv_\w+(\.h)?")
+NVRTC_INTERNAL = re.compile(r"__nv_\w+(\.h)?")
 # Honoured after the compile, since the prototypes arrive as warnings.
 NO_WARNINGS = {"-w", "--disable-warnings"}
 
@@ -142,7 +142,7 @@ class SourceJob:
             flags.append(header.flag)
         if overlay.scan.reaches("cuda.h"):  # habitually included, and full of host declarations
             flags.append("-default-device")
-        with _header_list() as (listing_flags, listed):
+        with header_list() as (listing_flags, listed):
             result = nvrtc.compile_source(
                 self.library, main, main_name, headers, flags + listing_flags
             )
@@ -150,7 +150,7 @@ class SourceJob:
         if not listed:  # NVRTC always lists something, so this release cannot
             return result, None
         made_up = headers.keys() - copies.keys()
-        return result, [n for n in listed if n not in made_up and not _NVRTC_INTERNAL.fullmatch(n)]
+        return result, [n for n in listed if n not in made_up and not NVRTC_INTERNAL.fullmatch(n)]
 
 
 def _without_redefinitions(log: str, search: SearchPath) -> str:
@@ -166,7 +166,7 @@ def as_define(flag: str) -> bytes:
 
 
 @contextmanager
-def _header_list() -> Iterator[tuple[list[str], list[str]]]:
+def header_list() -> Iterator[tuple[list[str], list[str]]]:
     """Yield the flags that make NVRTC list its headers, and the list, which fills on exit."""
     listed: list[str] = []
     if os.path.isdir("/proc/self/fd") and hasattr(os, "memfd_create"):  # works on a full disk

@@ -66,7 +66,7 @@ class KernelReport:
     name: str
     start: float
     spec: object = None
-    """The kernel, as its host described it."""
+    """The kernel, as its host described it, or the name of a compile that is for no kernel."""
     seconds: float = 0.0
     steps: list[Step] = field(default_factory=list)
     link_log: str = ""
@@ -96,8 +96,12 @@ class KernelReport:
         return any(step.miss is not None and step.stage != "frontend" for step in self.steps)
 
     def seconds_in(self, stage: str) -> float:
-        """Return the time of the longest step, since the steps of one stage overlap."""
-        return max((step.seconds for step in self.steps if step.stage == stage), default=0.0)
+        """Return for how long any step of the stage was under way. They may overlap."""
+        total = reached = 0.0
+        spans = ((s.start, s.start + s.seconds) for s in self.steps if s.stage == stage)
+        for start, end in sorted(spans):
+            total, reached = total + max(end - max(start, reached), 0), max(end, reached)
+        return total
 
     def origins(self) -> str:
         """Say where each hit came from."""
@@ -109,7 +113,7 @@ class KernelReport:
 
     def outcome(self) -> str:
         if self.hit:
-            return "hit (source tier)"
+            return "hit" if isinstance(self.spec, str) else "hit (source tier)"
         missed = [step for step in self.steps if step.miss is not None]
         reasons = "; ".join(
             f"{step.stage} {step.subject}: {step.miss}"
@@ -197,10 +201,9 @@ def kernel(spec: object) -> Iterator[KernelReport]:
         _report.reset(token)
     report.seconds = time.perf_counter() - report.start
     report.steps.sort(key=lambda step: STAGES.index(step.stage))
-    _configure_log(settings.current().log)
     is_remote = any(step.origin is Origin.REMOTE for step in report.steps)
     origins = f"; {report.origins()}" if is_remote else ""
-    logger.info("%s: %s%s", report.name, report.outcome(), origins)
+    log(f"{report.name}: {report.outcome()}{origins}")
     for listener in listeners:
         listener(report)
 
@@ -212,6 +215,11 @@ def step(stage: str, subject: str) -> Iterator[Step]:
     record.seconds = time.perf_counter() - record.start
     if record.is_taken and (report := _report.get()):
         report.steps.append(record)
+
+
+def log(message: str) -> None:
+    _configure_log(settings.current().log)
+    logger.info("%s", message)
 
 
 @functools.lru_cache(maxsize=1)

@@ -10,7 +10,7 @@ import functools
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from . import forks
 
@@ -35,13 +35,13 @@ class _Deferral:
 
 
 @contextlib.contextmanager
-def deferred() -> Iterator[None]:
-    """Run the handlers after the block, which must therefore be short."""
+def handlers_deferred(numbers: Iterable[int]) -> Iterator[None]:
+    """Run the Python handlers of these signals after the block."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     with contextlib.ExitStack() as stack:
-        for number in _SIGNALS:
+        for number in numbers:
             handler = signal.getsignal(number)
             if callable(handler) and not isinstance(handler, _Deferral):
                 deferral = _Deferral(number, handler)
@@ -49,8 +49,16 @@ def deferred() -> Iterator[None]:
                 with contextlib.suppress(ValueError):
                     _set_python_handler(number, deferral)
                     stack.callback(deferral.end)
+        yield
+
+
+@contextlib.contextmanager
+def deferred() -> Iterator[None]:
+    """Keep the handlers and forks until after the block, which must therefore be short."""
+    is_main = threading.current_thread() is threading.main_thread()
+    with handlers_deferred(_SIGNALS), contextlib.ExitStack() as stack:
         # Waiting for it could deadlock with an import, and a fork waits for its holder anyway.
-        if _unbroken.acquire(blocking=False):
+        if is_main and _unbroken.acquire(blocking=False):
             stack.callback(_unbroken.release)
         yield
 

@@ -1,0 +1,33 @@
+"""Wrap nvmath's ways to NVRTC as they are imported. While off, the wrappers only pass calls on."""
+
+import functools
+import importlib
+import re
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from .. import settings
+from ..cache import bundles
+from ..host import switch
+
+# The functions that are left out compile nothing, and some of them run in finalizers.
+_MAY_COMPILE = re.compile(r"[a-z]+dx_(?!destroy_|set_|\w+_to_str)")
+
+
+def attach(module: ModuleType) -> None:
+    """Take one of `_startup.NVMATH_MODULES`."""
+    for name, value in list(vars(module).items()):
+        if name == "Program" or (_MAY_COMPILE.match(name) and callable(value)):
+            setattr(module, name, _through("shim" if name == "Program" else "interception", value))
+
+
+def _through(module: str, stock: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stock, updated=())
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        call = functools.partial(stock, *args, **kwargs)
+        if switch.is_enabled() and (settings.current().cache != "off" or bundles.folders()):
+            return importlib.import_module(f".{module}", __package__).run(call)
+        return call()
+
+    return wrapper

@@ -1,0 +1,242 @@
+"""What nvmath compiles for itself, with a stand-in. ci/nvmath_kernels.py has the real one."""
+
+import dataclasses
+import importlib
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from cuda import pathfinder
+from cuda.core import ProgramOptions
+from support import command, cubin, forget, multiplies_by, source, together
+
+import numba_lto
+from numba_lto import _startup
+from numba_lto.binaries.model import Version
+from numba_lto.cache import layers
+from numba_lto.cache.entry import Entry
+from numba_lto.mathdx import interception
+from numba_lto.toolkit import libraries
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the library is left alone there")
+
+BINDINGS = """
+import ctypes, os
+from cuda import pathfinder
+pathfinder.load_nvidia_dynamic_lib("nvrtc")
+library = ctypes.CDLL(os.environ["LIBRARY"])
+def array(strings):
+    return (ctypes.c_char_p * len(strings))(*map(str.encode, strings))
+def cufftdx_compile(source, headers, options, signal=0):
+    output = ctypes.create_string_buffer(1 << 20)
+    given = len(headers), array(headers.values()), array(headers), len(options), array(options)
+    size = library.compile(source.encode(), *given, output, signal)
+    return output.raw[:size]
+"""
+SOURCE = "#include <dx/value.h>\n__device__ int variable = VALUE;"
+HEADERS = {"dx/value.h": "#define VALUE 1234", "dx/large.h": "// padding\n" * 10_000}
+PTX, LTO = ["-arch=compute_80"], ["-arch=compute_80", "-rdc=true", "-dlto"]
+
+
+def make_library(folder, *flags):
+    nvrtc = Path(libraries.find("nvrtc").path)
+    include = pathfinder.find_nvidia_header_directory("nvrtc")
+    path, text = folder / "libmathdx.so.0", Path(__file__).with_name("library.cpp")
+    flags = "-shared", "-fPIC", f"-I{include}", f"-Wl,-soname,{path.name}", *flags
+    subprocess.run(["g++", *flags, text, nvrtc, "-o", path], check=True)
+    return path
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    """Its table of imports is read-only once it is loaded."""
+    return make_library(tmp_path_factory.mktemp("library"), "-Wl,-z,relro,-z,now")
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    """Return a function that imports the stand-in for nvmath, and returns its way to compile."""
+    modules = ["nvmath", "nvmath.bindings", "nvmath.device", *_startup.NVMATH_MODULES]
+    package, find = tmp_path / "site" / "nvmath", pathfinder.load_nvidia_dynamic_lib
+    for folder in package, package / "bindings", package / "device":
+        folder.mkdir(parents=True)
+        (folder / "__init__.py").touch()
+    (package / "bindings" / "mathdx.py").write_text(BINDINGS)
+    (package / "device" / "random.py").write_text("from cuda.core import Program")
+    monkeypatch.syspath_prepend(package.parent)
+
+    def find_stand_in(name):
+        return SimpleNamespace(abs_path=os.environ["LIBRARY"]) if name == "mathdx" else find(name)
+
+    def forget_nvmath():
+        interception._library.cache_clear()
+        for name in modules:
+            sys.modules.pop(name, None)
+
+    def load(path):
+        forget_nvmath()
+        monkeypatch.setenv("LIBRARY", str(path))
+        return importlib.import_module("nvmath.bindings.mathdx").cufftdx_compile
+
+    monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", find_stand_in)
+    yield load
+    forget_nvmath()
+
+
+@pytest.fixture
+def compile_it(load, library):
+    return load(library)
+
+
+def pretend_another_nvrtc(monkeypatch):
+    real, find = libraries.find("nvrtc"), libraries.find
+    other, loaded = dataclasses.replace(real, identity="other"), libraries.load(real)
+    monkeypatch.setattr(libraries, "find", lambda name: other if name == "nvrtc" else find(name))
+    monkeypatch.setattr(libraries, "load", lambda library: loaded)
+
+
+def test_each_change_gives_the_uncached_code_and_then_hits(compile_it, runs):
+    cases = [
+        (SOURCE, HEADERS, PTX),
+        (SOURCE, HEADERS, LTO),
+        (SOURCE + "__device__ int y;", HEADERS, PTX),
+        (SOURCE, HEADERS | {"dx/value.h": "#define VALUE 4321"}, PTX),
+        (SOURCE, HEADERS, ["-arch=compute_90"]),
+        (SOURCE, HEADERS, [*PTX, "-Dvariable=renamed"]),
+    ]
+    expected = [compile_it.__wrapped__(*case) for case in cases]
+    assert len(set(expected)) == len(cases) and b"1234" in expected[0]
+    assert [compile_it(*case) for case in cases] == expected and runs() == {"nvrtc": len(cases)}
+    forget()
+    assert [compile_it(*case) for case in cases] == expected and runs() == {}
+
+
+def test_another_library_or_nvrtc_misses(load, library, tmp_path, monkeypatch, runs):
+    for path in library, make_library(tmp_path, "-O2", "-fno-plt"):
+        for _ in range(2):
+            assert b"1234" in load(path)(SOURCE, HEADERS, PTX)
+        assert runs() == {"nvrtc": 1}
+    pretend_another_nvrtc(monkeypatch)
+    assert b"1234" in load(library)(SOURCE, HEADERS, PTX) and runs() == {"nvrtc": 1}
+
+
+@pytest.mark.parametrize("way", ["option", "quoted", "absolute", "macro", "beside a header"])
+def test_a_file_that_it_reads_is_never_stale(compile_it, tmp_path, way):
+    (tmp_path / "dx").mkdir()
+    text, headers, options = {
+        "option": ("", {}, [f"-I{tmp_path}/dx", "--pre-include=own.h"]),
+        "quoted": ('#include "dx/own.h"', {}, []),
+        "absolute": (f"#include <{tmp_path}/dx/own.h>", {}, []),
+        "macro": ('#define OWN "dx/own.h"\n#include OWN', {}, []),
+        "beside a header": ("#include <dx/a.h>", {"dx/a.h": '#include "own.h"'}, []),
+    }[way]
+    for value in "1234", "4321":
+        (tmp_path / "dx" / "own.h").write_text(f"__device__ int x = {value};")
+        assert value.encode() in compile_it(text, headers, PTX + options)
+
+
+def test_a_file_that_appears_is_seen(compile_it, runs):
+    text = '#if __has_include("new.h")\n#define x found\n#endif\n__device__ int x;'
+    assert b"found" not in compile_it(text, {}, PTX) + compile_it(text, {}, PTX)
+    assert runs() == {"nvrtc": 1}
+    Path("new.h").touch()
+    assert b"found" in compile_it(text, {}, PTX)
+
+
+def test_the_folder_for_nvrtcs_own_headers_is_no_part_of_the_key(compile_it, tmp_path, runs):
+    if libraries.nvrtc_version() < Version(13, 5):
+        pytest.skip("this NVRTC may have no headers of its own")
+    text = "#include <math_constants.h>\n__device__ double x = CUDART_PI;"
+    for suffix in "abcdef", "ghijkl":
+        option = f"--use-bundled-headers={tmp_path}/nvrtc_bundled_headers_{suffix}"
+        assert b"400921FB54442D18" in compile_it(text, {}, [*PTX, option])
+    assert runs() == {"nvrtc": 1}
+
+
+def test_an_error_reaches_the_library_and_is_not_stored(compile_it, runs):
+    for _ in range(2):
+        assert compile_it("wrong", {}, PTX) == compile_it.__wrapped__("wrong", {}, PTX) != b""
+    assert runs() == {"nvrtc": 2}
+
+
+def test_off_and_disable_leave_it_alone(compile_it, tmp_path, monkeypatch, runs):
+    numba_lto.disable()
+    assert b"1234" in compile_it(SOURCE, HEADERS, PTX)
+    numba_lto.enable()
+    monkeypatch.setenv("NUMBA_LTO_CACHE", "off")
+    assert b"1234" in compile_it(SOURCE, HEADERS, PTX)
+    assert runs() == {} and not (tmp_path / "cache").exists()
+
+
+def test_a_library_with_other_calls_is_left_alone(load, tmp_path, caplog, runs):
+    compile_it = load(make_library(tmp_path, "-DUNKNOWN_CALL"))
+    with caplog.at_level(logging.INFO, "numba_lto"):
+        assert b"1234" in compile_it(SOURCE, HEADERS, PTX) and runs() == {}
+    assert "libmathdx is left alone" in caplog.text and "nvrtcAddNameExpression" in caplog.text
+
+
+def test_verify_raises_for_a_wrong_entry_and_for_no_other(compile_it, tmp_path, monkeypatch, runs):
+    compile_it(SOURCE, HEADERS, LTO)
+    monkeypatch.setenv("NUMBA_LTO_CACHE", "verify")
+    for folder in tmp_path, tmp_path / "site":  # NVRTC writes the folder into LTO-IR
+        monkeypatch.chdir(folder)
+        compile_it(SOURCE, HEADERS, LTO)
+    assert runs() == {"nvrtc": 3}
+    store = layers.current().store
+    for name, entry in store.read([*store.names()]):
+        store.put(name, Entry(tuple(blob + b"!" for blob in entry.blobs), entry.notes))
+    forget()
+    with pytest.raises(numba_lto.CacheError, match=r"libmathdx program\.cu differs"):
+        compile_it(SOURCE, HEADERS, LTO)
+
+
+def test_ctrl_c_waits_for_the_library(compile_it, runs):
+    with pytest.raises(KeyboardInterrupt):
+        compile_it(SOURCE, HEADERS, PTX, signal.SIGINT)
+    assert b"1234" in compile_it(SOURCE, HEADERS, PTX) and runs() == {"nvrtc": 1}
+
+
+def test_each_thread_gets_its_own_code(compile_it):
+    def task(name):
+        return lambda: name.encode() in compile_it(SOURCE, HEADERS, [*PTX, f"-Dvariable={name}"])
+
+    assert together(*(task(f"name{number % 3}") for number in range(6))) == [True] * 6
+
+
+def test_a_portable_bundle_serves_another_nvrtc(load, library, tmp_path, monkeypatch, runs):
+    load(library)
+    call = f"cufftdx_compile{(SOURCE, HEADERS, LTO)}"
+    Path("site/app.py").write_text(f"from nvmath.bindings.mathdx import *\n{call}")
+    done = command("run", "--profile", "--portable", "--bundle", "bundle", "site/app.py")
+    assert "miss (nvrtc libmathdx program.cu: not built before)" in done.stderr
+    monkeypatch.setenv("NUMBA_LTO_BUNDLES", "bundle")
+    monkeypatch.setenv("NUMBA_LTO_CACHE", "off")
+    pretend_another_nvrtc(monkeypatch)
+    assert load(library)(SOURCE, HEADERS, LTO) and runs() == {}
+    monkeypatch.setattr(libraries, "nvjitlink_version", lambda: Version(12, 0))
+    assert load(library)(SOURCE, HEADERS, LTO) and runs() == {"nvrtc": 1}
+
+
+def test_the_shim_follows_its_header_wherever_that_lies(load, tmp_path, runs):
+    def shim_multiplies_by(factor, folder):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (header := tmp_path / folder / "curand_kernel.h").write_text(f"#define FACTOR {factor}")
+        time.sleep(0.06)  # A header that is newer may have been changing.
+        forget()
+        text = f"#include <{header}>\n" + source("FACTOR")
+        options = ProgramOptions(
+            arch="compute_90", link_time_optimization=True, relocatable_device_code=True
+        )
+        program = importlib.import_module("nvmath.device.random").Program(text, "c++", options)
+        Path("shim.ltoir").write_bytes(program.compile("ltoir").code)
+        return multiplies_by(cubin("shim.ltoir"), factor), runs().get("nvrtc", 0)
+
+    assert shim_multiplies_by(111, "one") == (True, 1)
+    assert shim_multiplies_by(111, "two") == (True, 0)
+    assert shim_multiplies_by(222, "three") == (True, 1)

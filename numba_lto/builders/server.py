@@ -54,7 +54,7 @@ class Server:
     """A program starts it at most once."""
 
     def __init__(self) -> None:
-        self._lock = forks.lock()
+        self._lock = process.STARTING  # under gevent each start forks, and waits for all locks
         self._process: subprocess.Popen[bytes] | None = None
         self._requests: list[socket.socket] = []
         self._stderr: IO[bytes] | None = None
@@ -89,7 +89,7 @@ class Server:
 
     def _launch(self, hosts: Sequence[str]) -> None:
         descriptors.reserve_standard_streams()
-        self._stderr = capture.scratch_file()
+        stderr = capture.scratch_file()
         with contextlib.ExitStack() as stack:
             ends = []
             for _ in range(2):
@@ -102,12 +102,10 @@ class Server:
                 hosts, sys.prefix, sys.exec_prefix, site.ENABLE_USER_SITE, first
             )
             socket.send_fds(self._requests[0], [json.dumps(described).encode()], ends[1:])
-            interpreter, errors = interpreters.candidates()[0], self._stderr.fileno()
-            streams = ends[0], errors, errors
-            main = f"{__package__}.serving"
-            self._process = process.start(
-                interpreter, main, _library_paths(), streams, **_ONE_THREAD
-            )
+            python, main = interpreters.candidates()[0], f"{__package__}.serving"
+            streams = ends[0], stderr.fileno(), stderr.fileno()
+            self._process = process.start(python, main, _library_paths(), streams, **_ONE_THREAD)
+        self._stderr = stderr  # only now, since gevent starts it by a fork, which runs `_forget`
         activity.logger.debug("the build server is process %d", self.pid)
 
     def request_builder(self, *, is_loaded: bool) -> socket.socket:

@@ -16,7 +16,7 @@ from ..concurrency import Abandoned, stoppable, wait
 from . import cores, interpreters, limits
 from .in_process import LocalTools
 from .job import CannotStart, Fallible, Job, OutOfThreads
-from .process import TOOLS_FOLDER, Worker
+from .process import STARTING, TOOLS_FOLDER, Worker
 
 IDLE_SECONDS = 20.0
 IDLE_SECONDS_WITH_TOPIC = 600.0
@@ -29,8 +29,6 @@ _Job = Job[Fallible]
 class _Pool:
     def __init__(self) -> None:
         self._lock = forks.lock()
-        # A child that was forked amid a start would keep pipes open that it knows nothing of.
-        self._starting = forks.lock()
         self._waiting: collections.deque[_Job] = collections.deque()
         self._idle: dict[queue.SimpleQueue[_Job], str | None] = {}  # with each one's topic
         self._feeders = 0
@@ -167,7 +165,7 @@ class _Pool:
     def _start_worker(self) -> Worker | None:
         while interpreter := self._interpreter():
             try:
-                with self._starting:
+                with STARTING:
                     self._workers.add(worker := Worker(interpreter))
                 return worker
             except OSError as error:

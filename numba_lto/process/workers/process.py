@@ -8,8 +8,11 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from .. import forks
 from . import capture, protocol
 
+STARTING = forks.lock()
+"""A child that was forked amid a start would keep pipes open that it knows nothing of."""
 TOOLS_FOLDER = os.sep
 """NVRTC writes the current folder into LTO-IR, which must be the same everywhere."""
 _BOOTSTRAP = (

@@ -33,8 +33,8 @@ def serve() -> None:
     builder.import_hosts(installation.hosts)
     # An extension that the program registered before the host's own takes precedence over those.
     if _fork():
-        requests.close()
-        _fork_builders(socket.socket(fileno=unloaded_requests), os.getppid())
+        os.dup2(unloaded_requests, 0)  # if 0 were free, a builder's socket would get that number
+        _fork_builders(requests, os.getppid())
     os.close(unloaded_requests)
     builder.load(installation.hosts)
     _fork_builders(requests, program)

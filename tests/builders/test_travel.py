@@ -109,6 +109,54 @@ def test_a_receiver_refuses_an_edited_extension_of_one_of_numbas_types(tmp_path)
     assert "another extension of scaled" in python(receiver)
 
 
+def test_a_receiver_refuses_an_edited_extension_of_a_class_that_it_has(tmp_path):
+    (tmp_path / "g.cu").touch()
+    sender = """
+        import pickle, sys
+        exec(open(sys.argv[1]).read())
+        pickles = [pickle.dumps(KERNELS["custom_type"])]
+        numba_lto.build(KERNELS["custom_type"], "void(f4[::1])", "sm_90")
+        extending.overload(overloaded)(lambda x: None)
+        pickles.append(pickle.dumps(cuda.jit(lambda a: overloaded(Gain() @ a[1]))))
+        FACTOR = np.float32(222)
+        pickles.append(pickle.dumps(KERNELS["custom_type"]))
+        pickle.dump(pickles, open("pickles", "wb"))
+    """
+    python(sender, Path(__file__).with_name("travellers.py"), FACTOR="111", HOST="numba-cuda")
+    receiver = """
+        import pickle, numba_lto
+        *same, edited = pickle.load(open("pickles", "rb"))
+        [*map(pickle.loads, same)]
+        try:
+            pickle.loads(edited)
+        except numba_lto.Error as error:
+            print(error)
+    """
+    assert "another extension of matmul" in python(receiver)
+
+
+def test_a_receiver_imports_the_module_that_extends_one_of_numbas_types(tmp_path):
+    (tmp_path / "methods.py").write_text(
+        "from numba.cuda import extending, float32, types\n"
+        "extending.overload_method(types.Array, 'scaled')(lambda a: lambda a: a[1] * float32(111))"
+    )
+    sender = """
+        import pickle, numba_lto, methods
+        from numba import cuda
+        numba_lto.enable()
+        def kernel(a):
+            a[0] = a.scaled()
+        pickle.dump(cuda.jit(kernel), open("kernel", "wb"))
+    """
+    receiver = """
+        import pickle, numba_lto
+        kernel = pickle.load(open("kernel", "rb"))
+        print(numba_lto.build(kernel, "void(f4[::1])", "sm_90").cubin.hex())
+    """
+    python(sender)
+    assert multiplies_by(bytes.fromhex(python(receiver)), 111)
+
+
 def test_a_pickle_of_a_later_format_is_refused():
     function, (version, *rest) = cuda.jit(lambda a: None).__reduce__()
     with pytest.raises(pickle.UnpicklingError, match="newer numba_lto"):

@@ -1,5 +1,7 @@
 """Pickled kernels, such as those that Dask sends to its workers."""
 
+import contextlib
+import importlib
 import pickle
 import types
 from collections.abc import Sequence
@@ -18,16 +20,18 @@ from .unpacking import Unpacker
 FORMAT = 2
 _copies: dict[str, Sequence[object]] = {}
 """By the digest of their extensions, which are registered only once."""
-_received: dict[tuple[str, str, str], set[str]] = {}
-"""The digests of the general extensions that pickles have brought, by host, kind and operation."""
+_received: dict[tuple[object, ...], set[str]] = {}
+"""The digests of the general extensions that pickles have brought, by what they are for."""
 
 
 class General(NamedTuple):
-    """An extension that is not only for a copied function or class, so other kernels get it too."""
+    """An extension that is not only for a copied function, so other kernels get it too."""
 
     code: object
     kind: str
     operation: str
+    classes: frozenset[object]
+    """A class that travels is the same one in every pickle of its sender."""
     digest: str
 
 
@@ -35,7 +39,7 @@ def reduce(carrier: Carrier, kernel: object) -> Reduced | None:
     """Return None for a dispatcher of a class of its own."""
     if carrier.dispatcher(kernel, for_pickle=True) is None:
         return None
-    needed, general = _extensions(carrier, kernel)
+    needed, general, modules = _extensions(carrier, kernel)
     extensions: list[bytes] = []
     copies: list[object] = []
     if needed:
@@ -46,13 +50,14 @@ def reduce(carrier: Carrier, kernel: object) -> Reduced | None:
         ]
         extensions.append(packer.dumps(copies))
     packed = Packer(carrier, None, copies).dumps(kernel)
-    return receive, (FORMAT, carrier.folder, extensions, packed)
+    return receive, (FORMAT, carrier.folder, sorted(modules), extensions, packed)
 
 
-def _extensions(carrier: Carrier, kernel: object) -> tuple[list[Foreign], list[General]]:
-    """Return those that the kernel could use, and that no import registers for the receiver."""
+def _extensions(carrier: Carrier, kernel: object) -> tuple[list[Foreign], list[General], set[str]]:
+    """Return those that the kernel could use, or in their place a module that registers them."""
     needed: list[Foreign] = []
     general: list[General] = []
+    modules: set[str] = set()
     left, scout = list(carrier.rules.registrations()), Packer(carrier, None)
     if left:
         scout.dumps(kernel)
@@ -62,18 +67,19 @@ def _extensions(carrier: Carrier, kernel: object) -> tuple[list[Foreign], list[G
         found = [foreign for foreign in left if reach.uses(foreign)]
         left = [foreign for foreign in left if foreign not in found] if found else []
         for foreign in found:
-            if scout.copied.isdisjoint(map(id, _subjects(foreign))):
-                if scout.can_import(foreign.module) or not (digest := _digest(carrier, foreign)):
-                    continue
-                entry = foreign.registration
-                general.append(General(entry.code, entry.kind, foreign.operation, digest))
-            needed.append(foreign)
-            scout.dumps(carrier.entries([foreign]))
-    return needed, general
-
-
-def _subjects(foreign: Foreign) -> list[object]:
-    return [foreign.function, *foreign.classes, *(foreign.guards() or ())]
+            entry = foreign.registration
+            subjects = foreign.function, *foreign.classes, *(foreign.guards() or ())
+            copied = [each for each in subjects if id(each) in scout.copied]
+            if not copied and scout.can_import(foreign.module):
+                modules.add(foreign.module)
+            elif (digest := _digest(carrier, foreign)) or copied:
+                needed.append(foreign)
+                scout.dumps(entries := carrier.entries([foreign]))
+                if all(isinstance(each, type) for each in copied):
+                    digest = digest or keys.digest(Packer(carrier, None).dumps(entries))
+                    place = entry.kind, foreign.operation, frozenset(copied)
+                    general.append(General(entry.code, *place, digest))
+    return needed, general, modules
 
 
 def _digest(carrier: Carrier, foreign: Foreign) -> str | None:
@@ -85,12 +91,17 @@ def _digest(carrier: Carrier, foreign: Foreign) -> str | None:
     return keys.digest(*walk.parts.values())
 
 
-def receive(version: int, folder: str, extensions: Sequence[bytes], kernel: bytes) -> object:
+def receive(
+    version: int, folder: str, modules: Sequence[str], extensions: Sequence[bytes], kernel: bytes
+) -> object:
     """Open a pickled kernel. Stored pickles name this function."""
     if version != FORMAT:
         raise pickle.UnpicklingError("This kernel was pickled by a newer numba_lto. Upgrade it.")
     switch.enable()
     carrier = hosts.load(folder).carrier
+    for module in modules:
+        with contextlib.suppress(ImportError):  # the kernel may well do without
+            importlib.import_module(module)
     unpacker = Unpacker(carrier, _register(carrier, extensions) if extensions else ())
     found = unpacker.loads(kernel)
     unpacker.finish()
@@ -114,8 +125,8 @@ def _without_known(
 ) -> list[Registered]:
     known = set()
     for each in general:
-        place = carrier.folder, each.kind, each.operation
-        digests = {other.digest for other in general if other[1:3] == each[1:3]}
+        place = carrier.folder, each.kind, each.operation, each.classes
+        digests = {other.digest for other in general if other[1:4] == each[1:4]}
         if not _received.setdefault(place, digests) <= digests:
             raise Error(
                 f"An earlier kernel brought another extension of {each.operation or each.kind} "
@@ -123,6 +134,6 @@ def _without_known(
             )
         _received[place] = digests
         rivals = (f for f in carrier.rules.registrations() if f.operation == each.operation)
-        if any(_digest(carrier, rival) == each.digest for rival in rivals):
+        if not each.classes and any(_digest(carrier, rival) == each.digest for rival in rivals):
             known.add(id(each.code))
     return [entry for entry in entries if id(entry.code) not in known]

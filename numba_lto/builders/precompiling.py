@@ -78,12 +78,9 @@ class Precompilation:
         return wanted
 
     def _work(self) -> None:
-        while True:
-            try:
-                index = self._pending.popleft()
-            except IndexError:
-                return
-            self._compile(index)
+        with contextlib.suppress(IndexError):
+            while True:
+                self._compile(self._pending.popleft())
 
     def _compile(self, index: int) -> None:
         kernel, signature = self._jobs[index]

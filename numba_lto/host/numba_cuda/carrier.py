@@ -1,9 +1,9 @@
 """What is particular to sending numba-cuda's kernels to another process."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
+from numba.core import datamodel
 from numba.core.dispatcher import Dispatcher as CPUDispatcher
 from numba.cuda import serialize, types
 from numba.cuda.compiler import ExternFunction
@@ -26,14 +26,7 @@ class _Carrier(Carrier):
     folder, rules, tables = "numba_cuda", RULES, RULES.registries.tables
     types, config = types, config
     lock, linkable_code, cloudpickler = locks.LOCK, LinkableCode, serialize.NumbaPickler
-
-    @property
-    def model_managers(self) -> Sequence[object]:
-        return (
-            cuda_data_manager,
-            default_manager,
-            sys.modules["numba.core.datamodel"].default_manager,
-        )
+    model_managers = cuda_data_manager, default_manager, datamodel.default_manager
 
     def dispatcher(
         self, value: Any, *, for_pickle: bool

@@ -39,6 +39,7 @@ class Carrier(abc.ABC):
     types: ModuleType
     config: ModuleType
     linkable_code: type
+    model_managers: Sequence[Any]
     cloudpickler: Any
     """The host's own pickler class, which comes with its copy of cloudpickle."""
     lock: AbstractContextManager[object]
@@ -47,10 +48,6 @@ class Carrier(abc.ABC):
         self._names: dict[int, tuple[str, str]] = {}
         self._registries: list[object] = []
         self._module_count = 0
-
-    @property
-    @abc.abstractmethod
-    def model_managers(self) -> Sequence[Any]: ...
 
     @abc.abstractmethod
     def dispatcher(

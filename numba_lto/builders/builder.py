@@ -3,9 +3,10 @@
 import contextlib
 import dataclasses
 import gc
-import importlib
+import importlib.metadata
 import os
 import pickle
+import resource
 import signal
 import socket
 import threading
@@ -68,8 +69,8 @@ def serve(end: socket.socket) -> NoReturn:
 
 
 def _settle_in() -> None:
-    import resource
-
+    # Numba's compiler for the CPU would import each package that has an entry point for it.
+    vars(importlib.metadata)["entry_points"] = lambda **_: importlib.metadata.EntryPoints()
     gc.enable()
     threading.stack_size(STACK_SIZE)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -83,11 +84,11 @@ def _settle_in() -> None:
 
 @contextlib.contextmanager
 def _idle(channel: Channel) -> Iterator[None]:
-    channel.send(Idle(has_ended=False))
+    channel.send(Idle())
     try:
         yield
     finally:
-        channel.send(Idle(has_ended=True))
+        channel.send(Idle())
         channel.receive()  # the reply comes with a core
 
 

@@ -94,7 +94,7 @@ class Guesses:
         if mine:
             if own:
                 crew.start_sources([own], are_certain=True)
-            if is_certain or (mine.is_taken and own):
+            if is_certain:
                 crew.join(mine)
             elif mine.is_taken and proof and (is_ahead or crew.is_ready):
                 crew.join(mine, proof)

@@ -4,7 +4,6 @@ import os
 import pickle
 import socket
 import sys
-import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import IO, NamedTuple, cast
@@ -26,7 +25,6 @@ class Surroundings(NamedTuple):
     variables: Mapping[str, str]
     chosen: settings.Settings
     folder: str
-    scratch_folder: str | None
     main_module: str
     declared_names: tuple[str, ...]
     tools: tuple[libraries.Library, ...]
@@ -39,7 +37,6 @@ class Surroundings(NamedTuple):
             {**os.environ, "CUDA_VISIBLE_DEVICES": ""},
             chosen,
             os.getcwd(),
-            tempfile.tempdir,
             source_tier.importable_name("__main__"),
             tuple(decorated.declared_names),
             _tools(),
@@ -53,7 +50,6 @@ class Surroundings(NamedTuple):
             os.environ.clear()
             os.environ.update(self.variables)
         settings.fix(self.chosen)
-        tempfile.tempdir = self.scratch_folder
         os.chdir(self.folder)
         sys.modules["__main__"].__file__ = f"{self.main_module}.py"
         decorated.declared_names.update(dict.fromkeys(self.declared_names))
@@ -75,10 +71,8 @@ class Order(NamedTuple):
     """What the proof gave in the program."""
 
 
-class Idle(NamedTuple):
-    """The builder waits for another process. Only the end of that has a reply."""
-
-    has_ended: bool
+class Idle:
+    """The builder waits for another process. It says so again at the end, which has a reply."""
 
 
 class Done(NamedTuple):

@@ -7,11 +7,13 @@ import atexit
 import contextlib
 import json
 import os
+import shutil
 import signal
 import site
 import socket
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from typing import IO, NamedTuple
 
@@ -30,6 +32,7 @@ class Installation(NamedTuple):
     exec_prefix: str
     has_user_site: bool | None
     first_imports: Sequence[str]
+    scratch_folder: str | None
 
 
 class Unavailable(Exception):
@@ -58,6 +61,7 @@ class Server:
         self._process: subprocess.Popen[bytes] | None = None
         self._requests: list[socket.socket] = []
         self._stderr: IO[bytes] | None = None
+        self._scratch_folder: str | None = None
         self._forget()
         forks.reset_in_child(self._forget)
 
@@ -65,7 +69,7 @@ class Server:
         self._close()
         if self._process:
             self._process.returncode = 0  # a forked child leaves it running
-        self._process = None
+        self._process = self._scratch_folder = None
         self.has_ended = self.is_ready = self.started_early = False
 
     def _close(self) -> None:
@@ -90,6 +94,8 @@ class Server:
     def _launch(self, hosts: Sequence[str]) -> None:
         descriptors.reserve_standard_streams()
         stderr = capture.scratch_file()
+        with contextlib.suppress(OSError):  # it takes what killed builders leave of nvcc's files
+            self._scratch_folder = tempfile.mkdtemp(prefix="numba_lto_")
         with contextlib.ExitStack() as stack:
             ends = []
             for _ in range(2):
@@ -98,9 +104,8 @@ class Server:
                 ends.append(stack.enter_context(theirs).fileno())
             # numba-cuda's .pth file imports this, and the server reads no such files.
             first = [name for name in ["_numba_cuda_redirector"] if name in sys.modules]
-            described = Installation(
-                hosts, sys.prefix, sys.exec_prefix, site.ENABLE_USER_SITE, first
-            )
+            homes = sys.prefix, sys.exec_prefix, site.ENABLE_USER_SITE
+            described = Installation(hosts, *homes, first, self._scratch_folder)
             socket.send_fds(self._requests[0], [json.dumps(described).encode()], ends[1:])
             python, main = interpreters.candidates()[0], f"{__package__}.serving"
             streams = ends[0], stderr.fileno(), stderr.fileno()
@@ -133,6 +138,8 @@ class Server:
                 with contextlib.suppress(OSError):
                     os.killpg(self.pid, signal.SIGKILL)
                 self._process.returncode = self._process.wait() if waits else 0
+            if self._scratch_folder:
+                shutil.rmtree(self._scratch_folder, ignore_errors=True)
             if cause and not self.has_ended:
                 said = capture.as_text(capture.drain(self._stderr)) if self._stderr else ""
                 activity.logger.info("the build server is lost: %s. %s", cause, said.strip())

@@ -7,13 +7,14 @@ import importlib
 import json
 import os
 import select
+import shutil
 import signal
 import site
 import socket
 import sys
+import tempfile
 import threading
 import time
-from typing import NoReturn
 
 from .server import Installation
 
@@ -35,21 +36,26 @@ def serve() -> None:
     if _fork():
         os.dup2(unloaded_requests, 0)  # if 0 were free, a builder's socket would get that number
         _fork_builders(requests, os.getppid())
-    os.close(unloaded_requests)
-    builder.load(installation.hosts)
-    _fork_builders(requests, program)
+    else:
+        os.close(unloaded_requests)
+        builder.load(installation.hosts)
+        _fork_builders(requests, program)
+    if installation.scratch_folder:
+        shutil.rmtree(installation.scratch_folder, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
 
 
 def _adopt(installation: Installation) -> None:
     sys.prefix, sys.exec_prefix = installation.prefix, installation.exec_prefix
     site.PREFIXES, site.ENABLE_USER_SITE = [sys.prefix, sys.exec_prefix], installation.has_user_site
+    tempfile.tempdir = installation.scratch_folder
     watcher = sys.meta_path.pop(0)  # ours, which the .pth files leave in front
     for name in installation.first_imports:
         importlib.import_module(name)
     sys.meta_path.insert(0, watcher)
 
 
-def _fork_builders(requests: socket.socket, parent: int) -> NoReturn:
+def _fork_builders(requests: socket.socket, parent: int) -> None:
     from . import builder
 
     # A process that the program forked outside Python can keep the socket open.
@@ -62,8 +68,6 @@ def _fork_builders(requests: socket.socket, parent: int) -> NoReturn:
                 if _fork():
                     requests.close()
                     builder.serve(end)
-    os.killpg(0, signal.SIGKILL)
-    os._exit(0)
 
 
 def _fork() -> bool:

@@ -145,6 +145,15 @@ def test_a_server_that_is_ahead_builds_the_first_kernel_as_a_miss(restart, runs,
     assert re.search(r"builder \d+ takes(?s:.*)miss \(frontend: FACTOR in .* changed", caplog.text)
 
 
+def test_a_launch_goes_on_while_the_packing_of_a_guess_is_stuck(restart):
+    cubins(restart(111)), cubins(restart(222))
+    wait_until(lambda: SERVER.is_ready)
+    (kernel,) = restart(333, 1)
+    # A proof can ask a lazy module for a name, and so wait for the import that is launching.
+    with GUESSES._crew._packing:
+        assert multiplies_by(build(kernel).cubin, 333)
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_builder_that_dies_or_stops_midway(restart, monkeypatch, number, f_cu):
     cubins(restart(111, 1) + restart(111, 2, link=[f_cu]))
@@ -436,6 +445,58 @@ def test_the_server_imports_none_of_the_programs_modules(tmp_path):
     (tmp_path / "yaml.py").write_text("import os; open(f'{__file__}.{os.getpid()}', 'w').close()")
     said = [command("run", "app.py", FACTOR=factor).stdout for factor in ("111", "222")]
     assert said == ["4\n", "1\n"] and len([*tmp_path.glob("yaml.py.*")]) == 2
+
+
+@pytest.mark.slow
+def test_under_gevent_with_an_early_extension_and_an_entry_point(tmp_path):
+    pytest.importorskip("gevent")
+    plugin = tmp_path / "site" / "plugin-1.dist-info"
+    plugin.mkdir(parents=True)
+    (plugin / "entry_points.txt").write_text("[numba_extensions]\ninit = plugin:init\n")
+    (plugin.parent / "plugin.py").write_text(
+        "import os\ndef init(): open(f'plugin.{os.getpid()}', 'w').close()"
+    )
+    extended = KERNELS.replace("a[9] * float32(FACTOR)", "a.scaled()")
+    (tmp_path / "app.py").write_text(f"""
+from gevent import monkey; monkey.patch_all()
+from numba_lto.process import forks
+forks.lock.__defaults__ = 1000, None  # a fork that waits in vain then fails the test
+{extended}
+import numba
+on_the_cpu = numba.njit("int64()")(lambda: 2)
+@cuda.extending.overload_method(cuda.types.Array, "scaled")
+def _(a):
+    factor = on_the_cpu() * FACTOR
+    return lambda a: a[9] * factor
+print(build_all()[1])
+""")
+    variables = {"PYTHONPATH": os.pathsep.join([str(plugin.parent), *sys.path[1:]])}
+    said = [python("import app", FACTOR=factor, **variables) for factor in ("111", "222")]
+    assert said == ["4", "1"] and len([*tmp_path.glob("plugin.*")]) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.nvcc
+@pytest.mark.parametrize("ending", ["pass", "os._exit(0)"])
+def test_a_builder_that_ends_with_the_program_leaves_no_files(ending, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    code = f"""{KERNELS}
+import glob, time
+from numba_lto.kernels import prefetch
+prefetch.start_for_later = lambda *_: None
+compiler = "nvcc" if FACTOR == 222 else "nvrtc"
+source = numba_lto.Source.from_string("", compiler=compiler)
+kernels = [make(0), cuda.jit(link=[source])(lambda a: None)]
+for kernel in kernels[: 1 if FACTOR == 222 else 2]:
+    numba_lto.build(kernel, "void(f4[::1])", "sm_90")
+while FACTOR == 222 and not glob.glob("scratch/**/source.cu", recursive=True):
+    time.sleep(0.05)
+{ending}
+"""
+    mark = {"MARK": str(tmp_path), "TMPDIR": str(scratch)}
+    python(code, FACTOR="111", **mark), python(code, FACTOR="222", **mark)
+    wait_until(lambda: not with_marker(str(tmp_path)))
+    assert not os.listdir(scratch)
 
 
 @pytest.mark.slow

@@ -1,28 +1,57 @@
-"""Build a cuFFTDx and a cuBLASDx kernel with real nvmath-python, which must be installed.
+"""Build kernels with cuFFTDx, cuBLASDx and cuRAND on real nvmath-python, which must be installed.
 
 It needs no GPU. It fails unless a second build is 20 times as fast as numba-cuda's front end and
-NVVM alone, and each change to a kernel gives the cubin of an uncached build.
+NVVM alone, an edit runs no NVRTC, and each change gives the cubin of an uncached build. Its
+arguments are the kernels to check, which by default are all.
 """
 
+import ctypes
 import hashlib
+import importlib
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
+from subprocess import check_output
 
-CASES = {
-    "fft": [(64, "float32"), (128, "float32"), (64, "float64")],
-    "matmul": [(16, "float32", "col_major"), (8, "float32", "col_major")],
+from environments import install
+
+NUMBA_CUDA, MLIR = "numba.cuda", "numba_cuda_mlir.cuda"
+BASE = {"size": 16, "precision": "float32", "layout": "col_major", "gpu": 90, "is_edited": False}
+OTHER_NVRTC = "nvidia-cuda-nvrtc==13.0.88"
+CHANGES = {
+    ("curand", NUMBA_CUDA): [{"gpu": 80}, {"nvrtc": OTHER_NVRTC}],
+    ("fft", NUMBA_CUDA): [
+        {"size": 32},
+        {"precision": "float64"},
+        {"gpu": 80},
+        {"nvrtc": OTHER_NVRTC},
+    ],
+    ("fft", MLIR): [{"size": 32}],
+    ("matmul", NUMBA_CUDA): [{"size": 8}, {"precision": "float64"}, {"layout": "row_major"}],
 }
-CASES["matmul"] += [(16, "float64", "col_major"), (16, "float32", "row_major")]
 
 
-def fft(cuda, device, size, precision):
-    transform = device.FFT(
-        size, precision, "c2c", "Block", direction="forward", elements_per_thread=8, sm=90
-    )
+def curand(cuda, device, is_edited, **others):
+    random = importlib.import_module("nvmath.device.random")
+    importlib.import_module("nvmath.device.random_states")._device_buffer = lambda size: None
+
+    def kernel(states, data):
+        data[0] = random.normal(states[0])
+        if is_edited:
+            data[1] = 7
+
+    from numba import float32
+    from numba.cuda.typing.typeof import typeof
+
+    signature = typeof(random.StatesXORWOW(1)), float32[::1]
+    return kernel, signature, random.Compile().files
+
+
+def fft(cuda, device, is_edited, size, precision, **others):
+    transform = device.FFT(size, precision, "c2c", "Block", direction="forward")
 
     def kernel(data):
         own = cuda.local.array(transform.storage_size, dtype=transform.value_type)
@@ -31,15 +60,16 @@ def fft(cuda, device, size, precision):
             own[i] = data[cuda.threadIdx.x + i * transform.stride]
         transform.execute(own, shared)
         data[cuda.threadIdx.x] = own[0]
+        if is_edited:
+            data[0] = own[1]
 
-    return kernel, f"void(complex{16 * precision().itemsize}[::1])"
+    return kernel, f"void(complex{16 * precision().itemsize}[::1])", []
 
 
-def matmul(cuda, device, size, precision, layout):
+def matmul(cuda, device, is_edited, size, precision, layout, **others):
     product = device.Matmul(
-        (size,) * 3, precision, "real", arrangement=(layout,) * 3, execution="Block", sm=90,
-        block_size=64,
-    )  # fmt: skip
+        (size,) * 3, precision, "real", arrangement=(layout,) * 3, execution="Block", block_size=64
+    )
     for_a, for_b = product.get_layout_smem_a(), product.get_layout_smem_b()
     for_c, in_global = product.get_layout_smem_c(), product.get_layout_gmem_a()
 
@@ -49,51 +79,82 @@ def matmul(cuda, device, size, precision, layout):
         device.copy(device.make_tensor(data, in_global), a)
         device.copy_wait()
         product.execute(1.0, a, b, 0.0, device.make_tensor(shared[512:], for_c))
+        if is_edited:
+            data[0] = 7
 
-    return kernel, f"void({precision.__name__}[::1])"
+    return kernel, f"void({precision.__name__}[::1])", []
 
 
-def build(side, name, size, precision, *layout):
+def build(side, name, host, case):
+    for library in sorted(Path(os.environ.get("OTHER_NVRTC", os.devnull)).rglob("libnvrtc*.so*")):
+        if ".alt" not in library.name:
+            ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
     import numpy as np
-    from numba import cuda
     from nvmath import device
 
     import numba_lto
 
-    device.common_cuda.get_current_device_cc = lambda: device.ComputeCapability(9, 0, "a")
-    function, signature = globals()[name](cuda, device, size, getattr(np, precision), *layout)
+    cuda, capability = importlib.import_module(host), divmod(case["gpu"], 10)
+    gpu = device.ComputeCapability(*capability, "a" if case["gpu"] >= 90 else "")
+    for module in device.common_cuda, device.common, device.cublasdx:
+        module.get_current_device_cc = lambda: gpu
+    case["precision"] = getattr(np, case["precision"])
     start = time.perf_counter()
+    function, signature, files = globals()[name](cuda, device, **case)
     if side == "stock":
-        gpu = type("Device", (), {"compute_capability": (9, 0)})
-        cuda.dispatcher.get_current_device = lambda: gpu
-        options = {"device": False, "abi": "numba", "cc": (9, 0), "output": "ltoir"}
+        stand_in = type("Device", (), {"compute_capability": capability})
+        cuda.dispatcher.get_current_device = lambda: stand_in
+        options = {"device": False, "abi": "numba", "cc": capability, "output": "ltoir"}
         code = cuda.compile(function, signature, **options)[0]
     else:
-        code = numba_lto.build(cuda.jit(function), signature, "sm_90").cubin
+        kernel = cuda.jit(link=files)(function)
+        code = numba_lto.build(kernel, signature, f"sm_{case['gpu']}").cubin
     return hashlib.sha256(code).hexdigest(), time.perf_counter() - start, numba_lto.stats()
 
 
-def main():
-    def run(side, *case):
-        chosen = {"NUMBA_LTO_CACHE_DIR": cache, "NUMBA_LTO_CACHE": "off" if side == "off" else ""}
-        command = [sys.executable, __file__, json.dumps([side, *case])]
-        return json.loads(subprocess.check_output(command, env=os.environ | chosen))
+def faults(name, host, changes, scratch):
+    def run(side, nvrtc=None, **change):
+        environment = os.environ | {
+            "NUMBA_CUDA_ENABLE_PYNVJITLINK": "" if side == "stock" else "1",
+            "NUMBA_LTO_CACHE_DIR": str(scratch / "cache" / host),
+            "NUMBA_LTO_CACHE": "off" if side == "stock" else side,
+        }
+        if nvrtc:
+            if not (scratch / nvrtc).exists():
+                install(sys.executable, "--no-deps", "--target", scratch / nvrtc, nvrtc)
+            environment["OTHER_NVRTC"] = str(scratch / nvrtc)
+        command = [sys.executable, __file__, json.dumps([side, name, host, BASE | change])]
+        result = json.loads(check_output(command, env=environment))
+        print(f"{name}, {host}, {side}, {nvrtc or change}: {result[1]:.2f} s, {result[2]}")
+        return result
 
-    faults = []
-    with tempfile.TemporaryDirectory() as cache:
-        for name, (case, *changes) in CASES.items():
-            stock, first, second = (run(side, name, *case) for side in ("stock", "on", "on"))
-            print(
-                f"{name}: stock {stock[1]:.1f} s, first {first[1]:.1f} s, second {second[1]:.2f} s"
-            )
-            if stock[1] < 20 * second[1] or any(second[2].values()) or first[0] != second[0]:
-                faults.append(f"{name} is not cached")
-            for change in changes:
-                if not first[0] != run("on", name, *change)[0] == run("off", name, *change)[0]:
-                    faults.append(f"{name} is stale for {change}")
-    print(*faults or ["Each change gave the uncached cubin."], sep="\n")
-    return bool(faults)
+    first, second = run("on"), run("on")
+    if not first[2]["nvrtc"] or any(second[2].values()) or first[0] != second[0]:
+        yield "is not cached"
+    if host == NUMBA_CUDA and name != "curand" and run("stock")[1] < 20 * second[1]:
+        yield "is slow from the cache"
+    if name != "matmul" and run("verify")[0] != first[0]:
+        yield "is not verified"
+    for change in {"is_edited": True}, *changes:
+        cubin, _, counts = run("on", **change)
+        if cubin != run("off", **change)[0] or (cubin == first[0] and "nvrtc" not in change):
+            yield f"is stale for {change}"
+        if bool(counts["nvrtc"]) == ("is_edited" in change):
+            yield f"ran NVRTC {counts['nvrtc']} times for {change}"
+
+
+def main(names):
+    with tempfile.TemporaryDirectory() as scratch:
+        found = [
+            f"{name} on {host} {fault}"
+            for (name, host), changes in CHANGES.items()
+            if name in names or not names
+            for fault in faults(name, host, changes, Path(scratch))
+        ]
+    print(*found or ["Each change gave the uncached cubin."], sep="\n")
+    return bool(found)
 
 
 if __name__ == "__main__":
-    sys.exit(print(json.dumps(build(*json.loads(sys.argv[1])))) if sys.argv[1:] else main())
+    is_child = sys.argv[-1].startswith("[")
+    sys.exit(print(json.dumps(build(*json.loads(sys.argv[1])))) if is_child else main(sys.argv[1:]))

@@ -129,7 +129,9 @@ def _key(request: BuildRequest, release: str, product: Kind) -> keys.Key:
         roots = [os.path.normpath(root) for root in _own_roots(item, request)]
         options = dataclasses.replace(item.options, include_dirs=())
         described = item.kind.name, item.digest, options, [*map(roots.index, roots)]
-        parts[f"input {number} ({item.name})"] = repr(described)
+        # Other inputs may be temporary files, whose names play no part in the code.
+        name = item.name if item.kind is Kind.SOURCE else item.kind.name
+        parts[f"input {number} ({name})"] = repr(described)
     return keys.Key("link", request.name, parts)
 
 

@@ -1,9 +1,9 @@
-"""The entries of nvmath's own compiles. Each has LTO-IR, which may be empty, as its first blob."""
+"""Find, build and store the entries of nvmath's own compiles."""
 
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from .. import settings
@@ -11,6 +11,7 @@ from ..cache import layers
 from ..cache.entry import Entry
 from ..cache.keys import Key
 from ..process import activity
+from ..process.activity import Cause, Miss
 from ..toolkit import libraries
 
 # These options make NVRTC neither read nor write a file.
@@ -19,34 +20,43 @@ _CLOSED_OPTION = re.compile(
     rb"--?(dlto|gen-opt-lto|device-as-default-execution-space|use_fast_math|"
     rb"(fmad|ftz|prec-div|prec-sqrt)=\w+)"
 )
-
-
-def unknown_option(options: Iterable[bytes]) -> str | None:
-    unknown = (option for option in options if not _CLOSED_OPTION.fullmatch(option))
-    return next((f"it has the option {os.fsdecode(option)}" for option in unknown), None)
-
-
-def entry(blobs: Iterable[bytes], notes: dict[str, Any], obstacle: str | None) -> Entry:
-    """Make an entry, which is stored only if nothing is in the way of that."""
-    miss = activity.Miss(activity.Cause.UNPROVABLE, obstacle) if obstacle else None
-    return Entry(tuple(blobs), notes | {"release": libraries.nvrtc_version()}, not miss, miss)
+Compiled = tuple[list[bytes], dict[str, Any], str | None]
+"""The blobs, of which the first is LTO-IR or empty, the notes, and any reason not to store them."""
 
 
 def fetch(
     subject: str,
     parts: dict[str, str],
-    toolkit_parts: dict[str, str],
-    build: Callable[[], Entry],
-    conditions: layers.Conditions,
+    options: list[bytes],
+    headers: str,
+    run_nvrtc: Callable[[], Compiled],
+    find_change: Callable[[Entry], str | None],
 ) -> Entry:
-    """Return the entry from a portable bundle, whose key has only `parts`, or from the cache."""
-    portable = Key("nvrtc", subject, parts | {"CUDA": str(libraries.nvrtc_version().major)})
-    parts = parts | toolkit_parts | {"NVRTC": libraries.find("nvrtc").identity}
-    cache = layers.current()
+    """Return the entry of a compile. A portable bundle has it for any NVRTC and `headers`."""
+    cache, release = layers.current(), libraries.nvrtc_version()
+    parts = parts | {"options": repr(options), "CUDA": str(release.major)}
+    portable = Key("nvrtc", subject, parts)
+    parts = parts | {"headers": headers, "NVRTC": libraries.find("nvrtc").identity}
+    folder = os.path.realpath("/proc/self/cwd")  # NVRTC writes it into LTO-IR.
+
+    def build() -> Entry:
+        activity.count("nvrtc")
+        blobs, notes, obstacle = run_nvrtc()
+        if unknown := [option for option in options if not _CLOSED_OPTION.fullmatch(option)]:
+            obstacle = f"it has the option {os.fsdecode(unknown[0])}"
+        miss = Miss(Cause.UNPROVABLE, obstacle) if obstacle else None
+        return Entry(tuple(blobs), notes | {"release": release, "folder": folder}, not miss, miss)
+
+    def mismatch(entry: Entry) -> str | None:
+        if cache.verify and entry.blobs[0] and entry.notes["folder"] != folder:
+            return "it was compiled in another folder"
+        return find_change(entry)
+
     with contextlib.nullcontext() if activity.current_report() else activity.kernel(subject):
         if not cache.verify and (bundled := cache.only_bundles().find(portable, None)):
             # A kernel that the bundle lacks would be linked with this code, by this linker.
             linker = None if settings.current().strict_bundles else libraries.nvjitlink_version()
             if not (bundled.blobs[0] and linker and [*linker] < bundled.notes["release"]):
                 return cache.only_bundles().fetch(portable, build)
-        return cache.fetch(Key("nvrtc", subject, parts, portable=portable), build, conditions)
+        key = Key("nvrtc", subject, parts, portable=portable)
+        return cache.fetch(key, build, layers.Conditions(mismatch, ""))

@@ -5,13 +5,10 @@ import os
 import re
 from typing import Any
 
-from .. import settings
 from ..cache import keys
 from ..cache.entry import Entry
-from ..cache.layers import Conditions
 from ..cxx import hazards
 from ..pipeline.nvrtc_job import NVRTC_INTERNAL, header_list
-from ..process import activity
 from ..toolkit import libraries
 from . import fetching
 
@@ -38,25 +35,16 @@ class Program:
     def compile(self, options: list[bytes]) -> int:
         """Fill `outputs`, and return NVRTC's status."""
         plain = [option for option in options if not _UNPACK.fullmatch(option)]
-        parts = {"libmathdx": self._library, "options": repr(plain)}
-        parts["source"] = keys.digest(self._name, self._source)
+        parts = {"libmathdx": self._library, "source": keys.digest(self._name, self._source)}
         small = (text if isinstance(text, bytes) else b"\0" for text in self._texts)
         headers = keys.digest(*self._names, *small, str(plain == options))
-        # NVRTC writes the current folder into LTO-IR, and looks there for quoted includes.
-        folder = os.path.realpath("/proc/self/cwd")
-        entry = fetching.fetch(
-            f"libmathdx {os.fsdecode(self._name)}",
-            parts,
-            {"headers in memory": headers},
-            lambda: self._run_nvrtc(options, fetching.unknown_option(plain), folder),
-            Conditions(lambda entry: _mismatch(entry, folder), folder),
-        )
+        subject, run = f"libmathdx {os.fsdecode(self._name)}", lambda: self._run_nvrtc(options)
+        entry = fetching.fetch(subject, parts, plain, headers, run, _new_file)
         outputs = *entry.blobs, os.fsencode(entry.notes["log"])
         self.outputs = dict(zip(OUTPUTS, outputs, strict=True))
         return int(entry.notes["status"])
 
-    def _run_nvrtc(self, options: list[bytes], obstacle: str | None, folder: str) -> Entry:
-        activity.count("nvrtc")
+    def _run_nvrtc(self, options: list[bytes]) -> fetching.Compiled:
         nvrtc, handle = libraries.load(libraries.find("nvrtc")), ctypes.c_void_p()
         headers = len(self._names), _array(self._texts), _array(self._names)
         status = nvrtc.nvrtcCreateProgram(ctypes.byref(handle), self._source, self._name, *headers)
@@ -70,6 +58,7 @@ class Program:
         own = tuple(match[1] + b"/" for match in map(_UNPACK.fullmatch, options) if match)
         read = {os.fsencode(name) for name in listed if not NVRTC_INTERNAL.fullmatch(name)}
         texts = {name: ctypes.string_at(in_memory[name]) for name in read & in_memory.keys()}
+        # For a quoted name that is not in memory, NVRTC first looks under the current folder.
         absent = {
             os.fsdecode(os.path.join(os.path.dirname(includer), name))
             for includer, text in [(self._name, self._source), *texts.items()]
@@ -77,18 +66,16 @@ class Program:
             if name not in in_memory
         }
         files = [os.fsdecode(name) for name in read - texts.keys() if not name.startswith(own)]
+        notes = {"status": status, "log": os.fsdecode(log), "absent": sorted(absent)}
         if files := [*files, *filter(os.path.isfile, absent)]:
-            obstacle = f"it can read {min(files)}"
-        elif not listed or hazards.is_unprovable(b"\n".join([self._source, *options])):
-            obstacle = "what it reads is not known"
-        notes = {"status": status, "log": os.fsdecode(log), "absent": [*absent], "folder": folder}
-        return fetching.entry(code, notes, "it failed" if status else obstacle)
+            return code, notes, f"it can read {min(files)}"
+        if status or not listed or hazards.is_unprovable(b"\n".join([self._source, *options])):
+            return code, notes, "it failed, or what it reads is not known"
+        return code, notes, None
 
 
-def _mismatch(entry: Entry, folder: str) -> str | None:
-    if settings.current().cache == "verify" and entry.blobs[0] and entry.notes["folder"] != folder:
-        return "it was compiled in another folder"
-    return next((f"{p} is new" for p in entry.notes["absent"] if os.path.isfile(p)), None)
+def _new_file(entry: Entry) -> str | None:
+    return next((f"{path} is new" for path in entry.notes["absent"] if os.path.isfile(path)), None)
 
 
 def _array(strings: list[Any]) -> "ctypes.Array[ctypes.c_char_p]":

@@ -8,21 +8,17 @@ from typing import Any
 
 from cuda.core import ObjectCode
 
-from ..binaries.model import Kind
+from ..cache import keys
 from ..cache.entry import Entry
-from ..cache.layers import Conditions
 from ..cxx import manifest
 from ..cxx.includes import SearchPath
-from ..pipeline.compilers import UNPROVABLE
-from ..pipeline.nvrtc_job import SourceJob
-from ..pipeline.request import Input
+from ..pipeline.nvrtc_job import NVRTC_INTERNAL, header_list
 from ..process import activity
-from ..process.workers import pool
-from ..toolkit import libraries
+from ..toolkit import libraries, nvrtc
 from . import fetching
 
 _SUBJECT = "nvmath's cuRAND shim"
-_INCLUDE_PATH = "--include-path="
+_INCLUDE_PATH = b"--include-path="
 
 
 def run(make: "functools.partial[Any]") -> Any:
@@ -32,7 +28,7 @@ def run(make: "functools.partial[Any]") -> Any:
         given: list[Any] = [*make.args, *args, *make.keywords, *kwargs]
         match given:
             case (str(text), "c++", options, "ltoir"):
-                if code := _ltoir(text, [*map(os.fsdecode, options.as_bytes("nvrtc", "ltoir"))]):
+                if code := _ltoir(text.encode(), options.name, options.as_bytes("nvrtc", "ltoir")):
                     return ObjectCode.from_ltoir(code)
         activity.log(f"{_SUBJECT} is left to nvmath, since it is not as expected or has errors")
         return make().compile(*args, **kwargs)
@@ -40,31 +36,31 @@ def run(make: "functools.partial[Any]") -> Any:
     return SimpleNamespace(compile=compile_program)
 
 
-def _ltoir(text: str, options: list[str]) -> bytes | None:
+def _ltoir(text: bytes, name: str, given: list[bytes]) -> bytes | None:
+    options = [option.replace(b"--dlink-time-opt", b"-dlto") for option in given]
     folders = [o.removeprefix(_INCLUDE_PATH) for o in options if o.startswith(_INCLUDE_PATH)]
-    flags = [o.replace("--dlink-time-opt", "-dlto") for o in options if _INCLUDE_PATH not in o]
-    head = re.match(r"#include <(/.*)/(curand_kernel\.h)>", text)
-    if not head or fetching.unknown_option(map(os.fsencode, flags)) or "-dlto" not in flags:
+    flags = [option for option in options if not option.startswith(_INCLUDE_PATH)]
+    head = re.match(rb"#include <(/.*)/curand_kernel\.h>", text)
+    if not head or b"include" in text[head.end() :] or b"-dlto" not in flags:
         return None
     # As a source in cuRAND's folder, it has the same key wherever that is installed.
-    source = Input("shim.cu", Kind.SOURCE, f'#include "{head[2]}"{text[head.end() :]}'.encode())
-    roots = tuple(map(os.path.abspath, [head[1], *folders]))
+    movable = b'#include "curand_kernel.h"' + text[head.end() :]
+    roots = tuple(os.path.abspath(os.fsdecode(folder)) for folder in [head[1], *folders])
     search = SearchPath(roots, frozenset(range(len(roots))))
 
-    def build() -> Entry:
-        activity.count("nvrtc")
-        job = SourceJob(libraries.find("nvrtc"), source, search, (*flags,), False, None)
-        outcome, _ = pool.run(job, f"compiling {_SUBJECT}")
-        user, toolkit, stamps = outcome.manifest or (b"", b"", b"")
-        obstacle = None if outcome.manifest else UNPROVABLE.detail
-        blobs, notes = [outcome.result.output or b"", user, toolkit], {"stamps": stamps.decode()}
-        return fetching.entry(blobs, notes, "it failed" if outcome.failed else obstacle)
+    def build() -> fetching.Compiled:
+        recorder, library = manifest.Recorder(search, movable, {}), libraries.find("nvrtc")
+        with header_list() as (listing_flags, listed):
+            arguments = [*map(os.fsdecode, options), *listing_flags]
+            code = nvrtc.compile_source(library, text, name, {}, arguments).output
+        read = [path for path in listed if not NVRTC_INTERNAL.fullmatch(path)]
+        found = recorder.finish(read) if code and read else None
+        notes = {"manifest": [part.decode() for part in found or ()]}
+        return [code or b""], notes, None if found else "it failed, or a header was changing"
 
     def mismatch(entry: Entry) -> str | None:
-        _, user, toolkit = entry.blobs
-        found = manifest.Manifest(user, toolkit, entry.notes["stamps"].encode())
+        found = manifest.Manifest(*map(str.encode, entry.notes["manifest"]))
         return manifest.mismatch(found, search)
 
-    parts = {"source": source.digest, "options": repr(flags)}
-    searched, conditions = {"include folders": str(len(roots))}, Conditions(mismatch, repr(roots))
-    return fetching.fetch(_SUBJECT, parts, searched, build, conditions).blobs[0]
+    parts = {"source": keys.digest(name, movable)}
+    return fetching.fetch(_SUBJECT, parts, flags, str(len(roots)), build, mismatch).blobs[0]

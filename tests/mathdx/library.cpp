@@ -9,7 +9,7 @@ extern "C" int compile(const char* source, int headers, const char** texts, cons
   if (nvrtcCreateProgram(&program, source, "program.cu", headers, texts, names)) return -1;
   size_t size = 0;
 #ifdef UNKNOWN_CALL
-  nvrtcAddNameExpression(program, "&x");
+  nvrtcAddNameExpression(program, "&variable");
 #endif
   if (nvrtcCompileProgram(program, count, options)) {
     nvrtcGetProgramLogSize(program, &size);

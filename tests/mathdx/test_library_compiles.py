@@ -237,6 +237,6 @@ def test_the_shim_follows_its_header_wherever_that_lies(load, tmp_path, runs):
         Path("shim.ltoir").write_bytes(program.compile("ltoir").code)
         return multiplies_by(cubin("shim.ltoir"), factor), runs().get("nvrtc", 0)
 
-    assert shim_multiplies_by(111, "one") == (True, 1)
-    assert shim_multiplies_by(111, "two") == (True, 0)
-    assert shim_multiplies_by(222, "three") == (True, 1)
+    assert shim_multiplies_by(111, "include") == (True, 1)
+    assert shim_multiplies_by(111, "moved") == (True, 0)
+    assert shim_multiplies_by(222, "upgraded") == (True, 1)

@@ -56,8 +56,5 @@ class _Carrier(Carrier):
         links = with_absolute_paths(extern.links)
         return _declare, (extern.name, extern.signature, links, extern.cooperative, extern.abi)
 
-    def refresh(self) -> None:
-        """Do nothing, since numba-cuda refreshes its contexts at each compile."""
-
 
 CARRIER = _Carrier()

@@ -147,9 +147,8 @@ class Carrier(abc.ABC):
         if self.tables.is_loaded():
             self.refresh()
 
-    @abc.abstractmethod
-    def refresh(self) -> None:
-        """Have the host's contexts take in what was added to its registries."""
+    def refresh(self) -> None:  # noqa: B027
+        """Have the contexts take in new registrations, if the host's next compile does not."""
 
 
 def _is_registry(value: object) -> bool:

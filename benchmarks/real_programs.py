@@ -23,6 +23,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PROGRAMS = {path.stem: path for path in sorted((ROOT / "benchmarks" / "real").glob("*.py"))}
 REQUIREMENTS = [
     "fbpic==0.27.1",
+    "pyfftw",  # FBPIC needs this or MKL
     "gamdpy==0.8.3",
     "stumpy==1.14.1",
     "nvmath-python==1.1.0",
@@ -61,8 +62,8 @@ RUNS = {
     "stock edit": Run(is_stock=True, is_edited=True),
     "first": Run(is_stock=False, is_cold=True, like="stock first"),
     "second": Run(is_stock=False, like="stock first"),
-    "saving a bundle": Run(is_stock=False, like="stock first"),
     "edit": Run(is_stock=False, is_edited=True, like="stock edit"),
+    "saving a bundle": Run(is_stock=False, like="stock first"),
     "bundle": Run(is_stock=False, is_cold=True, like="stock first"),
 }
 
@@ -104,11 +105,12 @@ def measure(python, program, name, folder):
     )
     report = {"seconds": round(time.perf_counter() - start, 2)}
     if done.returncode:
-        return report | {"error": done.stderr[-1500:]}
+        return report | {"error": done.stderr[-700:]}
     if not run.is_stock:
         report["stats"] = json.loads((folder / "stats.json").read_text())
     if (folder / "result.npy").exists():
         report["result"] = np.load(folder / "result.npy")
+        report["norm"] = float(np.linalg.norm(report["result"]))
     return report
 
 
@@ -123,19 +125,22 @@ def series(python, program, names):
     return reports
 
 
-def plan(repeats):
+def plan(chosen, repeats):
     """List the series for one program. Stock's and ours take turns, so both meet the same load."""
-    stock, ours = ([n for n, run in RUNS.items() if run.is_stock is side] for side in (True, False))
-    return [stock, ours, *[stock[:1], ours[:1]] * (repeats - 1)]
+    names = [n for n in RUNS if n in chosen or (n == "saving a bundle" and "bundle" in chosen)]
+    stock, ours = ([n for n in names if RUNS[n].is_stock is side] for side in (True, False))
+    return [*filter(None, [stock, ours, *[stock[:1], ours[:1]] * (repeats - 1)])]
 
 
 def faults(reports):
-    """Yield each run that has failed, or whose result is not stock's."""
+    """Yield each run that has failed, has compiled in vain, or whose result is not stock's."""
     results = {name: report["result"] for name, report in reports if "result" in report}
     for name, report in reports:
         if "error" in report:
             yield f"{name} failed: {report['error']}"
-        elif (expected := results.get(RUNS[name].like)) is not None:
+        elif name in ("second", "bundle") and any(report["stats"].values()):
+            yield f"{name} has compiled: {report['stats']}"
+        elif "result" in report and (expected := results.get(RUNS[name].like)) is not None:
             error = np.linalg.norm(report["result"] - expected) / np.linalg.norm(expected)
             if not error < TOLERANCE:
                 yield f"{name} differs from stock's result by {error:.1e}"
@@ -146,34 +151,41 @@ def medians(reports):
     return {name: statistics.median(s for n, s in passed if n == name) for name, _ in passed}
 
 
-def table(seconds):
-    columns = ["stock first", "stock second", "stock edit", "first", "second", "edit", "bundle"]
+def table(seconds, columns):
     rows = [["program", *columns], ["---"] * (len(columns) + 1)]
     for program, row in seconds.items():
         rows.append([program, *(f"{row[name]:.1f} s" if name in row else "" for name in columns)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
+def add_options(parser, runs, repeats):
+    parser.add_argument("--runs", nargs="+", choices=RUNS, default=runs, help="the runs to take")
+    parser.add_argument("--repeats", type=int, default=repeats, help="of each first run")
+    parser.add_argument("--jobs", type=int, default=1, help="programs that run side by side")
+
+
+def compare(python, programs, options):
+    """Print the table and the faults, and return whether there were any."""
+    steps = plan(options.runs, options.repeats)
+    with ThreadPoolExecutor(options.jobs) as pool:
+        started = {p.stem: [pool.submit(series, python, p, s) for s in steps] for p in programs}
+    reports = {p: [pair for job in jobs for pair in job.result()] for p, jobs in started.items()}
+    print(table({program: medians(found) for program, found in reports.items()}, options.runs))
+    problems = [f"{p}: {fault}" for p, found in reports.items() for fault in faults(found)]
+    print(*problems or ["There were no faults."], sep="\n")
+    return bool(problems)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", nargs="*", help=f"some of {', '.join(PROGRAMS)}")
     parser.add_argument("--python", help="use this interpreter as it is, and install nothing")
-    parser.add_argument("--repeats", type=int, default=5, help="of each first run")
-    parser.add_argument("--jobs", type=int, default=1, help="programs that run side by side")
+    add_options(parser, [name for name in RUNS if name != "saving a bundle"], repeats=5)
     arguments = parser.parse_args()
     if unknown := set(arguments.programs) - PROGRAMS.keys():
         parser.error(f"there is no program {', '.join(sorted(unknown))}")
-    python, steps = arguments.python or install(), plan(arguments.repeats)
-    with ThreadPoolExecutor(arguments.jobs) as pool:
-        started = {
-            program: [pool.submit(series, python, PROGRAMS[program], names) for names in steps]
-            for program in arguments.programs or PROGRAMS
-        }
-    reports = {p: [pair for job in jobs for pair in job.result()] for p, jobs in started.items()}
-    print(table({program: medians(found) for program, found in reports.items()}))
-    problems = [f"{p}: {fault}" for p, found in reports.items() for fault in faults(found)]
-    print(*problems or ["Every result is stock's."], sep="\n")
-    return bool(problems)
+    programs = [PROGRAMS[name] for name in arguments.programs or PROGRAMS]
+    return compare(arguments.python or install(), programs, arguments)
 
 
 if __name__ == "__main__":

@@ -99,8 +99,8 @@ def build(side, name, host, case):
     for module in device.common_cuda, device.common, device.cublasdx:
         module.get_current_device_cc = lambda: gpu
     case["precision"] = getattr(np, case["precision"])
-    start = time.perf_counter()
     function, signature, files = globals()[name](cuda, device, **case)
+    start = time.perf_counter()
     if side == "stock":
         stand_in = type("Device", (), {"compute_capability": capability})
         cuda.dispatcher.get_current_device = lambda: stand_in

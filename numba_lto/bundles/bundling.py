@@ -36,7 +36,7 @@ class Plan(NamedTuple):
 def plan(
     targets: Sequence[str], signatures: Sequence[str], files: Sequence[str], archs: Sequence[str]
 ) -> Plan:
-    """`files` are recordings."""
+    """Check what the command asks for, and read the recordings in `files`."""
     settings.current()
     recordings = [recording.load(path) for path in files]
     if not targets and not recordings:

@@ -27,7 +27,7 @@ class Discovery:
         self.skipped: list[str] = []
 
     def named(self, target: str, signatures: Sequence[str]) -> Iterator[Specialization]:
-        """`target` is MODULE or MODULE:KERNEL."""
+        """Yield what there is to build of MODULE or MODULE:KERNEL."""
         module_name, _, path = target.partition(":")
         module = self._import(module_name)
         self._note_ufuncs(module)
@@ -88,7 +88,7 @@ class Discovery:
         yield from ((kernel, argtypes) for kernel in kernels)
 
     def _import(self, name: str) -> ModuleType:
-        """As if there were a GPU, unless the module then goes on to use it."""
+        """Import a module as if there were a GPU, unless it then goes on to use it."""
         self._takeover.modules.append(name)
         modules, kernels = set(sys.modules), set(self._kernels)
         askers = self._takeover.gpu_askers = []

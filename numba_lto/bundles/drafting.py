@@ -7,17 +7,16 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from .. import settings, takeover
 from ..cache import bundles
 from ..cache.bundles import Row
 from ..cache.folder import Folder
-from ..errors import Error
-from ..kernels import saving
-from . import contents
+from ..errors import CacheError, Error
 
-_LOOSE = "(other results)"
+_ANY = [("", "numba_cuda", (), False)]
+"""The target, host and versions of the results of a program that has no kernel."""
 
 
 class Drafting:
@@ -32,32 +31,47 @@ class Drafting:
         for name, entry in self._bundle.read([*self._bundle.names()]):
             self._copy.put(name, entry)
 
-    def finish(self, command: str) -> tuple[int, list[str], list[str]]:
-        """Complete the bundle. Return the number of kernels, the notes and the failures.
+    def finish(self, command: str, say: Callable[[str], None]) -> tuple[int, int]:
+        """Complete the bundle and report on it. Return the numbers of kernels and of failures.
 
         What belongs to no kernel replaces what the same `command` has left before.
         """
         draft, bundle = self.draft, self._bundle
         rows = [Row(*row) for row in draft.told("row")]
-        count, failures = len(rows), draft.told("failure")
+        count, notes, failures = len(rows), draft.told("note"), draft.told("failure")
         try:
             if loose := draft.told("loose entry"):
-                kinds = {row.place[3:]: row for row in rows}.values() or [_row_of_no_kernel()]
-                named = {"name": _LOOSE, "which": command, "signature": "", "entries": loose}
-                rows += [row._replace(**named) for row in kinds]  # type: ignore[arg-type]
-            is_device = os.path.exists(bundle.root) and not os.path.isdir(bundle.root)
-            if rows and not is_device:
+                for arch, host, versions, is_portable in {row.place[3:] for row in rows} or _ANY:
+                    kind = arch, host, dict(versions), is_portable
+                    rows.append(Row("(other results)", command, "", *kind, False, loose))
+            if rows and os.path.isdir(bundle.root):  # and not a device, such as /dev/null
                 with bundle.building(bundles.MARKER, settings.current().timeout):
-                    contents.update(bundle, self._copy, rows)
+                    self._update(rows)
         except (Error, OSError) as error:
             count, failures = 0, [*failures, str(error)]
         finally:
-            notes = draft.told("note")
             bundle.seal()
             shutil.rmtree(self.scratch, ignore_errors=True)
-        return count, notes, failures
+        for text in *notes, *(f"{failure}\n" for failure in failures):
+            say(f"numba-lto: {text}")
+        return count, len(failures)
 
-
-def _row_of_no_kernel() -> Row:
-    versions = saving.versions("numba_cuda", is_portable=False)
-    return Row("", "", "", "", "numba_cuda", versions, False, False, [])
+    def _update(self, built: Sequence[Row]) -> None:
+        """Copy these kernels from the draft, and drop those that they replace."""
+        bundle, marker = self._bundle, os.path.join(self._bundle.root, bundles.MARKER)
+        is_bundle = os.path.exists(marker) and os.path.getsize(marker)
+        old = bundles.rows_of(bundle.root) if is_bundle else []
+        missing = {name for row in built for name in row.entries}
+        for name, entry in self._copy.read([*self._copy.names()]):
+            if name in missing or "keys" in entry.notes:  # those explain a miss
+                bundle.put(name, entry)
+                missing.discard(name)
+        if missing or bundle.write_error:
+            cause = bundle.write_error or f"its draft in {self.scratch} is not complete"
+            raise CacheError(f"{bundle.root} cannot be written: {cause}")
+        places = {row.place for row in built}
+        rows = [*(row for row in old if row.place not in places), *built]
+        bundles.mark(bundle.root, rows)
+        replaced = {name for row in old for name in row.entries} & bundle.names()
+        for name in replaced.difference(*(row.entries for row in rows)):
+            bundle.remove(name)

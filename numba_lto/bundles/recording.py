@@ -55,7 +55,7 @@ class Recorder:
 
 
 def is_recording(path: str) -> bool:
-    """Whether the file is a recording, of any format."""
+    """Say whether the file is a recording, of any format."""
     try:
         return _read(path).keys() >= {"format", "script_folder", "kernels"}
     except (OSError, ValueError):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import warnings
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -36,7 +35,7 @@ class Row(NamedTuple):
     entries: list[str]
 
     @property
-    def place(self) -> tuple[object, ...]:
+    def place(self) -> tuple[str, str, str, str, str, tuple[tuple[str, str], ...], bool]:
         """Return the build's place in the bundle. A new build replaces the one in its place."""
         return *self[:5], tuple(self.versions.items()), self.is_portable
 
@@ -62,18 +61,6 @@ def add_bundle(path: str | os.PathLike[str]) -> None:
 
 def folders() -> tuple[str, ...]:
     return () if takeover.draft else (*settings.current().bundles, *_added)
-
-
-def usable(paths: tuple[str, ...], *, strict: bool) -> dict[str, list[Row]]:
-    found = {}
-    for folder in paths:
-        try:
-            found[folder] = rows_of(folder)
-        except CacheError as error:
-            if strict:
-                raise
-            warnings.warn(f"NUMBA_LTO_BUNDLES: {error}", RuntimeWarning, stacklevel=2)
-    return found
 
 
 def mark(folder: str, rows: Iterable[Row]) -> None:

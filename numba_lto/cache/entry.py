@@ -1,10 +1,11 @@
-"""One stored result, and its bytes on disk."""
+"""One stored result, its bytes on disk, and the places that hold it."""
 
 import hashlib
 import json
 import struct
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ..process.activity import Miss, Origin
 
@@ -27,9 +28,25 @@ class Entry:
     name: str = field(default="", compare=False)
     """Under which a folder holds it."""
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.blobs))
+
     def notes_as(self, record: type[Notes]) -> Notes:
         """Read the notes that a stage stored with the ``_asdict`` of its record."""
         return record(**{name: self.notes[name] for name in record._fields if name in self.notes})  # type: ignore[call-overload, no-any-return]
+
+
+class Store(Protocol):
+    """A place that holds entries by name: the user's folder, a bundle or a remote cache."""
+
+    def read(self, names: Sequence[str]) -> Iterator[tuple[str, Entry]]:
+        """Yield the entries that are there and whole. A slow store may ask for all at once."""
+
+
+def free_name(names: Sequence[str], held: dict[str, Entry]) -> str:
+    """Choose where to put one more variant: in an empty place, or else over the oldest."""
+    return min(names, key=lambda name: held[name].notes.get("built", 0) if name in held else -1)
 
 
 def _checksum(name: str, body: bytes) -> bytes:

@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import time
 import warnings
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,11 +17,10 @@ from ..process.activity import Cause, Miss, Origin
 from ..process.concurrency import SingleFlight, about_to_wait
 from . import bundles
 from .bundles import Row
-from .entry import Entry
+from .entry import Entry, Store, free_name
 from .folder import Folder
 from .folder import user_store as user_store
 from .keys import Key, digest
-from .store import Store, free_name
 
 if TYPE_CHECKING:
     from .remote import Remote
@@ -61,23 +59,17 @@ class NotStored(Exception):
     """A cache that may not build lacks an entry."""
 
 
-class _Memory:
-    def __init__(self) -> None:
-        self._entries: OrderedDict[str, Entry] = OrderedDict()
-        self._size = 0
+class _Memory(dict[str, Entry]):
+    """The latest variants, which spare reading the others."""
 
-    def get(self, name: str) -> Entry | None:
-        return self._entries.get(name)
+    _size = 0
 
     def put(self, name: str, entry: Entry) -> None:
         with _memory_lock:
-            if old := self._entries.get(name):
-                self._size -= sum(map(len, old.blobs))
-            self._entries[name] = entry
-            self._entries.move_to_end(name)
-            self._size += sum(map(len, entry.blobs))
-            while self._size > _MEMORY_LIMIT and len(self._entries) > 1:
-                self._size -= sum(map(len, self._entries.popitem(last=False)[1].blobs))
+            self._size += entry.size - self.pop(name, Entry(())).size
+            self[name] = entry
+            while self._size > _MEMORY_LIMIT and len(self) > 1:
+                self._size -= self.pop(next(iter(self))).size
 
 
 @dataclass(frozen=True)
@@ -101,7 +93,7 @@ class Cache:
         return Cache(None, self.bundles, strict_for=strict_for, rows=self.rows)
 
     def is_bundled(self, key: Key) -> bool:
-        """Whether a bundle was built with some version of this key's subject."""
+        """Say whether a bundle was built with some version of this key's subject."""
         rows = self.rows.get(key.subject, ())
         is_listed = any(row.is_proven or key.stage != "frontend" for row in rows)
         return is_listed or bool(_history(self.bundles, key))
@@ -277,7 +269,7 @@ def save_to_draft(used: Used) -> str:
 
 
 def _names(key: Key, conditions: Conditions | None) -> Sequence[str]:
-    """Where a store may hold the key's entry, or each of its variants."""
+    """Return where a store may hold the key's entry, or each of its variants."""
     return [digest(key.digest, str(n)) for n in range(_VARIANTS)] if conditions else [key.digest]
 
 
@@ -306,21 +298,24 @@ def _open(chosen: settings.Settings, folders: tuple[str, ...]) -> Cache:
     except SettingError as error:
         store = None
         warnings.warn(str(error), RuntimeWarning, stacklevel=2)
-    usable = bundles.usable(folders, strict=chosen.strict_bundles)
-    rows: dict[str, list[Row]] = {}
-    for row in (row for listed in usable.values() for row in listed):
-        rows.setdefault(row.name, []).append(row)
-    opened = [Folder(folder, read_only=True) for folder in usable]
+    opened, rows = [], dict[str, list[Row]]()
+    for folder in folders:
+        try:
+            for row in bundles.rows_of(folder):
+                rows.setdefault(row.name, []).append(row)
+            opened.append(Folder(folder, read_only=True))
+        except CacheError as error:
+            if chosen.strict_bundles:
+                raise
+            warnings.warn(f"NUMBA_LTO_BUNDLES: {error}", RuntimeWarning, stacklevel=2)
     cache = Cache(store, opened, chosen.cache == "verify", remote=remote(), rows=rows)
     if cache.remote:
         cache.remote.nearby = cache._stores
     return cache
 
 
-def bundled_kernels() -> Iterator[Row]:
-    if bundles.folders():
-        for rows in current().rows.values():
-            yield from rows
+def bundled_kernels() -> list[Row]:
+    return [row for rows in current().rows.values() for row in rows] if bundles.folders() else []
 
 
 def remote() -> "Remote | None":

@@ -13,26 +13,25 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from ..process import forks
 from ..process.activity import logger
 from ..process.concurrency import about_to_wait
 from . import identity
-from .entry import Entry
+from .entry import Entry, Store, free_name
 from .keys import digest
 from .remote_files import ENTRY_LIMIT, Refused, RemoteFiles, described, shown
 from .remote_timing import Patience, Queue
-from .store import Store, free_name
 
 T = TypeVar("T")
 _MOST_REMEMBERED = 1024
 _SLOW = "it answers too slowly, or not at all"
-
-
-class Problem(NamedTuple):
-    problem: str
-    fix: str
+_FIXES = {
+    "use": "Check the URL, the network and the credentials, or unset NUMBA_LTO_REMOTE.",
+    "write to": "Check that it exists and takes uploads, or set NUMBA_LTO_REMOTE_READ_ONLY=1.",
+    "gain from": "Give NUMBA_LTO_REMOTE and NUMBA_LTO_REMOTE_KEY the values that its writers have.",
+}
 
 
 @dataclass
@@ -52,8 +51,11 @@ class Remote:
         self._url = url
         self._connect = functools.partial(RemoteFiles, url, key, size_limit)
         self._may_read, self._may_write = True, not read_only
-        self._has_answered, self._read_error = False, ""
-        self._problem: Problem | None = None
+        self._has_answered = False
+        self._read_error = ""
+        """Why a read failed, until the next request succeeds."""
+        self._problem: tuple[str, str] | None = None
+        """The first that came up, and its fix."""
         self._has_warned = False
         self._clients: list[RemoteFiles] = []
         """A forked child keeps its parent's too: collecting one would close reused descriptors."""
@@ -70,9 +72,7 @@ class Remote:
         self._downloads = {n: d for n, d in self._downloads.items() if d.done.is_set()}
         self._used: dict[tuple[str, object], str | None] = {}
         """For each entry and variant, its name in the remote, or a guess at that."""
-        self._backlog: collections.deque[Callable[[], None]] = collections.deque(
-            maxlen=_MOST_REMEMBERED
-        )
+        self._backlog = collections.deque[Callable[[], None]](maxlen=_MOST_REMEMBERED)
 
     def note_kernel(self, description: str) -> None:
         """Name the program after its first kernel, which is the same on every machine."""
@@ -115,31 +115,25 @@ class Remote:
             if not self._writes.finish(deadline - time.monotonic()):
                 self._stop_writing("the uploads had not finished when the program ended")
         if self._read_error and not self._has_answered:
-            self._report_unusable(self._read_error)
+            self._report("use", self._read_error)
         self._warn()
 
-    def try_out(self) -> Problem | None:
-        """Write and read an entry. Return what went wrong, in place of the warning."""
+    def try_out(self) -> tuple[str, str] | None:
+        """Write and read an entry. Return what went wrong and its fix, in place of the warning."""
         self._has_warned, name = True, digest("trial")
         self._open()
-        if self._may_write:
-            self._writes.add(functools.partial(self._put, name, Entry(())))
-            self.finish()
+        self._writes.add(functools.partial(self._put, name, Entry(())))
+        self.finish()
         if not (self._problem or list(self.read([name]))):
-            if self._may_write or self._read_error:
-                self._stop_reading(self._read_error or "an entry that was written is not there")
             self._reads.add(self._expect_entries)
-            if not self._reads.finish(self._patience.at_exit):
-                self._stop_reading(_SLOW)
+            if self._read_error or not self._reads.finish(self._patience.at_exit):
+                self._report("use", self._read_error or _SLOW)
         return self._problem
 
     def _expect_entries(self) -> None:
         """Report an empty remote, since to a reader a wrong URL or key looks like misses."""
-        if self._may_read and not self._attempt(self._clients[-1].has_entries, self._stop_reading):
-            self._problem = self._problem or Problem(
-                f"The remote cache {self} has no entries for this key.",
-                "Give NUMBA_LTO_REMOTE and NUMBA_LTO_REMOTE_KEY the values that its writers have.",
-            )
+        if self._attempt(self._clients[-1].has_entries, self._stop_reading) is False:
+            self._report("gain from", "it has no entries for this key")
 
     def _open(self) -> None:
         if self._is_open or not (self._may_read or self._may_write):
@@ -175,7 +169,7 @@ class Remote:
         is_here = any(any(store.read([name])) for store in self.nearby)
         if self._guessed_bytes < ENTRY_LIMIT and not is_here:
             entry = self._download(name)
-            self._guessed_bytes += sum(map(len, entry.blobs)) if entry else 0
+            self._guessed_bytes += entry.size if entry else 0
 
     def _start(self, name: str) -> _Download:
         download = self._downloads.setdefault(name, _Download())
@@ -197,7 +191,6 @@ class Remote:
         """Upload an entry, unless it came from the remote or was there for the last run."""
         asked = [name for name in names if name in self._downloads]
         if not asked and len(names) == 1 and names[0] in self._remembered:
-            self._used[variant] = names[0]
             return
         if self._may_write:
             self._used[variant] = self._place([*asked, *names], names, entry)
@@ -224,7 +217,8 @@ class Remote:
 
     def _attempt(self, request: Callable[[], T], on_failure: Callable[[str], None]) -> T | None:
         try:
-            result, self._has_answered = request(), True
+            result = request()
+            self._has_answered, self._read_error = True, ""
             return result
         except Refused as why:
             self._has_answered = True
@@ -241,22 +235,15 @@ class Remote:
     def _stop_reading(self, cause: str) -> None:
         """Stop waiting for downloads. The uploads go on if the remote has ever answered."""
         self._may_read, self._may_write = False, self._may_write and self._has_answered
-        self._report_unusable(cause)
+        self._report("use", cause)
 
     def _stop_writing(self, cause: str) -> None:
         self._may_write = False
-        if self._read_error and not self._has_answered:
-            self._report_unusable(self._read_error)
-        self._problem = self._problem or Problem(
-            f"numba_lto cannot write to the remote cache {self}: {cause}.",
-            "Check that it exists and takes uploads, or set NUMBA_LTO_REMOTE_READ_ONLY=1.",
-        )
+        self._report("use" if self._read_error else "write to", cause)
 
-    def _report_unusable(self, cause: str) -> None:
-        self._problem = self._problem or Problem(
-            f"numba_lto cannot use the remote cache {self}: {cause}.",
-            "Check the URL, the network and the credentials, or unset NUMBA_LTO_REMOTE.",
-        )
+    def _report(self, verb: str, cause: str) -> None:
+        problem = f"numba_lto cannot {verb} the remote cache {self}: {cause}."
+        self._problem = self._problem or (problem, _FIXES[verb])
 
     def __str__(self) -> str:
         return shown(self._url)

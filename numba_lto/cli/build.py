@@ -36,7 +36,7 @@ def main(arguments: argparse.Namespace) -> int:
     except Error as error:
         drafting.draft.tell("failure", str(error))
     finally:
-        built, failures = outputs.finish_bundle(drafting, " ".join(targets))
+        built, failures = drafting.finish(" ".join(targets), outputs.say)
     failed = f", {failures} failed" if failures else ""
     print(f"Built {built} kernels into {output} in {time.perf_counter() - started:.1f} s{failed}")
     gc.freeze()  # collecting Numba's objects on the way out takes half a second

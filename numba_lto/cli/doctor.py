@@ -22,12 +22,8 @@ def _print(report: dict[str, Any]) -> None:
     print(f"{'driver':14}{report['driver'] or 'none (kernels can be built, but not launched)'}")
     print(f"{'GPU':14}{gpus or 'none'}")
     for part in report["components"]:
-        where = (
-            f"{part['version'] or '?':9} {part['origin']:7}{part['path']}"
-            if part["path"]
-            else "missing"
-        )
-        print(f"{part['name']:14}{where}")
+        where = f"{part['version'] or '?':9} {part['origin'] or '':7}{part['path']}"
+        print(f"{part['name']:14}{where if part['path'] else 'missing'}")
         for other in part["shadows"]:
             print(f"{'':14}shadows {other}")
     if report["remote"]:

@@ -34,9 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"numba_lto {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    doctor = commands.add_parser(
-        "doctor", help="check the CUDA libraries, and say how to mend them"
-    )
+    doctor = commands.add_parser("doctor", help="check the CUDA libraries, and say what to mend")
     doctor.add_argument("--json", action="store_true")
 
     inspect = commands.add_parser("inspect", help="show what linker inputs or bundles hold")
@@ -51,9 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument("targets", nargs="*", metavar="MODULE[:KERNEL]")
     build.add_argument("--signature", action="append", default=[], metavar="SIG")
     build.add_argument("--recording", action="append", default=[], metavar="FILE")
-    build.add_argument(
-        "-j", "--jobs", type=_positive, metavar="N", help="default: the usable cores"
-    )
+    build.add_argument("-j", "--jobs", type=_positive, metavar="N", help="default: all cores")
     build.add_argument("-o", "--output", required=True, metavar="DIR")
 
     run = commands.add_parser("run", help="run a program with numba_lto on")
@@ -94,17 +90,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return _report_errors(words)
-    except BrokenPipeError:
-        for stream in filter(None, (sys.stdout, sys.stderr)):  # Python flushes them at exit
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-        return 141
-    except KeyboardInterrupt:
-        return 130
-
-
-def _report_errors(words: Sequence[str]) -> int:
-    try:
         try:
             arguments = _parse(words)
             command = importlib.import_module(f"{__package__}.{arguments.command}")
@@ -113,7 +98,11 @@ def _report_errors(words: Sequence[str]) -> int:
             if sys.stdout:
                 sys.stdout.flush()
     except BrokenPipeError:
-        raise
+        for stream in filter(None, (sys.stdout, sys.stderr)):  # Python flushes them at exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
     except (Error, OSError) as error:
         print(f"numba-lto: {error}", file=sys.stderr)
         return 1

@@ -2,12 +2,10 @@
 
 import contextlib
 import os
-import stat
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..bundles.drafting import Drafting
 from ..cache import bundles
 from ..errors import CacheError, SettingError
 
@@ -29,12 +27,10 @@ class OutputFile:
                 f"{self.option} would replace {self.path}, which is not a {self.kind}. "
                 f"Give `{self.option} FILE` the name of a new file, or delete that one."
             )
-        if os.path.exists(self.path):
-            if not os.access(self.path, os.W_OK):
-                raise SettingError(f"{self.path} cannot be written: it is read-only.")
-            return
         folder = os.path.dirname(os.path.realpath(self.path))
-        if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
+        if os.path.exists(self.path):
+            _check_writable(self.path)
+        elif not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
             raise SettingError(
                 f"{self.path} cannot be written: its folder is missing or read-only."
             )
@@ -52,11 +48,12 @@ class OutputFile:
 
 def _has_contents(path: str) -> bool:
     """Tell whether the path is a plain file that is not empty."""
-    try:
-        status = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    return stat.S_ISREG(status.st_mode) and status.st_size > 0
+    return os.path.isfile(path) and os.path.getsize(path) > 0
+
+
+def _check_writable(path: str) -> None:
+    if not os.access(path, os.W_OK):
+        raise SettingError(f"{path} cannot be written: it is read-only.")
 
 
 def bundle_folder(option: str, given: str) -> str:
@@ -76,17 +73,8 @@ def bundle_folder(option: str, given: str) -> str:
         os.unlink(path)
     if not os.path.exists(path):
         os.makedirs(path, exist_ok=True)
-    if not os.access(path, os.W_OK):
-        raise SettingError(f"{path} cannot be written: it is read-only.")
+    _check_writable(path)
     return path
-
-
-def finish_bundle(drafting: Drafting, command: str) -> tuple[int, int]:
-    """Complete a bundle and print its notes. Return the numbers of kernels and of failures."""
-    count, notes, failures = drafting.finish(command)
-    for text in *notes, *(f"{failure}\n" for failure in failures):
-        say(f"numba-lto: {text}")
-    return count, len(failures)
 
 
 def say(text: str) -> None:

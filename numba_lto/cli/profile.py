@@ -60,37 +60,20 @@ def is_trace(path: str) -> bool:
 def trace(reports: Sequence[KernelReport]) -> str:
     origin = min((report.start for report in reports), default=0.0)
     threads: dict[int, int] = {}
+    events: list[dict[str, object]] = []
 
-    def event(
-        name: str, category: str, span: KernelReport | Step, details: dict[str, object], pid: int
-    ) -> dict[str, object]:
-        return {
-            "name": name,
-            "cat": category,
-            "ph": "X",
-            "ts": (span.start - origin) * 1e6,
-            "dur": span.seconds * 1e6,
-            "pid": pid,
-            "tid": threads.setdefault(span.thread, len(threads) + 1),
-            "args": details,
-        }
+    def add(name: str, category: str, span: KernelReport | Step, pid: int, details: object) -> None:
+        thread = threads.setdefault(span.thread, len(threads) + 1)
+        times = {"ts": (span.start - origin) * 1e6, "dur": span.seconds * 1e6}
+        place = {"pid": pid, "tid": thread}
+        events.append({"name": name, "cat": category, "ph": "X", **times, **place, "args": details})
 
-    events = []
     own = [(report, "kernel", report.outcome(), os.getpid()) for report in reports]
     ahead = [(g.report, "guess", _fate(g), g.builder) for g in guesses if g.report]
     for report, category, outcome, pid in own + ahead:
-        events.append(event(report.name, category, report, {"outcome": outcome}, pid))
-        events += [
-            event(
-                f"{step.stage} {step.subject}",
-                step.stage,
-                step,
-                {
-                    "miss": step.miss and str(step.miss),
-                    "from": None if step.miss else step.origin.value,
-                },
-                pid,
-            )
-            for step in report.steps
-        ]
+        add(report.name, category, report, pid, {"outcome": outcome})
+        for step in report.steps:
+            miss, source = (str(step.miss), None) if step.miss else (None, step.origin.value)
+            name = f"{step.stage} {step.subject}"
+            add(name, step.stage, step, pid, {"miss": miss, "from": source})
     return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"})

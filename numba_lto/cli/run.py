@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import contextlib
+import functools
 import itertools
 import os
 import runpy
@@ -66,16 +67,11 @@ def _output_files(
         path = os.path.abspath(arguments.record)
         recorder = recording.Recorder(path, arguments.script)  # a module's folder is this one
         activity.listeners.append(recorder.note)
-        files.append(
-            OutputFile("--record", path, "recording", recording.is_recording, recorder.text)
-        )
+        kind = "recording", recording.is_recording
+        files.append(OutputFile("--record", path, *kind, recorder.text))
     if arguments.trace is not None:
-        path = os.path.abspath(arguments.trace)
-        files.append(
-            OutputFile(
-                "--trace", path, "timeline", profile.is_trace, lambda: profile.trace(reports)
-            )
-        )
+        path, text = os.path.abspath(arguments.trace), functools.partial(profile.trace, reports)
+        files.append(OutputFile("--trace", path, "timeline", profile.is_trace, text))
     for file in files:
         file.check()
     uses = [(file.option, file.path) for file in files]
@@ -135,7 +131,7 @@ def _finish(
         say(profile.table(reports))
     if drafting:  # the program's arguments may hold paths or secrets
         command = f"{os.path.basename(arguments.script)} {digest(*arguments.arguments)[:8]}"
-        count, failures = outputs.finish_bundle(drafting, command)
+        count, failures = drafting.finish(command, say)
         say(f"numba-lto: Saved {count} kernels into {arguments.bundle}")
         failed |= failures > 0
     if failed:

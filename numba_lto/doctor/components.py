@@ -2,6 +2,7 @@
 
 import functools
 import glob
+import itertools
 import os
 import re
 import sys
@@ -23,6 +24,7 @@ _PATTERNS = {
     "cudadevrt": ("libcudadevrt.a", "cudadevrt.lib"),
     "cudart": ("cuda_runtime_api.h",),
 }
+_CAPABILITY = "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_"
 _SUBFOLDERS = ("lib", "lib64", "bin", "lib/x64", "include", "nvvm/lib64", "nvvm/libdevice")
 
 
@@ -49,16 +51,12 @@ def gpus() -> list[tuple[str, int]]:
 
     if libraries.driver_version() is None or driver.cuInit(0)[0]:
         return []
-    attribute = driver.CUdevice_attribute
     found = []
     for index in range(driver.cuDeviceGetCount()[1]):
         device = driver.cuDeviceGet(index)[1]
         major, minor = (
-            driver.cuDeviceGetAttribute(which, device)[1]
-            for which in (
-                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-            )
+            driver.cuDeviceGetAttribute(driver.CUdevice_attribute[_CAPABILITY + part], device)[1]
+            for part in ("MAJOR", "MINOR")
         )
         name = driver.cuDeviceGetName(128, device)[1].split(b"\0")[0].decode()
         found.append((name, major * 10 + minor))
@@ -111,21 +109,16 @@ def _find(
 
 
 def _other_copies(key: str, used: str) -> Iterator[str]:
-    roots = [
-        sys.prefix,
-        *(os.environ.get(v, "") for v in ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH")),
-    ]
+    variables = "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"
+    roots = [sys.prefix, *(os.environ.get(variable, "") for variable in variables)]
     roots += glob.glob("/usr/local/cuda*")
     roots += [root for path in sys.path for root in glob.glob(f"{glob.escape(path)}/nvidia/*")]
     folders = [os.path.join(root, sub) for root in filter(None, roots) for sub in _SUBFOLDERS]
     folders += filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
-    for folder in folders:
-        for pattern in _PATTERNS.get(key, ()):
-            for path in map(
-                os.path.realpath, glob.glob(os.path.join(glob.escape(folder), pattern))
-            ):
-                if os.path.realpath(used) not in (path, os.path.dirname(path)):
-                    yield path
+    for folder, pattern in itertools.product(folders, _PATTERNS.get(key, ())):
+        for path in map(os.path.realpath, glob.glob(os.path.join(glob.escape(folder), pattern))):
+            if os.path.realpath(used) not in (path, os.path.dirname(path)):
+                yield path
 
 
 def _nvvm_release(_: str) -> Version | None:

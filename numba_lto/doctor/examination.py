@@ -25,39 +25,39 @@ _TRIAL_SOURCE = """#include <cuda/std/type_traits>
 extern "C" __device__ int numba_lto_twice(float* result, float x) { *result = 2 * x; return 0; }
 """
 _OPTIONAL = {"cudadevrt": "cooperative groups", "crt": "<mma.h>"}
+Problem = tuple[str, str]
+"""What is wrong, and its fix."""
 
 
 def examine() -> dict[str, object]:
-    problems: list[dict[str, str]] = []
+    problems: list[Problem] = []
     try:
         settings.current()
     except Error as error:
-        problems.append({"problem": str(error), "fix": "Correct or unset the variable."})
+        problems.append((str(error), "Correct or unset the variable."))
         for variable in settings.VARIABLES:
             os.environ.pop(variable, None)
     remote = _try_remote(problems)
-    os.environ["NUMBA_LTO_CACHE"] = "off"  # the trial must really run the tools
-    os.environ.pop("NUMBA_LTO_BUNDLES", None)
+    os.environ.update(NUMBA_LTO_CACHE="off", NUMBA_LTO_BUNDLES="")  # the trial must run the tools
     driver, gpus = libraries.driver_version(), components.gpus()
+    arch = Arch(gpus[0][1] if gpus else 90)
     found: list[Component] = []
     trial = None
     if obstacle := _obstacle(ACTIVATION):
-        problems.append({"problem": "numba_lto cannot hook into numba-cuda.", "fix": obstacle})
+        problems.append(("numba_lto cannot hook into numba-cuda.", obstacle))
     else:
         found = components.find_all()
-        problems += [{"problem": what, "fix": fix} for what, fix in _problems(found, driver)]
+        problems += _problems(found, driver)
+        has_cudadevrt = any(part.key == "cudadevrt" and part.path for part in found)
         try:
-            trial = _build_trial(gpus, found)
+            trial = _build_with(ACTIVATION, arch, cooperative=has_cudadevrt)
         except Exception as error:
-            if not problems:
-                fix = f"See the message above, or reinstall: {libraries.INSTALL_TOOLKIT}"
-                problems.append({"problem": f"A trial kernel did not build: {error}", "fix": fix})
-    second_host = _try_mlir(gpus, problems) if importlib.util.find_spec("numba_cuda_mlir") else None
+            fix = f"See the message above, or reinstall: {libraries.INSTALL_TOOLKIT}"
+            problems = problems or [(f"A trial kernel did not build: {error}", fix)]
+    second_host = _try_mlir(arch, problems) if importlib.util.find_spec("numba_cuda_mlir") else None
     if not any(os.path.isfile(os.path.join(path, "numba_lto.pth")) for path in sys.path):
         what = f"numba_lto.pth is not installed, so {settings.SWITCH} alone does nothing."
-        problems.append(
-            {"problem": what, "fix": "Install numba_lto with pip, and without --target."}
-        )
+        problems.append((what, "Install numba_lto with pip, and without --target."))
     return {
         "numba_lto": __version__,
         "driver": driver and str(driver),
@@ -66,7 +66,7 @@ def examine() -> dict[str, object]:
         "remote": remote,
         "trial": trial,
         "mlir": second_host,
-        "problems": problems,
+        "problems": [{"problem": what, "fix": fix} for what, fix in problems],
         "ok": not problems,
     }
 
@@ -77,22 +77,22 @@ def _obstacle(host: Activation) -> str | None:
         return host.obstacle()
     except Exception as error:
         is_skewed = re.search("cuda.core|cuda.bindings", traceback.format_exc())
-        packages = '"cuda-core<1.3"' if is_skewed else f'"{host.patches.needs.requirement}"'
+        package = "cuda-core<1.3" if is_skewed else host.patches.needs.requirement
         cause = f"{type(error).__name__}: {error}".rstrip(".")
-        return f"It cannot be imported ({cause}). Try: pip install {packages}"
+        return f'It cannot be imported ({cause}). Try: pip install "{package}"'
 
 
-def _try_remote(problems: list[dict[str, str]]) -> str | None:
+def _try_remote(problems: list[Problem]) -> str | None:
     chosen, remote = settings.current(), layers.remote()
     if remote is None:
         return chosen.remote and "not used, because NUMBA_LTO_CACHE is off"
     if problem := remote.try_out():
-        problems.append(problem._asdict())
+        problems.append(problem)
         return f"{remote} does not work"
     return f"{remote} can be read" + ("" if chosen.remote_read_only else " and written")
 
 
-def _problems(found: list[Component], driver: Version | None) -> Iterator[tuple[str, str]]:
+def _problems(found: list[Component], driver: Version | None) -> Iterator[Problem]:
     from cuda import bindings
 
     parts = {component.key: component for component in found}
@@ -105,10 +105,8 @@ def _problems(found: list[Component], driver: Version | None) -> Iterator[tuple[
             use = f" Needed for {_OPTIONAL[part.key]}." if part.key in _OPTIONAL else ""
             package = "nvvm" if part.key == "libdevice" else part.key
             version = f">={linker.version or major},<{major + 1}" if package != "cccl" else ""
-            yield (
-                f"{part.name}: {state}.{use}",
-                remedies.install_command(package, major, beside, version),
-            )
+            command = remedies.install_command(package, major, beside, version)
+            yield f"{part.name}: {state}.{use}", command
     if linker.release and linker.path:
         producers = [parts[key] for key in ("nvvm", "nvrtc", "cudadevrt")]
         newest = max(filter(None, [linker.release, *(part.release for part in producers)]))
@@ -127,26 +125,21 @@ def _problems(found: list[Component], driver: Version | None) -> Iterator[tuple[
             )
 
 
-def _build_trial(gpus: list[tuple[str, int]], found: list[Component]) -> str:
-    has_cudadevrt = any(part.key == "cudadevrt" and part.path for part in found)
-    return _build_with(ACTIVATION, gpus, cooperative=has_cudadevrt)
-
-
-def _try_mlir(gpus: list[tuple[str, int]], problems: list[dict[str, str]]) -> str | None:
+def _try_mlir(arch: Arch, problems: list[Problem]) -> str | None:
     from ..host.mlir.activation import ACTIVATION as MLIR
 
     try:
         if not (fix := _obstacle(MLIR)):
-            return _build_with(MLIR, gpus, cooperative=False)
+            return _build_with(MLIR, arch, cooperative=False)
     except Exception as error:
         fix = f"See the problems above, or reinstall it. The error was: {error}"
-    problems.append({"problem": "numba_lto cannot build with numba-cuda-mlir.", "fix": fix})
+    problems.append(("numba_lto cannot build with numba-cuda-mlir.", fix))
     return None
 
 
-def _build_with(host: Activation, gpus: list[tuple[str, int]], *, cooperative: bool) -> str:
+def _build_with(host: Activation, arch: Arch, *, cooperative: bool) -> str:
     switch.enable()
-    arch, cuda = Arch(gpus[0][1] if gpus else 90), sys.modules[host.package]
+    cuda = sys.modules[host.package]
     twice = cuda.declare_device("numba_lto_twice", "float32(float32)")
 
     def trial(values: list[float]) -> None:

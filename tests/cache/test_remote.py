@@ -378,7 +378,7 @@ def test_a_trial_notices_a_reader_with_the_wrong_key(server, monkeypatch):
     monkeypatch.setenv("NUMBA_LTO_REMOTE_READ_ONLY", "1")
     assert layers.remote().try_out() is None
     monkeypatch.setenv("NUMBA_LTO_REMOTE_KEY", "mistyped")
-    assert "has no entries for this key" in layers.remote().try_out().problem
+    assert "has no entries for this key" in layers.remote().try_out()[0]
 
 
 @pytest.mark.slow

@@ -31,7 +31,7 @@ from . import linkables
 from .registries import Conversions, Registries, Tables
 from .toolkit import Toolkit
 
-PYTHON = {"Python": "{}.{}".format(*sys.version_info)}
+PYTHON = {"Python": "{0}.{1} on {system}".format(*sys.version_info, system=sys.platform)}
 PYTHON_AND_NUMPY = PYTHON | {"NumPy": numpy.__version__}
 # Where a generated template keeps what it has compiled.
 _TEMPLATE_STATE = {
@@ -52,11 +52,7 @@ _OUTPUT = re.compile(
     r"(CUDA_)?DUMP_\w+|DEBUG(_(ARRAY_OPT\w*|FRONTEND|INLINE_CLOSURE|PRINT_\w+|TYPEINFER))?"
     r"|ANNOTATE|HTML|(CHROME_)?TRACE|JIT_COVERAGE|LLVM_PASS_TIMINGS"
 )
-_BY_RELEASE = (
-    "CUDA_DEBUG_POLY",
-    "CUDA_DEBUG_POLY_USE_TYPED_CONST",
-    "USE_LEGACY_TYPE_SYSTEM",
-)
+_BY_RELEASE = harmless.Names("CUDA_DEBUG_POLY* CAPTURED_ERRORS USE_LEGACY_TYPE_SYSTEM")
 _asks_for_output = functools.cache(_OUTPUT.fullmatch)
 
 
@@ -98,7 +94,7 @@ class NumbaRules(abc.ABC):
         names = _in_the_key(tuple(config), "")
         settings = {n: config[n] for n in names if repr(config[n]) not in ("0", "False")}
         settings |= {name: os.environ[name] for name in _in_the_key(tuple(os.environ), "NUMBA_")}
-        following = [settings.pop(name, None) for name in _BY_RELEASE]
+        following = {name: settings.pop(name) for name in [*settings] if name in _BY_RELEASE}
         check = functools.partial(check, manager._ptr)
         return {
             "Numba's settings": repr(settings),

@@ -1,4 +1,4 @@
-"""Build a portable bundle with the newest toolkit, and use it under older ones.
+"""Build a portable bundle with the newest packages, and use it under older ones.
 
 It needs micromamba. It launches nothing, and checks only that each kernel is found.
 """
@@ -13,8 +13,8 @@ from environments import ROOT, with_wheels
 
 NEWEST = ["cu13"]
 OLDER = {
-    "13.0": ["cu13", "cuda-toolkit==13.0.*", "nvidia-nvjitlink==13.0.*"],
-    "12.9": ["cu12"],
+    "13.0": ["cu13", "cuda-toolkit==13.0.*", "nvidia-nvjitlink==13.0.*", "numba-cuda-mlir==0.6.0"],
+    "12.9": ["cu12", "numba==0.61.2", "numpy==2.1.3"],
 }
 SIGNATURE = "void(float32[::1])"
 # Each kernel takes something else from the toolkit.

@@ -54,7 +54,8 @@ def test_the_recipes_for_a_wheel_and_for_ci(tmp_path, monkeypatch):
     pytest.importorskip("hatchling")
     text = page("docs/deployment.md")
     project, installed = tmp_path / "project", tmp_path / "installed"
-    assert follow(section(text, "A wheel"), project) == 2
+    assert follow(section(text, "A wheel"), project) == 3
+    assert f"numba-lto=={numba_lto.__version__}" in (project / "pyproject.toml").read_text()
     shutil.unpack_archive(next(project.glob("dist/*.whl")), installed, "zip")
     shutil.rmtree(project)
     monkeypatch.chdir(installed)

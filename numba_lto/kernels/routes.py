@@ -6,7 +6,7 @@ from ..cache import layers
 from ..cache.bundles import CUDA
 from ..errors import CacheError
 from ..process import activity
-from . import portable, saving, source_tier
+from . import portable, source_tier
 from .building import BuiltKernel, Route, build_kernel
 from .protocol import ArgTypes, Dispatcher, Host, KernelSpec, Result, Spec
 
@@ -26,6 +26,8 @@ def provide(
     if remote := layers.remote():
         remote.note_kernel(f"{source_tier.importable_name('__main__')} {asked}")
     if takeover.draft:
+        from . import saving  # most programs never need it
+
         route = Route(asked, cache, is_launch, earlier=earlier)
         return saving.build_and_save(takeover.draft, host, asked, route)
     bundles, misses = cache.only_bundles(strict_for=name), []

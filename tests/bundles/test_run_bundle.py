@@ -164,3 +164,37 @@ def test_a_bad_folder_or_option_stops_it_before_the_program_runs(tmp_path):
         assert said in command("run", *words, "app.py", status=2).stderr
     assert (tmp_path / "mine").read_text() == "mine" and not (tmp_path / "ran").exists()
     assert "Saved 0 kernels" in command("run", "--bundle", os.devnull, "app.py").stderr
+
+
+ON_A_GPU = """
+import numpy as np, numba_lto
+from numba import cuda, vectorize
+
+@vectorize(["float32(float32, float32)"], target="cuda")
+def blend(x, y):
+    return (x + y) / 2
+
+f = cuda.declare_device("f", "float32(float32)", link="f.cu")
+
+def make(offset):
+    @cuda.jit
+    def kernel(a):
+        a[0] = f(a[1]) + offset
+    return kernel
+
+if __name__ == "__main__":
+    a = np.float32([0, 2])
+    print(*blend(a, a + 2), *numba_lto.stats().values())
+    make(3)[1, 1](a)
+    print(a[0], *numba_lto.stats().values())
+"""
+
+
+@pytest.mark.gpu
+def test_ufuncs_and_factories_launch_from_either_kind_of_bundle(tmp_path):
+    (tmp_path / "app.py").write_text(ON_A_GPU)
+    command("run", "--bundle", "b", "--portable", "app.py")
+    assert command("run", "app.py", **STRICT).stdout == "1.0 3.0 0 0 0 0\n225.0 0 0 0 0\n"
+    command("build", "app", "--arch", "sm_90", "-o", "built")
+    output = command("run", "app.py", **STRICT | {"NUMBA_LTO_BUNDLES": "built"}).stdout
+    assert output.startswith("1.0 3.0 0 0 0 0\n225.0 ")

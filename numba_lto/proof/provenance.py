@@ -4,7 +4,7 @@ The host's modules are noted as they are imported, with every class, table, obje
 that they lead to. What changes during such an import is the host's doing. Every other change is
 foreign, whatever it is made of.
 
-This is loaded while the host is being imported, so it imports neither the host nor NumPy.
+This is loaded before the host, and leaves it to the host to import NumPy.
 """
 
 import atexit
@@ -18,19 +18,21 @@ import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from .. import _startup
 from ..process import forks
 from . import harmless
-from .watch import Watch
+
+if TYPE_CHECKING:
+    from .watch import Field, Watch
 
 ABSENT = object()
 UNKNOWN = object()
 """The original of a foreign function that was there before its holder was noted."""
-_GROUP_SIZE = 256
 _CODE = (FunctionType, MethodType, staticmethod, classmethod, property, functools.partial)
 _WATCHED, _UNWATCHED, _FOREIGN = "watched", "unwatched", "foreign"
+_TABLE, _NAMESPACE = "table", "namespace"
 _Cached = functools._lru_cache_wrapper
 _COLLECTIONS = (list, set, collections.deque)
 _TABLES = (dict, _Cached, *_COLLECTIONS)
@@ -58,14 +60,16 @@ _ALWAYS_THERE = {*sys.stdlib_module_names, "numpy", "numba_lto"}
 class Holder:
     """A module, class, object or table of the host, and how it has been changed."""
 
-    __slots__ = ("held", "is_listed", "is_table", "key", "originals", "owner", "value")
+    __slots__ = ("held", "is_listed", "key", "kind", "originals", "owner", "value")
 
     def __init__(self, value: object, owner: "Holder | None", key: object) -> None:
         self.value, self.owner, self.key = value, owner, key
         self.is_listed: bool = owner is not None and (owner.is_listed or type(owner.value) is list)
         """Whether it is a part of an item of a list, as a registration's parts are."""
-        self.is_table = isinstance(value, _TABLES) and not self.is_listed
-        self.held = _contents(value)
+        self.kind = (
+            _TABLE if issubclass(type(value), _TABLES) and not self.is_listed else _NAMESPACE
+        )
+        self.held: dict[object, object]
         self.originals: dict[object, object] = {}
         """What the host had under each key that has something foreign now."""
 
@@ -79,25 +83,6 @@ class Holder:
 
     def name_of(self, key: object) -> str:
         return f"{self.name}.{key if isinstance(key, str | int) else [*self.held, key].index(key)}"
-
-
-class _Holders:
-    """Holders in groups, of which only one that has changed is compared in Python."""
-
-    def __init__(self) -> None:
-        self.groups: list[tuple[Watch, list[Holder]]] = []
-        self.changed: dict[Holder, None] = {}
-
-    def add(self, holders: list[Holder]) -> None:
-        for start in range(0, len(holders), _GROUP_SIZE):
-            group = holders[start : start + _GROUP_SIZE]
-            self.groups.append((_watch(group), group))
-
-    def suspects(self) -> Iterator[Holder]:
-        for number, (watch, group) in enumerate(self.groups):
-            if not watch.is_same():
-                self.groups[number] = _watch(group), group
-                yield from group
 
 
 class Provenance:
@@ -120,10 +105,11 @@ class Provenance:
         self._dependencies: set[str] = set()
         self._module_count = 0
         self._module_names: set[str] = set()
-        self._tables, self._namespaces = _Holders(), _Holders()
+        self._watches: dict[str, Watch[Holder]] = {}
+        self._changed: dict[str, dict[Holder, None]] = {_TABLE: {}, _NAMESPACE: {}}
         self._new_holders: list[Holder] = []
         self._new_functions: list[FunctionType] = []
-        self._definitions: list[Watch] = []
+        self._definitions: dict[str, Field[Any]] = {}
         self.noted: dict[int, object] = {}
         self.holders: dict[int, Holder] = {}
 
@@ -160,22 +146,20 @@ class Provenance:
                 # A package that is only a folder runs no code, and has no loader to watch.
                 files = [m.__name__ for m in self._new_modules() if vars(m).get("__file__")]
                 self.unseen = self.unseen or min(files, default=None)
-            return self._look(self._tables, is_own=self._imports > 0)
+            return self._look(_TABLE, is_own=self._imports > 0)
 
     def changed_namespaces(self) -> list[Holder]:
         """Return all other holders that have something foreign, or once had."""
         with self._lock:
-            return self._look(self._namespaces, is_own=self._is_thorough)
+            return self._look(_NAMESPACE, is_own=self._is_thorough)
 
-    def edited_definitions(self) -> Iterator[type | FunctionType]:
-        """Yield the functions that have other code or defaults, and classes with other bases."""
-        for watch in list(self._definitions):
-            if not watch.is_same():
-                states = zip(watch.containers, watch.held, watch.read(), strict=True)
-                yield from (cast(type, each) for each, old, new in states if old is not new)
+    def edited_definitions(self) -> list[type | FunctionType]:
+        """Return the functions that have other code or defaults, and classes with other bases."""
+        with self._lock:
+            return [each for field in self._definitions.values() for each in field.changed()]
 
-    def _look(self, holders: _Holders, *, is_own: bool) -> list[Holder]:
-        for holder in holders.suspects():
+    def _look(self, kind: str, *, is_own: bool) -> list[Holder]:
+        for holder in self._watches[kind].suspects() if self._watches else ():
             before, now = holder.held, _contents(holder.value)
             if len(before) == len(now) and all(map(operator.is_, before.values(), now.values())):
                 continue
@@ -189,8 +173,8 @@ class Provenance:
                 elif holder.originals.setdefault(key, old) is new:
                     del holder.originals[key]
                 else:
-                    holders.changed[holder] = None
-        return list(holders.changed)
+                    self._changed[kind][holder] = None
+        return list(self._changed[kind])
 
     def _new_modules(self) -> list[ModuleType]:
         if self._module_count == len(sys.modules):
@@ -212,25 +196,32 @@ class Provenance:
             if id(module) not in self.noted and _origin(module.__name__) is _WATCHED:
                 self._new_holders.append(Holder(module, None, module.__name__))
             self.noted[id(module)] = module
-        for holder in self._new_holders:  # it grows, so each thing gets its shortest name
-            self.holders[id(holder.value)] = holder
-            self._meet(holder, holder.held.items())
-        holders, functions = self._new_holders, self._new_functions
-        self._new_holders, self._new_functions = [], []
-        self._tables.add([holder for holder in holders if holder.is_table])
-        self._namespaces.add([holder for holder in holders if not holder.is_table])
-        classes = [holder.value for holder in holders if isinstance(holder.value, type)]
-        watches = [Watch(classes, "__bases__"), Watch(functions, "__code__")]
-        for name in "__defaults__", "__kwdefaults__":
-            watches.append(Watch(filter(operator.attrgetter(name), functions), name))
-        self._definitions += (watch for watch in watches if watch.containers)
+        if not self._watches:
+            from .watch import Field, Watch
+
+            self._watches = {_TABLE: Watch(), _NAMESPACE: Watch()}
+            self._definitions = Field.of_definitions()
+        while self._new_holders:  # a level at a time, so each thing gets its shortest name
+            holders, self._new_holders = self._new_holders, []
+            # Watching comes before copying, so that another thread's change is in one of them.
+            for kind, watch in self._watches.items():
+                watch.add([(h, c) for h in holders if h.kind is kind for c in _containers(h.value)])
+            for holder in holders:
+                holder.held = _contents(holder.value)
+                self.holders[id(holder.value)] = holder
+            for holder in holders:
+                self._meet(holder, holder.held.items())
+            classes = [holder.value for holder in holders if isinstance(holder.value, type)]
+            self._definitions["__bases__"].add(classes, classes)
+        functions, self._new_functions = self._new_functions, []
+        for name in "__code__", "__defaults__", "__kwdefaults__":
+            self._definitions[name].add(functions, functions)
 
     def _meet(self, holder: Holder, items: Iterable[tuple[object, Any]]) -> None:
         """Note the functions and holders among these items of the holder."""
         noted, pending = self.noted, list(items)
         for key, item in pending:
-            kind: type = type(item)
-            if id(item) in noted or (parts := _opener(kind)) is None:
+            if (parts := _opener(kind := type(item))) is None or id(item) in noted:
                 continue
             if kind is FunctionType:
                 origin = _origin(item.__globals__.get("__name__"))
@@ -258,7 +249,7 @@ class Provenance:
         """Return whether it is from a package that the host itself imports, as it may colorama."""
         if self._left:
             values, self._left = itertools.chain(*self._left), []
-            changed = self._look(self._namespaces, is_own=self._is_thorough)
+            changed = self._look(_NAMESPACE, is_own=self._is_thorough)
             replacing = {id(holder.held.get(key)) for holder in changed for key in holder.originals}
             imported = (v for v in values if type(v) in (ModuleType, FunctionType))
             self._dependencies.update(_package_of(v) for v in imported if id(v) not in replacing)
@@ -270,7 +261,7 @@ class Provenance:
             holder, key = holder.owner, holder.key
         if not _is_harmless(key, holder.held.get(key)):
             holder.originals[key] = UNKNOWN
-            (self._tables if holder.is_table else self._namespaces).changed[holder] = None
+            self._changed[holder.kind][holder] = None
 
 
 @functools.cache
@@ -295,7 +286,7 @@ def is_hosts(module: object) -> bool:
 
 def _is_harmless(key: object, value: object) -> bool:
     return type(key) is str and (
-        key in harmless.NAMES or (not isinstance(value, _CODE) and key in harmless.STATE)
+        key in harmless.NAMES or (key in harmless.STATE and not isinstance(value, _CODE))
     )
 
 
@@ -356,13 +347,8 @@ def _attributes(value: object) -> dict[object, object]:
     return found
 
 
-def _watch(holders: list[Holder]) -> Watch:
-    containers: list[object] = []
-    for holder in holders:
-        if isinstance(value := holder.value, type):
-            containers += gc.get_referents(vars(value))  # the dictionary behind the proxy
-        elif isinstance(value, _TABLES):
-            containers.append(value)
-        else:
-            containers += value, _attributes(value)
-    return Watch(containers)
+def _containers(value: object) -> Iterable[object]:
+    """Return the objects that point to what `_contents` copies."""
+    if isinstance(value, type):
+        return gc.get_referents(vars(value))  # the dictionary behind the proxy
+    return (value,) if isinstance(value, _TABLES) else (value, _attributes(value))

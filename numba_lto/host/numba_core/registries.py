@@ -63,7 +63,7 @@ class Registries:
     def __init__(self, tables: Tables, library: Library, provenance: Provenance) -> None:
         self.tables, self._library, self._provenance = tables, library, provenance
         self._last: dict[object, tuple[list[object], list[Foreign]]] = {}
-        self._watch: tuple[Watch, list[object], list[Foreign]] | None = None
+        self._watch: tuple[Watch[None], list[object], list[Foreign]] | None = None
         self._own: set[tuple[int, ...]] = set()
         self._own_read: dict[Holder, object] = {}
         self._has_read_own = False
@@ -82,10 +82,11 @@ class Registries:
     def foreign(self) -> list[Foreign]:
         changed = self._provenance.changed_tables()
         states: list[object] = [holder.held for holder in changed]
-        if self._watch and _same(self._watch[1], states) and self._watch[0].is_same():
+        if self._watch and _same(self._watch[1], states) and not [*self._watch[0].suspects()]:
             return self._watch[2]
         is_loaded, self._has_read_own = self.tables.is_loaded(), False
-        watch, found, seen = Watch(self.containers()), [], {}
+        watch, found, seen = Watch[None](), [], {}
+        watch.add([(None, c) for c in self.containers()])
         for place, entries, read in self._each(changed):
             last = self._last.get(place)
             if last is None or not _same(last[0], entries):

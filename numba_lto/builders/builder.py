@@ -47,6 +47,8 @@ def load(folders: Sequence[str]) -> None:
     for name in libraries.TITLES:
         libraries.load(libraries.find(name))
         importlib.import_module(f"cuda.bindings.{name.lower()}")
+    for name in "nvrtc_job", "link.overrides", "link.lto_step", "link.prototypes":
+        importlib.import_module(f"numba_lto.pipeline.{name}")
 
 
 def serve(end: socket.socket) -> NoReturn:

@@ -14,7 +14,6 @@ from ..cache.layers import Cache, noting_entries
 from ..host import hosts
 from ..host.link_items import is_settled_source
 from ..pipeline import nvrtc_stage
-from ..pipeline.link import runner
 from ..pipeline.request import BuildRequest
 from ..process import activity, forks
 from ..process.concurrency import in_background, side_by_side
@@ -32,6 +31,8 @@ def start(host: Host[Spec, Result], spec: Spec, cache: Cache, *, look_ahead: boo
     if tasks := list(_tasks(host, spec, cache).values()):
         in_background(functools.partial(side_by_side, tasks, lambda: pool.size() - 1))
     if not pool.has_idle_worker() and not cache.knows(Key("nvvm", spec.request.name, {})):
+        from ..pipeline.link import runner
+
         in_background(runner.warm_up)
     if look_ahead:
         _later_sources.start_after(spec, cache)

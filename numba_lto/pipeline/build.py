@@ -13,7 +13,6 @@ from ..process import activity
 from ..process.concurrency import side_by_side
 from ..process.workers import pool
 from ..toolkit import libraries
-from .link.diagnosis import is_debug_fault
 from .link.stage import Link, Linked
 from .nvrtc_stage import CompiledSource, compile_source
 from .nvvm_stage import KernelCode, compile_kernel
@@ -36,6 +35,8 @@ def build(request: BuildRequest, cache: Cache, *, to_ptx: bool = False) -> Built
     try:
         return _build(request, cache, to_ptx)
     except (LinkError, WorkerError) as error:
+        from .link.diagnosis import is_debug_fault
+
         if to_ptx or not (request.options.debug and request.options.lto and is_debug_fault(error)):
             raise
     plain = dataclasses.replace(request, options=dataclasses.replace(request.options, lto=False))

@@ -1,4 +1,9 @@
-"""The C++ compilers, NVRTC and nvcc, each set up for one source: flags, folders and identity."""
+"""The C++ compilers, NVRTC and nvcc, each set up for one source: flags, folders and identity.
+
+What only a compile or nvcc needs is imported there, so that a hit does not load it.
+"""
+
+from __future__ import annotations
 
 import abc
 import os
@@ -7,22 +12,23 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .. import settings
 from ..binaries.model import Arch
 from ..cache import keys
-from ..cxx import manifest, pch, source_options
+from ..cxx import manifest, source_options
 from ..cxx.includes import SearchPath
 from ..errors import CompileError, InputError, SettingError
 from ..process import activity
 from ..process.workers import pool
 from ..toolkit import libraries, nvcc_search
-from ..toolkit.nvcc import Nvcc, Survey
 from . import inputs
-from .nvcc_job import NvccJob
-from .nvrtc_errors import compile_error, nvcc_error
-from .nvrtc_job import Outcome, SourceJob
 from .request import BuildRequest, Input
+
+if TYPE_CHECKING:
+    from ..toolkit.nvcc import Nvcc, Survey
+    from .nvrtc_job import Outcome
 
 UNPROVABLE = activity.Miss(
     activity.Cause.UNPROVABLE,
@@ -110,6 +116,9 @@ class _Nvrtc(Compiler):
         self.identity = libraries.find("nvrtc").identity
 
     def _run(self, source: Input, names: _Names) -> tuple[Outcome, str]:
+        from ..cxx import pch
+        from .nvrtc_job import SourceJob
+
         can_precompile = names is not None and not self.keeps_path and pool.size() > 0
         head = pch.head_of(source.data) if can_precompile else b""
         topic = keys.digest(head, source.label, repr((self.search, self.recipe)))
@@ -122,6 +131,8 @@ class _Nvrtc(Compiler):
         return outcome, printed
 
     def error(self, source: Input, status: str, log: str, *, is_header: bool) -> CompileError:
+        from .nvrtc_errors import compile_error
+
         log = self.located(log, source)
         return compile_error(source, status, log, self.search, None if is_header else self._arch)
 
@@ -173,6 +184,8 @@ class _Nvcc(Compiler):
         return path, survey, keys.digest(*map(libraries.identify, survey.programs))
 
     def _tool(self, path: str, scratch: str) -> Nvcc:
+        from ..toolkit.nvcc import Nvcc
+
         return Nvcc(path, self._variables, self._cwd, scratch, settings.current().timeout)
 
     @contextmanager
@@ -187,6 +200,8 @@ class _Nvcc(Compiler):
             yield folder
 
     def _run(self, source: Input, names: _Names) -> tuple[Outcome, str]:
+        from .nvcc_job import NvccJob
+
         with self._scratch_folder() as scratch:
             tool, options = self._tool(self._path, scratch), self._nvcc_options
             job = NvccJob(
@@ -195,6 +210,8 @@ class _Nvcc(Compiler):
             return pool.run(job, f"compiling {source.label} with nvcc")
 
     def error(self, source: Input, status: str, log: str, *, is_header: bool) -> CompileError:
+        from .nvrtc_errors import nvcc_error
+
         return nvcc_error(source, status, self.located(log, source))
 
 

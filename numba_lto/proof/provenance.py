@@ -66,9 +66,7 @@ class Holder:
         self.value, self.owner, self.key = value, owner, key
         self.is_listed: bool = owner is not None and (owner.is_listed or type(owner.value) is list)
         """Whether it is a part of an item of a list, as a registration's parts are."""
-        self.kind = (
-            _TABLE if issubclass(type(value), _TABLES) and not self.is_listed else _NAMESPACE
-        )
+        self.kind = _TABLE if isinstance(value, _TABLES) and not self.is_listed else _NAMESPACE
         self.held: dict[object, object]
         self.originals: dict[object, object] = {}
         """What the host had under each key that has something foreign now."""
@@ -221,7 +219,8 @@ class Provenance:
         """Note the functions and holders among these items of the holder."""
         noted, pending = self.noted, list(items)
         for key, item in pending:
-            if (parts := _opener(kind := type(item))) is None or id(item) in noted:
+            kind: type = type(item)
+            if (parts := _opener(kind)) is None or id(item) in noted:
                 continue
             if kind is FunctionType:
                 origin = _origin(item.__globals__.get("__name__"))

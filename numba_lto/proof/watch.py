@@ -15,12 +15,12 @@ import numpy as np
 
 T = TypeVar("T")
 _WORD = ctypes.sizeof(ctypes.c_void_p)
-_MEMORY = np.frombuffer(
-    (ctypes.c_size_t * (sys.maxsize // _WORD - 1)).from_address(_WORD), np.uintp
-)
+_ADDRESS_SPACE = ctypes.c_size_t * (sys.maxsize // _WORD - 1)
+_MEMORY = np.frombuffer(_ADDRESS_SPACE.from_address(_WORD), np.uintp)
+"""All words but the first, since no buffer can start at 0."""
 _GROUP_SIZE = 256
 # Each change gives a dictionary a new version (PEP 509). From Python 3.13, not each one does.
-_HAS_VERSIONS = sys.version_info < (3, 13) and _WORD == 8
+_HAS_VERSIONS = sys.version_info < (3, 13)
 _VERSION_OFFSET = object.__basicsize__ + _WORD
 
 
@@ -40,19 +40,15 @@ class Field(Generic[T]):
         function, fields = (lambda first=0, *, named=0: None), {}
         for name in "__code__", "__defaults__", "__kwdefaults__", "__bases__":
             example = function if hasattr(function, name) else Field
-            words = (ctypes.c_size_t * (type(example).__basicsize__ // _WORD)).from_address(
-                id(example)
-            )
-            fields[name] = Field[Any](words[:].index(id(getattr(example, name))) * _WORD, name)
+            words = _MEMORY[id(example) // _WORD - 1 :][: type(example).__basicsize__ // _WORD]
+            fields[name] = Field[Any](list(words).index(id(getattr(example, name))) * _WORD, name)
         return fields
 
     def add(self, things: Sequence[T], objects: Sequence[object]) -> None:
         """Watch each object on behalf of a thing."""
         places = (np.fromiter(map(id, objects), np.intp, len(objects)) + self._offset) // _WORD - 1
         self._things += things
-        self._kept += (
-            filter(None, map(attrgetter(self._attribute), objects)) if self._attribute else objects
-        )
+        self._kept += map(attrgetter(self._attribute), objects) if self._attribute else objects
         self._places = np.concatenate([self._places, places])
         self._words = np.concatenate([self._words, _MEMORY.take(places)])
 

@@ -11,7 +11,6 @@ from ...binaries.model import Kind
 from ...cache.layers import Cache
 from ...errors import LinkError
 from ...pipeline.build import Built, build
-from ...pipeline.link.diagnosis import DEBUG_FLAG_CONFLICT
 from ...pipeline.request import BuildRequest
 from . import links, targets
 from .declarations import with_numba_debug_flag
@@ -40,6 +39,8 @@ def link(request: BuildRequest, cache: Cache, *, to_ptx: bool = False) -> Built:
     try:
         built = build(request, cache, to_ptx=to_ptx)
     except LinkError as error:
+        from ...pipeline.link.diagnosis import DEBUG_FLAG_CONFLICT
+
         if DEBUG_FLAG_CONFLICT not in error.log or not request.options.lto:
             raise
         built = build(_for_ltoir_from_numba(request), cache, to_ptx=to_ptx)

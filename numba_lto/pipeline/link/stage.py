@@ -1,9 +1,14 @@
-"""The link stage: check the inputs, link them, and explain a failure."""
+"""The link stage: check the inputs, link them, and explain a failure.
+
+What only a real link needs is imported there, so that a hit does not load it.
+"""
+
+from __future__ import annotations
 
 import dataclasses
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from ... import settings
 from ...binaries import archive, grid_sync, ptx, reader
@@ -19,15 +24,9 @@ from ...toolkit import libraries
 from ...toolkit.result import Result
 from ..nvrtc_stage import CompiledSource, compile_source
 from ..request import BuildRequest, Declaration, Input
-from . import checks, lto_step, overrides, prototypes, runner
-from .diagnosis import (
-    DEBUG_FLAG_CONFLICT,
-    Diagnosis,
-    calls_device_runtime,
-    is_debug_fault,
-    register_excess,
-    undefined_names,
-)
+
+if TYPE_CHECKING:
+    from . import checks
 
 
 class _Lacking(NamedTuple):
@@ -99,6 +98,8 @@ class Link:
 
     def _attempt(self, backend: libraries.Backend) -> Entry:
         """Link. A failure that has a way around it is stored, so that later runs go there."""
+        from .diagnosis import DEBUG_FLAG_CONFLICT, is_debug_fault
+
         try:
             entry = self._link(backend)
         except (LinkError, WorkerError) as error:
@@ -119,6 +120,9 @@ class Link:
 
     def _lacking(self, log: str, given: Sequence[checks.Checked]) -> _Lacking | None:
         """Return what may mend a failed link."""
+        from . import lto_step
+        from .diagnosis import calls_device_runtime, register_excess, undefined_names
+
         if self.exact_options is not None:
             return None
         has_runtime = any(item.builtin and item.kind is Kind.ARCHIVE for item in self.inputs)
@@ -134,7 +138,7 @@ class Link:
             return _Lacking(symbols=[*self.needed, *missing])
         return None
 
-    def _with(self, lacking: _Lacking) -> "Link":
+    def _with(self, lacking: _Lacking) -> Link:
         request = self.request
         if lacking.symbols:
             return dataclasses.replace(self, needed=lacking.symbols)
@@ -159,6 +163,9 @@ class Link:
         ]
 
     def _link(self, backend: libraries.Backend) -> Entry:
+        from . import checks, overrides, prototypes, runner
+        from .diagnosis import Diagnosis
+
         request = self.request
         given = [checks.check(item, request.target.arch, backend) for item in self.inputs]
         checked = self._as_linked(given, backend)
@@ -215,6 +222,8 @@ class Link:
         self, given: list[checks.Checked], backend: libraries.Backend
     ) -> list[checks.Checked]:
         """Return the inputs with the images that the linker is to take."""
+        from . import lto_step
+
         target, options = self.request.target, self._options()
         if self.exact_options is not None:
             return given

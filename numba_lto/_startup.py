@@ -65,12 +65,12 @@ class _WatchedLoader:
         name, folder = module.__name__, PACKAGES[module.__name__.partition(".")[0]]
         provenance = __import__(f"{__package__}.proof.provenance", fromlist=["of"])
         noting = provenance.of(folder).importing(module)
-        if name in WATCHED or name in PACKAGES:
-            activation = host_module(folder, "activation").ACTIVATION
-            with activation.tuned(name), noting, activation.importing(name):
-                self._loader.exec_module(module)
-        else:
-            with noting:
+        activation = host_module(folder, "activation").ACTIVATION
+        with activation.tuned(name), noting:
+            if name in WATCHED or name in PACKAGES:
+                with activation.importing(name):
+                    self._loader.exec_module(module)
+            else:
                 self._loader.exec_module(module)
 
 

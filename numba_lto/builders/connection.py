@@ -14,7 +14,7 @@ from ..host.travel.packing import Packer
 from ..kernels.protocol import SomeHost
 from ..process import forks
 from ..process.workers import cores, pool
-from ..proof.fingerprint import Fingerprint, precedes_host
+from ..proof.fingerprint import Fingerprint
 from ..proof.registrations import Foreign
 from .messages import Channel, Done, Idle, Order
 from .server import SERVER, Unavailable
@@ -35,7 +35,7 @@ class Connection:
         self._extensions = {foreign for each in self._proofs for foreign in each.used}
         self.packer = Packer(host.carrier, self._proofs)
         SERVER.start(_startup.imported_hosts())
-        is_loaded = not any(map(precedes_host, self._extensions))
+        is_loaded = not any(each.precedes_host for each in self._extensions)
         self._channel = Channel(SERVER.request_builder(is_loaded=is_loaded), STALL_SECONDS)
         self._is_lost = False
         _open.add(self)

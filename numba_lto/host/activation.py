@@ -81,11 +81,10 @@ class Activation(abc.ABC):
         return host
 
     def tuned(self, module: str) -> AbstractContextManager[None]:
-        """Make the import of a package cheaper, which offsets what our own modules cost."""
+        """Make the import of a host's module cheaper, which offsets what noting it costs."""
         SWITCH.read_variable()
         # Numba's flag can be read only once `numba` itself has been imported.
-        is_on = SWITCH.is_on and module in _startup.PACKAGES
-        is_wanted = self.is_wanted() if module == self.package else is_on
+        is_wanted = self.is_wanted() if module == self.package else SWITCH.is_on or self._is_hooked
         return tuning.interpreter(is_loading=True) if is_wanted else nullcontext()
 
     @contextmanager

@@ -33,7 +33,7 @@ def interpreter(*, is_loading: bool) -> Iterator[None]:
     try:
         yield
     finally:
-        if is_loading:
+        if is_loading and _users.count(True) == 1:
             _age_all_objects()
         with _lock:
             _users.remove(is_loading)

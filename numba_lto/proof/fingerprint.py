@@ -6,7 +6,6 @@ front end makes equal code of them. Where that cannot be shown, `Unprovable` is 
 
 import functools
 from collections.abc import Callable, Collection
-from typing import cast
 
 import numpy as np
 
@@ -108,20 +107,9 @@ class Fingerprint(Walk):
                 raise Unprovable(what, "Register it before the first launch", place_of(foreign))
 
 
-def is_rival(foreign: Foreign) -> bool:
-    """Say whether it is for the host's own functions and types, and so competes with the host."""
-    return foreign.function is None and not foreign.classes
-
-
-def precedes_host(foreign: Foreign) -> bool:
-    """Say whether it is a rival that was there before the host loaded its own registries."""
-    was_loaded, _ = cast(tuple[bool, int], foreign.registration.precedence)
-    return is_rival(foreign) and not was_loaded
-
-
 def add_extension(walk: Walk, foreign: Foreign) -> str:
     entry = foreign.registration
-    described = entry.kind, entry.subject, entry.precedence if is_rival(foreign) else None
+    described = entry.kind, entry.subject, foreign.precedence if foreign.is_rival else None
     name = f"the extension of {foreign.operation or entry.kind}"
     options = getattr(entry.code, "_jit_options", {})
     walk.has_line_tables |= bool(options.get("debug") or options.get("lineinfo"))
@@ -133,5 +121,5 @@ def add_extension(walk: Walk, foreign: Foreign) -> str:
 
 
 def place_of(foreign: Foreign) -> str:
-    code = getattr(foreign.registration.typer or foreign.author, "__code__", None)
+    code = getattr(foreign.typer or foreign.author, "__code__", None)
     return bytecode.place(code) if code else ""

@@ -25,7 +25,7 @@ from ..process import forks
 from . import harmless
 
 if TYPE_CHECKING:
-    from .watch import Field, Watch
+    from .watch import Fields, Watch
 
 ABSENT = object()
 UNKNOWN = object()
@@ -33,6 +33,7 @@ UNKNOWN = object()
 _CODE = (FunctionType, MethodType, staticmethod, classmethod, property, functools.partial)
 _WATCHED, _UNWATCHED, _FOREIGN = "watched", "unwatched", "foreign"
 _TABLE, _NAMESPACE = "table", "namespace"
+_DEFINING_A_FUNCTION = "__code__", "__defaults__", "__kwdefaults__"
 _Cached = functools._lru_cache_wrapper
 _COLLECTIONS = (list, set, collections.deque)
 _TABLES = (dict, _Cached, *_COLLECTIONS)
@@ -107,7 +108,7 @@ class Provenance:
         self._changed: dict[str, dict[Holder, None]] = {_TABLE: {}, _NAMESPACE: {}}
         self._new_holders: list[Holder] = []
         self._new_functions: list[FunctionType] = []
-        self._definitions: dict[str, Field[Any]] = {}
+        self._definitions: dict[type, Fields[Any]] = {}
         self.noted: dict[int, object] = {}
         self.holders: dict[int, Holder] = {}
 
@@ -195,10 +196,13 @@ class Provenance:
                 self._new_holders.append(Holder(module, None, module.__name__))
             self.noted[id(module)] = module
         if not self._watches:
-            from .watch import Field, Watch
+            from .watch import Fields, Watch
 
             self._watches = {_TABLE: Watch(), _NAMESPACE: Watch()}
-            self._definitions = Field.of_definitions()
+            self._definitions = {
+                type: Fields.behind(Holder, "__bases__"),
+                FunctionType: Fields.behind(lambda a=0, *, b=0: None, *_DEFINING_A_FUNCTION),
+            }
         while self._new_holders:  # a level at a time, so each thing gets its shortest name
             holders, self._new_holders = self._new_holders, []
             # Watching comes before copying, so that another thread's change is in one of them.
@@ -210,10 +214,9 @@ class Provenance:
             for holder in holders:
                 self._meet(holder, holder.held.items())
             classes = [holder.value for holder in holders if isinstance(holder.value, type)]
-            self._definitions["__bases__"].add(classes, classes)
+            self._definitions[type].add(classes, classes)
         functions, self._new_functions = self._new_functions, []
-        for name in "__code__", "__defaults__", "__kwdefaults__":
-            self._definitions[name].add(functions, functions)
+        self._definitions[FunctionType].add(functions, functions)
 
     def _meet(self, holder: Holder, items: Iterable[tuple[object, Any]]) -> None:
         """Note the functions and holders among these items of the holder."""
@@ -284,9 +287,14 @@ def is_hosts(module: object) -> bool:
 
 
 def _is_harmless(key: object, value: object) -> bool:
-    return type(key) is str and (
-        key in harmless.NAMES or (key in harmless.STATE and not isinstance(value, _CODE))
-    )
+    if type(key) is not str or not _is_listed(key):
+        return False
+    return key in harmless.NAMES or not isinstance(value, _CODE)
+
+
+@functools.cache
+def _is_listed(name: str) -> bool:
+    return name in harmless.NAMES or name in harmless.STATE
 
 
 @functools.cache

@@ -55,24 +55,28 @@ class Registration(NamedTuple):
     """The function or the attribute's name. None if it is for whatever has these types."""
     signature: tuple[object, ...]
     code: object
-    typer: object = None
-    """What looks at the types of a call, and may decline."""
-    precedence: object = None
-    """What decides whether it comes before the host's own entries for the subject."""
-    table: object = None
-    """The host's list or dictionary that it was added to. None for a context's."""
 
     @property
-    def identity(self) -> tuple[int, ...]:
-        subject = hash(self.subject) if isinstance(self.subject, str) else id(self.subject)
-        return id(self.code), hash(self.kind), subject, *map(id, self.signature)
+    def identity(self) -> tuple[object, ...]:
+        kind, subject, signature, code = self
+        return id(code), kind, subject if type(subject) is str else id(subject), *map(id, signature)
 
 
 class Foreign:
     """A registration that is not the host's own, and what a kernel must reach to use it."""
 
-    def __init__(self, registration: Registration, library: Library, number: int) -> None:
-        """`number` counts those that were noticed before it."""
+    def __init__(
+        self,
+        registration: Registration,
+        library: Library,
+        number: int,
+        precedence: tuple[bool, int],
+    ) -> None:
+        """`number` counts those that were noticed before it.
+
+        `precedence` says whether the host had loaded, and how many of its own entries come first.
+        """
+        self.precedence = precedence
         self.registration, self._library, self.number = registration, library, number
         subject, code = registration.subject, registration.code
         is_own = isinstance(subject, tuple) or library.foreign_part(subject) is None
@@ -91,11 +95,16 @@ class Foreign:
         self.operation = operation_name(subject)
         members = {**vars(code), "key": None} if isinstance(code, type) else None
         self.author = library.foreign_part(members) or library.foreign_part(code) or code
+        self.typer = _typer(code)
+        """What looks at the types of a call, and may decline."""
+        self.is_rival = self.function is None and not self.classes
+        """Whether it is for the host's own functions and types, and so competes with the host."""
+        self.precedes_host = self.is_rival and not precedence[0]
         self.module = str(getattr(self.author, "__module__", "the program"))
 
     def guards(self) -> set[type] | None:
         """The foreign classes of which a call needs one. Globals decide, so this is not kept."""
-        typer, cases = self.registration.typer, getattr(self.registration.code, "cases", None)
+        typer, cases = self.typer, getattr(self.registration.code, "cases", None)
         if typer is None and isinstance(cases, list | tuple):
             parts = {self._library.foreign_part(case.args) for case in cases}
             return (
@@ -150,6 +159,13 @@ class Reach:
         if (needed := foreign.guards()) is not None:
             return any(map(self._has, needed))
         return foreign.operation in (self._operations if operations is None else operations)
+
+
+def _typer(code: object) -> FunctionType | None:
+    if not isinstance(code, type) or "apply" in vars(code):
+        return None
+    found = getattr(code, "_overload_func", None) or getattr(code, "generic", None)
+    return found if isinstance(found, FunctionType) else None
 
 
 def _is_closed(cls: object) -> bool:

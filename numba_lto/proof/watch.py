@@ -6,9 +6,9 @@ and call none of the objects' code. All that is compared is kept alive, so no ad
 
 import ctypes
 import gc
+import operator
 import sys
 from collections.abc import Iterator, Sequence
-from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -18,69 +18,67 @@ _WORD = ctypes.sizeof(ctypes.c_void_p)
 _ADDRESS_SPACE = ctypes.c_size_t * (sys.maxsize // _WORD - 1)
 _MEMORY = np.frombuffer(_ADDRESS_SPACE.from_address(_WORD), np.uintp)
 """All words but the first, since no buffer can start at 0."""
-_GROUP_SIZE = 256
+_GROUP_SIZE = 128
 # Each change gives a dictionary a new version (PEP 509). From Python 3.13, not each one does.
 _HAS_VERSIONS = sys.version_info < (3, 13)
 _VERSION_OFFSET = object.__basicsize__ + _WORD
 
 
-class Field(Generic[T]):
-    """One word in the memory of each of many objects."""
+class Fields(Generic[T]):
+    """Some words in the memory of each of many objects."""
 
-    def __init__(self, offset: int, attribute: str | None = None) -> None:
-        """`attribute` gives the object that the word points to, if it is a pointer."""
-        self._offset, self._attribute = offset, attribute
+    def __init__(self, offsets: Sequence[int], attributes: Sequence[str] = ()) -> None:
+        """`attributes` give the objects that the words point to."""
+        self._offsets, self._attributes = np.array(offsets) // _WORD - 1, attributes
         self._things: list[T] = []
         self._kept: list[object] = []
         self._places, self._words = np.empty(0, np.intp), np.empty(0, np.uintp)
 
     @staticmethod
-    def of_definitions() -> dict[str, "Field[Any]"]:
-        """Return the fields that define a function or a class, beside its attributes."""
-        function, fields = (lambda first=0, *, named=0: None), {}
-        for name in "__code__", "__defaults__", "__kwdefaults__", "__bases__":
-            example = function if hasattr(function, name) else Field
-            words = _MEMORY[id(example) // _WORD - 1 :][: type(example).__basicsize__ // _WORD]
-            fields[name] = Field[Any](list(words).index(id(getattr(example, name))) * _WORD, name)
-        return fields
+    def behind(example: object, *attributes: str) -> "Fields[Any]":
+        """Return the fields in which objects like `example` keep these attributes."""
+        words = list(_MEMORY[id(example) // _WORD - 1 :][: type(example).__basicsize__ // _WORD])
+        offsets = [words.index(id(getattr(example, name))) * _WORD for name in attributes]
+        return Fields(offsets, attributes)
 
     def add(self, things: Sequence[T], objects: Sequence[object]) -> None:
         """Watch each object on behalf of a thing."""
-        places = (np.fromiter(map(id, objects), np.intp, len(objects)) + self._offset) // _WORD - 1
+        starts = np.fromiter(map(id, objects), np.intp) // _WORD
+        places = np.add.outer(starts, self._offsets).ravel()
         self._things += things
-        self._kept += map(attrgetter(self._attribute), objects) if self._attribute else objects
+        self._kept += objects
+        for name in self._attributes:
+            self._kept += map(operator.attrgetter(name), objects)
         self._places = np.concatenate([self._places, places])
         self._words = np.concatenate([self._words, _MEMORY.take(places)])
 
     def changed(self, *, accept: bool = False) -> list[T]:
-        """Return the things whose word differs. With `accept`, the present words are the norm."""
+        """Return the things whose words differ. With `accept`, the present ones are the norm."""
         before, now = self._words, _MEMORY.take(self._places)
         if accept:
             self._words = now
-        return [self._things[index] for index in (now != before).nonzero()[0]]
+        return [self._things[n // len(self._offsets)] for n in (now != before).nonzero()[0]]
 
 
 class Watch(Generic[T]):
     """Remembers what containers held."""
 
     def __init__(self) -> None:
-        self._versions = Field[T](_VERSION_OFFSET)
-        self._groups: list[tuple[list[T], list[object], list[object], bytes]] = []
+        self._versions = Fields[T]([_VERSION_OFFSET])
+        self._groups: list[tuple[Any, ...]] = []
+        """Each has some things, their containers, what those held, and its addresses."""
 
     def add(self, pairs: list[tuple[T, object]]) -> None:
         """Watch each container on behalf of a thing."""
         if _HAS_VERSIONS and (tables := [pair for pair in pairs if type(pair[1]) is dict]):
             self._versions.add(*zip(*tables, strict=True))
             pairs = [pair for pair in pairs if type(pair[1]) is not dict]
-        while pairs:
-            if not self._groups or len(self._groups[-1][0]) == _GROUP_SIZE:
-                self._groups.append(([], [], [], b""))
-            things, containers, held, _ = self._groups[-1]
-            added, pairs = pairs[: _GROUP_SIZE - len(things)], pairs[_GROUP_SIZE - len(things) :]
-            things += (thing for thing, _ in added)
-            containers += (container for _, container in added)
-            held += gc.get_referents(*containers[-len(added) :])
-            self._groups[-1] = things, containers, held, _addresses(held)
+        for start in range(0, len(pairs), _GROUP_SIZE):
+            things, containers = zip(*pairs[start : start + _GROUP_SIZE], strict=True)
+            group = things, containers, gc.get_referents(*containers)
+            if self._groups and len(self._groups[-1][0]) + len(things) <= _GROUP_SIZE:
+                group = tuple(map(operator.add, self._groups.pop(), group))
+            self._groups.append((*group, _addresses(group[2])))
 
     def suspects(self) -> Iterator[T]:
         """Yield each thing that may have changed since the last call."""

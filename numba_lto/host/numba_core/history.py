@@ -21,7 +21,7 @@ import numpy as np
 from ...kernels import vouched_entries
 from ...process import activity
 from ...proof import vouching
-from ...proof.fingerprint import Fingerprint, add_extension, is_rival, place_of, precedes_host
+from ...proof.fingerprint import Fingerprint, add_extension, place_of
 from ...proof.freezing import Copy, Freezer
 from ...proof.purity import VOUCH
 from ...proof.registrations import Foreign
@@ -164,7 +164,7 @@ class History:
         for function in _kept_by_the_host(fingerprint):
             compiles = self._programs_functions.get(function, {})
             self._check(fingerprint, function.__qualname__, compiles, fingerprint.used)
-        rivals = [each.number >= first.count for each in fingerprint.used if precedes_host(each)]
+        rivals = [each.number >= first.count for each in fingerprint.used if each.precedes_host]
         replaced = sorted(fingerprint.replaced.keys() - first.replaced.keys())
         if any(rivals) or replaced:  # the host loads most of itself for its first compile
             fingerprint.latecomers = repr((rivals, replaced))
@@ -187,7 +187,7 @@ class History:
 
     def _check_operations(self, fingerprint: Fingerprint, operations: Collection[str]) -> None:
         fingerprint.check_operations(operations)
-        rivals = [foreign for foreign in fingerprint.used if is_rival(foreign)]
+        rivals = [foreign for foreign in fingerprint.used if foreign.is_rival]
         for name in self._hosts_functions.keys() & operations:
             self._check(fingerprint, name, self._hosts_functions[name], rivals)
 
@@ -268,7 +268,7 @@ class History:
         self, then: Moment, could_use: Callable[[Foreign], bool], stand_ins: Mapping[int, object]
     ) -> Iterator[None]:
         late = (foreign for foreign in self.rules.registrations() if foreign.number >= then.count)
-        hidden = [foreign for foreign in late if is_rival(foreign) or could_use(foreign)]
+        hidden = [foreign for foreign in late if foreign.is_rival or could_use(foreign)]
         assert self._load
         self._rewinds += 1
         try:

@@ -17,11 +17,9 @@ import numpy
 
 from ... import _startup
 from ...cache import identity, keys, layers
-from ...process import forks
 from ...process.concurrency import in_background
 from ...proof import bytecode, harmless, provenance, replacements, vouching
 from ...proof.library import Library
-from ...proof.registrations import Foreign
 from ...proof.rules import FOLLOWS_RELEASES, Rules
 from ...proof.values import Unprovable
 from ...proof.walk import Walk
@@ -71,8 +69,8 @@ class NumbaRules(abc.ABC):
         self.provenance = provenance.of(_startup.PACKAGES[packages[0]])
         self.library = Library((*packages, "numba_lto"), namespace, self.provenance, self._parts_of)
         self.registries = Registries(tables, self.library, self.provenance)
-        self.target, self._is_warm, self._reading = tables.target, False, forks.lock()
-        self.is_extended = self.registries.is_extended
+        self.target, self._is_warm = tables.target, False
+        self.is_extended, self.registrations = self.registries.is_extended, self.registries.foreign
         types = list(vars(self._types).values())
         self._named_types = {*map(id, types)} & self.provenance.holders.keys()
 
@@ -110,10 +108,6 @@ class NumbaRules(abc.ABC):
         own = sorted(holder.held.keys() - holder.originals.keys(), key=str) if holder else []
         return list(itertools.permutations([vars(each)["_code"] for each in own], 2))
 
-    def registrations(self) -> Sequence[Foreign]:
-        with self._reading:
-            return self.registries.foreign()
-
     def replacements(self) -> Mapping[str, object]:
         return replacements.find(self.provenance, self.config)
 
@@ -124,7 +118,7 @@ class NumbaRules(abc.ABC):
         """Do in the background what only the first proof must, while the program starts CUDA."""
 
         def read() -> None:
-            with self._reading:
+            with self.registries.lock:
                 self.registrations()
                 self.environment()
             identity.own()

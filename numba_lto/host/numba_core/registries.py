@@ -5,7 +5,6 @@ Others are put straight into a context. Both are read, so the answer does not de
 anything has been compiled yet.
 """
 
-import collections
 import dataclasses
 import functools
 import gc
@@ -14,10 +13,11 @@ import operator
 import re
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
+from ...process import forks
 from ...proof import bytecode
 from ...proof.library import Library
 from ...proof.provenance import ABSENT, UNKNOWN, Holder, Provenance
@@ -29,8 +29,9 @@ _LISTS = ("functions", "attributes", "globals", "getattrs", "setattrs", "casts",
 # The hosts register these as they compile, for what is in a key already.
 _DERIVED = re.compile(r"(\._init_once|^register_(fp8|bf16)_\w+)\.<locals>\.")
 _REMOVAL = Unprovable("the removal of an entry of the host's", "Only add to its tables")
-_Reader = Callable[[], Iterable[tuple[Registration, bool]]]
-"""It gives each entry of a table, and whether the host put it there."""
+_Identity = tuple[object, ...]
+_LISTED = object()
+"""It is the subject of items that have the form of a `Registry`'s."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,25 +55,33 @@ class Conversions:
     of: object
 
 
-class Registries:
-    """Remembers what each table held, so that only a table that has changed is read again.
+class _Found(NamedTuple):
+    """What a table or a place has."""
 
-    It takes no lock: threads that race come to the same result.
-    """
+    own: list[_Identity]
+    foreign: list[Foreign]
+    items: object
+    """These are kept alive, since it is known by their addresses."""
+
+
+class Registries:
+    """Remembers what each table held, so that only a table that has changed is read again."""
 
     def __init__(self, tables: Tables, library: Library, provenance: Provenance) -> None:
         self.tables, self._library, self._provenance = tables, library, provenance
-        self._last: dict[object, tuple[list[object], list[Foreign]]] = {}
-        self._watch: tuple[Watch[None], list[object], list[Foreign]] | None = None
-        self._own: set[tuple[int, ...]] = set()
-        self._own_read: dict[Holder, object] = {}
-        self._has_read_own = False
-        self._conversions = functools.cache(Conversions)
-        self._foreign: dict[tuple[int, ...], Foreign] = {}
+        self.lock = forks.lock()
+        self._watch, self._states = Watch[None](), [object()]
+        self._found: dict[object, _Found] = {}
+        self._latest: list[Foreign] = []
+        self._foreign: dict[_Identity, Foreign] = {}
         self._subjects: set[int] = set()
-        self._installed: set[tuple[int, ...]] = set()
-        self._checked: set[Holder] = set()
-        self._present: dict[object, set[tuple[int, ...]]] = {}
+        self._conversions = functools.cache(Conversions)
+        self._lists: dict[int, tuple[Sized, list[_Identity]]] = {}
+        """For each list of the host's registries, what it held and its own entries."""
+        self._holders_seen = 0
+        self._own: set[_Identity] = set()
+        self._installed: set[_Identity] = set()
+        self._checked: set[int] = set()
 
     @property
     def count(self) -> int:
@@ -80,59 +89,85 @@ class Registries:
         return len(self._foreign)
 
     def foreign(self) -> list[Foreign]:
-        changed = self._provenance.changed_tables()
-        states: list[object] = [holder.held for holder in changed]
-        if self._watch and _same(self._watch[1], states) and not [*self._watch[0].suspects()]:
-            return self._watch[2]
-        is_loaded, self._has_read_own = self.tables.is_loaded(), False
-        watch, found, seen = Watch[None](), [], {}
-        watch.add([(None, c) for c in self.containers()])
-        for place, entries, read in self._each(changed):
-            last = self._last.get(place)
-            if last is None or not _same(last[0], entries):
-                last = list(entries), list(self._sift(read()))
-            seen[place] = last
-            found += last[1]
-        if self._has_lost_entries(seen, is_loaded=is_loaded):
-            found += self._sift([(Registration("a context", None, (), _REMOVAL), False)])
-        self._last, self._watch = seen, (watch, states, list(dict.fromkeys(found)))
-        return self._watch[2]
-
-    def _has_lost_entries(self, places: Iterable[object], *, is_loaded: bool) -> bool:
-        """Return whether a context lacks an entry of the host's that it has installed."""
-        present = set().union(*(self._present.get(place, ()) for place in places))
-        for kind, entries in self._installed_lists():
-            holder = self._provenance.holders.get(id(entries))
-            # The hosts install only a part of these lists.
-            if holder is None or kind == "attributes" or holder.name.startswith("numba.core."):
-                continue
-            if holder not in self._checked:
-                self._checked.add(holder)
-                own = [e.identity for e in self._own_in(holder) if not _is_for_the_cpu(e.code)]
-                # What follows the last one that is there may just not have been installed yet.
-                self._installed.update(itertools.dropwhile(lambda e: e not in present, own[::-1]))
-        if is_loaded:
-            self._installed |= present
-        return not self._installed <= present
+        """Return the foreign registrations that there are now."""
+        with self.lock:
+            changed = self._provenance.changed_tables()
+            states: list[object] = [holder.held for holder in changed]
+            if [*self._watch.suspects()] or [*map(id, states)] != [*map(id, self._states)]:
+                self._states = [object()]  # in case the reading is interrupted
+                self._latest, self._states = self._read(changed), states
+            return self._latest
 
     def is_extended(self, function: object) -> bool:
+        """Say whether a foreign registration is for this function."""
         if id(function) not in self._subjects:
             self.foreign()
         return id(function) in self._subjects
 
-    def _sift(self, table: Iterable[tuple[Registration, bool]]) -> Iterator[Foreign]:
-        own_so_far: collections.Counter[int] = collections.Counter()
-        for entry, is_own in table:
-            if is_own or (entry.identity not in self._foreign and self._follows_from_key(entry)):
-                own_so_far[id(entry.subject)] += 1
+    def _read(self, changed: list[Holder]) -> list[Foreign]:
+        is_loaded, before, found = self.tables.is_loaded(), self._found, dict[object, _Found]()
+        self._watch = Watch()
+        self._watch.add([(None, container) for container in self._containers()])
+        self._learn_own()
+        key: object
+        for holder in sorted(changed, key=operator.attrgetter("name")):
+            key = id(held := holder.held)
+            found[key] = before.get(key) or self._sift(self._in_table(holder, held), held)
+        for kind, subject, items in self._places():
+            key = kind, id(subject), *map(id, items)
+            found[key] = before.get(key) or self._sift(self._at(kind, subject, items), [*items])
+        self._found = found
+        if self._has_lost_entries(is_loaded=is_loaded):
+            found[None] = self._sift([(Registration("a context", None, (), _REMOVAL), True)], None)
+        return list(dict.fromkeys(f for each in found.values() for f in each.foreign))
+
+    def _learn_own(self) -> None:
+        """Learn the entries of the host's registries, which its contexts copy."""
+        holders = self._provenance.holders
+        new = list(holders.values())[self._holders_seen :]
+        self._holders_seen += len(new)
+        self._lists |= {id(h.value): ((), []) for h in new if _is_registry(h)}
+        for key, (known, own) in self._lists.items():
+            if (held := (holder := holders[key]).held) is not known:
+                added = itertools.islice(held.items(), len(known), None)
+                items = [item for index, item in added if index not in holder.originals]
+                entries = _listed(str(holder.key), items)
+                identities = [each.identity for each in entries if not _is_for_the_cpu(each.code)]
+                self._own.update(identities)
+                self._lists[key] = held, own + identities
+
+    def _has_lost_entries(self, *, is_loaded: bool) -> bool:
+        """Say whether a context lacks an entry of the host's that it has installed."""
+        present = set().union(*(v.own for key, v in self._found.items() if type(key) is tuple))
+        for kind, entries in self._installed_lists():
+            if id(entries) in self._lists and id(entries) not in self._checked:
+                self._checked.add(id(entries))
+                name = self._provenance.holders[id(entries)].name
+                # The hosts install only a part of these lists.
+                if kind != "attributes" and not name.startswith("numba.core."):
+                    # What follows the last one that is there may just not have been installed yet.
+                    own = reversed(self._lists[id(entries)][1])
+                    self._installed.update(itertools.dropwhile(lambda e: e not in present, own))
+        if is_loaded:
+            self._installed |= present
+        return not self._installed <= present
+
+    def _sift(self, entries: Iterable[tuple[Registration, bool]], items: object) -> _Found:
+        """Tell foreign entries from the host's. Each comes with whether the program added it."""
+        found, own_so_far = _Found([], [], items), dict[int, int]()
+        for entry, is_added in entries:
+            identity, subject = entry.identity, id(entry.subject)
+            if not is_added and identity in self._own:
+                found.own.append(identity)
+            elif identity in self._foreign or not self._follows_from_key(entry):
+                if identity not in self._foreign:
+                    precedence = self.tables.is_loaded(), own_so_far.get(subject, 0)
+                    self._foreign[identity] = Foreign(entry, self._library, self.count, precedence)
+                    self._subjects.add(subject)
+                found.foreign.append(self._foreign[identity])
                 continue
-            identity = entry.identity
-            if identity not in self._foreign:
-                precedence = self.tables.is_loaded(), own_so_far[id(entry.subject)]
-                entry = entry._replace(typer=_typer(entry.code), precedence=precedence)
-                self._foreign[identity] = Foreign(entry, self._library, self.count)
-                self._subjects.add(id(entry.subject))
-            yield self._foreign[identity]
+            own_so_far[subject] = own_so_far.get(subject, 0) + 1
+        return found
 
     def _follows_from_key(self, entry: Registration) -> bool:
         """Return whether an entry that was added after the import needs no part in a key."""
@@ -165,17 +200,14 @@ class Registries:
         is_compiled = any(name.startswith("user_function.") for name in names)
         return (is_compiled and is_for_token) or any(map(_DERIVED.search, names))
 
-    def containers(self) -> list[object]:
+    def _containers(self) -> list[object]:
         """Return the lists and dictionaries of the contexts, and of the program's registries."""
         typing, target = self.tables.target.typing_context, self.tables.target.target_context
-        lists = typing._functions, typing._attributes
-        selected = self.selector_tables().values()
-        selectors = itertools.chain(*(list(table.values()) for table in selected))
+        tables = typing._functions, typing._attributes, *self.selector_tables().values()
         return [
-            *(typing._registries, target._registries, typing._globals, *lists, *selected),
-            *(entries for _, entries in self._lists_of_the_program()),
-            *itertools.chain(*(list(table.values()) for table in lists)),
-            *(each.versions for each in selectors),
+            *(typing._registries, target._registries, typing._globals, *tables),
+            *(getattr(each, "versions", each) for table in tables for each in [*table.values()]),
+            *(entries for _, entries in self._installed_lists() if id(entries) not in self._lists),
         ]
 
     def _installed_lists(self) -> Iterator[tuple[str, list[object]]]:
@@ -183,84 +215,8 @@ class Registries:
         for registry in dict.fromkeys([*typing._registries, *target._registries]):
             yield from (item for item in vars(registry).items() if item[0] in _LISTS)
 
-    def _lists_of_the_program(self) -> list[tuple[str, list[object]]]:
-        noted = self._provenance.holders
-        return [(kind, each) for kind, each in self._installed_lists() if id(each) not in noted]
-
-    def _each(self, changed: list[Holder]) -> Iterator[tuple[object, list[object], _Reader]]:
-        for holder in sorted(changed, key=operator.attrgetter("name")):
-            yield holder, [holder.held], functools.partial(self._in_table, holder)
-        read: Callable[[], Iterable[Registration]]
-        for kind, entries in self._lists_of_the_program():
-            read = functools.partial(self._listed, kind, entries)
-            yield id(entries), entries, functools.partial(self._in_context, None, read)
-        typing = self.tables.target.typing_context
-        lists = typing._functions, typing._attributes
-        groups = itertools.chain.from_iterable(list(table.values()) for table in lists)
-        entries = [*typing._globals.values(), *itertools.chain(*groups)]
-        yield "typing", entries, functools.partial(self._in_context, "typing", self._for_typing)
-        # One at a time, since each device function that is compiled adds a selector.
-        for kind, table in self.selector_tables().items():
-            for subject, selector in list(table.items()):
-                read = functools.partial(_lowerings, kind, subject, selector.versions)
-                check = functools.partial(self._in_context, selector, read)
-                yield selector, selector.versions, check
-
-    def _in_table(self, holder: Holder) -> Iterator[tuple[Registration, bool]]:
-        table, held, originals = holder.value, holder.held, dict(holder.originals)
-        replaced = [
-            key for key, old in originals.items() if old is not ABSENT and old is not UNKNOWN
-        ]
-        if any(key not in held or isinstance(table, list) for key in replaced):
-            yield Registration(holder.name, None, (), _REMOVAL), False
-        if _is_registry(holder):
-            for index, item in held.items():
-                for entry in self._listed(str(holder.key), [item]):
-                    yield entry._replace(table=table), index not in originals
-            return
-        proxies = (function.registry for function in self.tables.typeof())
-        is_typeof = any(table is gc.get_referents(proxy)[0] for proxy in proxies)
-        for key, item in held.items():
-            if key not in originals:
-                continue
-            if table is self.tables.target.typing_context.tm._types:
-                entry = Registration("conversions", None, (item,), self._conversions(item))
-            else:
-                kind = "typeof" if is_typeof else holder.name
-                entry = Registration(kind, None, (key,) if isinstance(table, dict) else (), item)
-            yield entry._replace(table=table), False
-
-    def _in_context(
-        self, place: object, read: Callable[[], Iterable[Registration]]
-    ) -> Iterator[tuple[Registration, bool]]:
-        present = set()
-        for entry in read():
-            identity = entry.identity
-            if identity not in self._own and identity not in self._foreign:
-                if self._follows_from_key(entry):
-                    yield entry, True
-                    continue
-                if not self._has_read_own:
-                    self._read_own()
-            if is_own := identity in self._own:
-                present.add(identity)
-            yield entry, is_own
-        self._present[place] = present
-
-    def _read_own(self) -> None:
-        """Learn the entries of the host's registries, which its contexts copy."""
-        self._has_read_own = True
-        for holder in filter(_is_registry, list(self._provenance.holders.values())):
-            if self._own_read.get(holder) is not (held := holder.held):
-                self._own.update(entry.identity for entry in self._own_in(holder))
-                self._own_read[holder] = held
-
-    def _own_in(self, holder: Holder) -> Iterator[Registration]:
-        items = [item for index, item in holder.held.items() if index not in holder.originals]
-        return self._listed(str(holder.key), items)
-
     def selector_tables(self) -> dict[str, dict[object, Any]]:
-        """For each kind of lowering, the selector of each subject."""
+        """Return the selector of each subject, for each kind of lowering."""
         target = self.tables.target.target_context
         return {
             "functions": target._defns,
@@ -270,39 +226,64 @@ class Registries:
             "constants": {None: target._get_constants},
         }
 
-    def _listed(self, kind: str, entries: list[Any]) -> Iterator[Registration]:
-        for entry in list(entries):
-            if kind == "globals":
-                yield from self._global(*entry)
-            elif kind == "attributes":
-                yield from (Registration(kind, n, (entry.key,), entry) for n in _attributes(entry))
-            elif not isinstance(entry, tuple):
-                yield Registration("templates", getattr(entry, "key", None), (), entry)
-            else:
-                yield Registration(kind, entry[1] if len(entry) == 3 else None, entry[-1], entry[0])
-
-    def _global(self, value: object, typed_as: object) -> Iterator[Registration]:
-        is_function = type(typed_as).__name__ == "Function"
-        for code in vars(typed_as)["templates"] if is_function else [typed_as]:
-            yield Registration("templates", value, (), code)
-
-    def _for_typing(self) -> Iterator[Registration]:
+    def _places(self) -> Iterator[tuple[str, object, list[Any]]]:
+        """Yield the items that a context has for each subject, and the program's registries."""
         typing = self.tables.target.typing_context
-        for value, typed_as in list(typing._globals.items()):
-            value = value() if isinstance(value, weakref.ref) else value
-            declared = self.tables.is_declaration(value)  # by its first template
-            yield from itertools.islice(self._global(value, typed_as), declared, None)
+        for value, typed_as in [*typing._globals.items()]:
+            yield "global", value() if type(value) is weakref.ref else value, [typed_as]
         for kind, table in ("functions", typing._functions), ("attributes", typing._attributes):
-            made = [type(template) for group in list(table.values()) for template in group]
-            yield from self._listed(kind, made)
+            yield from ((kind, _LISTED, [*map(type, group)]) for group in [*table.values()])
+        for kind, table in self.selector_tables().items():
+            yield from ((kind, subject, each.versions) for subject, each in [*table.items()])
+        for kind, entries in self._installed_lists():
+            if id(entries) not in self._lists:
+                yield kind, _LISTED, entries
+
+    def _at(self, kind: str, subject: object, items: list[Any]) -> list[tuple[Registration, bool]]:
+        if kind == "global":  # a declaration's first template follows from the declaration
+            entries = _listed("globals", [(subject, *items)])[self.tables.is_declaration(subject) :]
+        elif subject is _LISTED:
+            entries = _listed(kind, items)
+        else:
+            entries = [Registration(kind, subject, signature, code) for signature, code in items]
+        return [(entry, False) for entry in entries]
+
+    def _in_table(
+        self, holder: Holder, held: dict[object, object]
+    ) -> Iterator[tuple[Registration, bool]]:
+        table, originals = holder.value, dict(holder.originals)
+        replaced = (k for k, old in originals.items() if old is not ABSENT and old is not UNKNOWN)
+        if any(key not in held or isinstance(table, list) for key in replaced):
+            yield Registration(holder.name, None, (), _REMOVAL), True
+        proxies = (function.registry for function in self.tables.typeof())
+        is_typeof = any(table is gc.get_referents(proxy)[0] for proxy in proxies)
+        for key, item in held.items():
+            if id(table) in self._lists:
+                yield from ((entry, key in originals) for entry in _listed(str(holder.key), [item]))
+            elif key in originals and table is self.tables.target.typing_context.tm._types:
+                yield Registration("conversions", None, (item,), self._conversions(item)), True
+            elif key in originals:
+                signature = (key,) if isinstance(table, dict) else ()
+                kind = "typeof" if is_typeof else holder.name
+                yield Registration(kind, None, signature, item), True
 
 
-def _lowerings(kind: str, subject: object, versions: list[Any]) -> list[Registration]:
-    return [Registration(kind, subject, signature, code) for signature, code in list(versions)]
-
-
-def _same(first: list[object], second: list[object]) -> bool:
-    return len(first) == len(second) and all(map(operator.is_, first, second))
+def _listed(kind: str, items: list[Any]) -> list[Registration]:
+    """Return the registrations that these items of a `Registry`'s list stand for."""
+    found = []
+    for item in items:
+        if kind == "globals":
+            value, typed_as = item
+            is_function = type(typed_as).__name__ == "Function"
+            codes = vars(typed_as)["templates"] if is_function else [typed_as]
+            found += [Registration("templates", value, (), code) for code in codes]
+        elif kind == "attributes":
+            found += [Registration(kind, name, (item.key,), item) for name in _attributes(item)]
+        elif isinstance(item, tuple):
+            found.append(Registration(kind, item[1] if len(item) == 3 else None, item[-1], item[0]))
+        else:
+            found.append(Registration("templates", getattr(item, "key", None), (), item))
+    return found
 
 
 def _is_registry(holder: Holder) -> bool:
@@ -316,20 +297,13 @@ def _is_ours(value: object) -> bool:
 
 
 def _attributes(template: type) -> list[str | None]:
-    """The names that it resolves. None stands for any."""
+    """Return the names that a template resolves. None stands for any."""
     if name := getattr(template, "_attr", None):
         return [name]
     if callable(getattr(template, "generic_resolve", None)) or "resolve" in vars(template):
         return [None]
-    named = (name for name in dir(template) if name.startswith("resolve_"))
-    return [sys.intern(name.removeprefix("resolve_")) for name in named] or [None]
-
-
-def _typer(code: object) -> FunctionType | None:
-    if not isinstance(code, type) or "apply" in vars(code):
-        return None
-    found = getattr(code, "_overload_func", None) or getattr(code, "generic", None)
-    return found if isinstance(found, FunctionType) else None
+    named = {n for cls in template.__mro__ for n in vars(cls) if n.startswith("resolve_")}
+    return [sys.intern(name.removeprefix("resolve_")) for name in sorted(named)] or [None]
 
 
 def _is_for_the_cpu(code: object) -> bool:

@@ -2,7 +2,8 @@
 
     python tests/traced_changes.py numba|numba_cuda_mlir [COUNT [SEED]]
 
-Without COUNT it makes every change. It prints a line of JSON, and exits 1 if one went unnoticed.
+Without COUNT it makes every change, with a process for each core. It prints a line of JSON, and
+exits 1 if one went unnoticed.
 Nothing is compiled after a change, since an equal key is what a hit is.
 """
 
@@ -14,6 +15,7 @@ import gc
 import importlib
 import json
 import math
+import multiprocessing
 import os
 import random
 import sys
@@ -34,6 +36,7 @@ TABLES = (dict, list, set)
 FUNCTIONS = (python_types.FunctionType, staticmethod, classmethod, property)
 Pair = collections.namedtuple("Pair", "x y")
 PAIR, WEIGHTS = Pair(1.5, 2), np.arange(4, dtype=np.float32)
+_checks = []
 
 
 class Mode(enum.IntEnum):
@@ -238,6 +241,10 @@ def changes(calls, config):
             yield "code", path, functools.partial(edited, function), False
 
 
+def _run_check(number):
+    return _checks[number]()
+
+
 def main(package, count=None, seed=0):
     os.environ |= {"NUMBA_LTO_CACHE": "off", "NUMBA_LTO_WORKERS": "0"}
     warnings.simplefilter("ignore")
@@ -265,8 +272,8 @@ def main(package, count=None, seed=0):
         chance = random.Random(int(seed))
         groups = [[change for change in found if change[0] == kind] for kind in kinds]
         found = [c for group in groups for c in chance.sample(group, min(len(group), int(count)))]
-    outcomes, unnoticed = collections.Counter(), []
-    for kind, path, change, is_listed in found:
+
+    def check(path, change, is_listed):
         with change():
             try:
                 outcome = "missed" if key() != before else "harmless" if is_listed else "unnoticed"
@@ -275,8 +282,16 @@ def main(package, count=None, seed=0):
             except Exception:
                 outcome = "broke the host"
         assert key() == before, f"undoing the change of {path} has not restored the key"
-        outcomes[outcome] += 1
-        unnoticed += [f"{kind} {path}"] * (outcome == "unnoticed")
+        return outcome
+
+    _checks[:] = (functools.partial(check, *change[1:]) for change in found)
+    if count:
+        results = [each() for each in _checks]
+    else:
+        with multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0))) as pool:
+            results = pool.map(_run_check, range(len(found)))
+    outcomes = collections.Counter(results)
+    unnoticed = [f"{c[0]} {c[1]}" for c, r in zip(found, results, strict=True) if r == "unnoticed"]
     print(json.dumps({"found": kinds, "outcomes": outcomes, "unnoticed": unnoticed}))
     return bool(unnoticed)
 

@@ -66,29 +66,25 @@ class Foreign:
     """A registration that is not the host's own, and what a kernel must reach to use it."""
 
     def __init__(
-        self,
-        registration: Registration,
-        library: Library,
-        number: int,
-        precedence: tuple[bool, int],
+        self, entry: Registration, library: Library, number: int, precedence: tuple[bool, int]
     ) -> None:
         """`number` counts those that were noticed before it.
 
         `precedence` says whether the host had loaded, and how many of its own entries come first.
         """
         self.precedence = precedence
-        self.registration, self._library, self.number = registration, library, number
-        subject, code = registration.subject, registration.code
+        self.registration, self._library, self.number = entry, library, number
+        subject, code = entry.subject, entry.code
         is_own = isinstance(subject, tuple) or library.foreign_part(subject) is None
         is_own = is_own and not library.is_product(subject)
         self.function = None if is_own or not callable(subject) else subject
-        for kind in registration.signature:  # as `vectorize` gives each of its products attributes
+        for kind in entry.signature:  # as `vectorize` gives each of its products attributes
             typed = None if isinstance(kind, type) else getattr(kind, "typing_key", None)
             if self.function is None and callable(typed) and not library.name_of(typed):
                 self.function = typed
         parts = [
             part if library.is_product(part) else library.foreign_part(part)
-            for part in registration.signature
+            for part in entry.signature
         ]
         self.modules = [part for part in parts if isinstance(part, ModuleType)]
         self.classes = [part for part in parts if isinstance(part, type)]

@@ -115,13 +115,15 @@ def measure(python, program, name, folder):
 
 
 def series(python, program, names):
-    """Take these runs in turn, and return each one's name with its report."""
+    """Take these runs in turn until one fails, and return each one's name with its report."""
     reports = []
     with tempfile.TemporaryDirectory() as folder:
         for name in names:
             reports.append((name, report := measure(python, program, name, Path(folder))))
             shown = {key: value for key, value in report.items() if key != "result"}
             print(f"{program.stem}, {name}: {shown}", file=sys.stderr, flush=True)
+            if "error" in report:
+                break
     return reports
 
 

@@ -58,5 +58,10 @@ def fetch(
             linker = None if settings.current().strict_bundles else libraries.nvjitlink_version()
             if not (bundled.blobs[0] and linker and [*linker] < bundled.notes["release"]):
                 return cache.only_bundles().fetch(portable, build)
-        key = Key("nvrtc", subject, parts, portable=portable)
-        return cache.fetch(key, build, layers.Conditions(mismatch, ""))
+        wanted = Key("nvrtc", subject, parts, portable=portable), layers.Conditions(mismatch, "")
+        if found := cache.look_up(*wanted):
+            return found
+        # Ctrl-C could not end a wait for another process, which may have been stopped.
+        with cache.claim(*wanted, may_wait=False) as claim:
+            claim.entry = claim.entry or build()
+        return claim.entry

@@ -29,6 +29,8 @@ _turn = forks.lock(forks.SHORT_WAIT)  # Threads lose nothing, since NVRTC has su
 class _Library:
     """The loaded libmathdx. One call into it makes, compiles and drops its programs."""
 
+    _caller: int | None = None
+
     def __init__(self) -> None:
         """Find the slots that hold NVRTC's addresses. Raise if anything is not as expected."""
         if sys.platform != "linux":
@@ -61,18 +63,21 @@ class _Library:
             raise ValueError(f"it does not import nvrtc{min(answers)}")
 
     def call(self, function: Callable[[], Any]) -> Any:
+        if self._caller == threading.get_ident():  # A finalizer has run inside a callback.
+            return function()
         self._programs: dict[int, Program] = {}
         self._errors: list[BaseException] = []
-        self._caller = threading.get_ident()
         # A handler that raised as a callback starts would leave the library with a made-up answer.
         with interrupts.handlers_deferred(_SIGNALS):
             try:
+                self._caller = threading.get_ident()
                 for slot, _, callback in self._slots:
                     slot.value = _address(callback)
                 return function()
             finally:
                 for slot, real, _ in self._slots:
                     slot.value = real
+                self._caller = None
                 if self._errors:
                     raise self._errors[0] from None
 

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import pytest
 from cuda import pathfinder
 from cuda.core import ProgramOptions
-from support import command, cubin, forget, multiplies_by, source, together
+from support import command, cubin, forget, multiplies_by, source, together, with_preamble
 
 import numba_lto
 from numba_lto import _startup
@@ -22,6 +22,7 @@ from numba_lto.binaries.model import Version
 from numba_lto.cache import layers
 from numba_lto.cache.entry import Entry
 from numba_lto.mathdx import interception
+from numba_lto.process import activity
 from numba_lto.toolkit import libraries
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the library is left alone there")
@@ -38,6 +39,14 @@ def cufftdx_compile(source, headers, options, signal=0):
     given = len(headers), array(headers.values()), array(headers), len(options), array(options)
     size = library.compile(source.encode(), *given, output, signal)
     return output.raw[:size]
+"""
+LINKS_A_TEMPORARY_FILE = """
+from cuda.core import Program, ProgramOptions
+options = ProgramOptions(arch="sm_90", link_time_optimization=True, relocatable_device_code=True)
+with open(f"{os.getpid()}.ltoir", "wb") as file:
+    file.write(Program(sys.argv[1], "c++", options).compile("ltoir").code)
+build(calls_f(file.name))
+print(sum(numba_lto.stats().values()))
 """
 SOURCE = "#include <dx/value.h>\n__device__ int variable = VALUE;"
 HEADERS = {"dx/value.h": "#define VALUE 1234", "dx/large.h": "// padding\n" * 10_000}
@@ -202,6 +211,28 @@ def test_ctrl_c_waits_for_the_library(compile_it, runs):
     assert b"1234" in compile_it(SOURCE, HEADERS, PTX) and runs() == {"nvrtc": 1}
 
 
+def test_a_finalizer_may_call_the_library_amid_a_compile(compile_it, monkeypatch):
+    def finalizer(report):
+        activity.listeners.clear()
+        inner.append(compile_it(SOURCE, HEADERS, [*PTX, "-Dvariable=inner"]))
+
+    inner = []
+    monkeypatch.setattr(activity, "listeners", [finalizer])
+    assert b"outer" in compile_it(SOURCE, HEADERS, [*PTX, "-Dvariable=outer"])
+    assert b"inner" in inner[0]
+
+
+def test_the_remote_serves_another_machine(compile_it, tmp_path, monkeypatch, runs):
+    monkeypatch.setenv("NUMBA_LTO_REMOTE", (tmp_path / "remote").as_uri())
+    monkeypatch.setenv("NUMBA_LTO_REMOTE_KEY", "the team's secret")
+    for machine in "first", "second":
+        monkeypatch.setenv("NUMBA_LTO_CACHE_DIR", machine)
+        assert b"1234" in compile_it(SOURCE, HEADERS, PTX)
+        layers.remote().finish()
+        forget()
+    assert runs() == {"nvrtc": 1}
+
+
 def test_each_thread_gets_its_own_code(compile_it):
     def task(name):
         return lambda: name.encode() in compile_it(SOURCE, HEADERS, [*PTX, f"-Dvariable={name}"])
@@ -240,3 +271,11 @@ def test_the_shim_follows_its_header_wherever_that_lies(load, tmp_path, runs):
     assert shim_multiplies_by(111, "include") == (True, 1)
     assert shim_multiplies_by(111, "moved") == (True, 0)
     assert shim_multiplies_by(222, "upgraded") == (True, 1)
+
+
+def test_a_portable_kernel_may_link_a_temporary_file():
+    """nvmath writes the shim under a new name at each start."""
+    Path("app.py").write_text(with_preamble(LINKS_A_TEMPORARY_FILE))
+    command("run", "--portable", "--bundle", "b", "app.py", source(111))
+    done = command("run", "app.py", source(111), NUMBA_LTO_BUNDLES="b", NUMBA_LTO_CACHE="off")
+    assert done.stdout.split() == ["0"]

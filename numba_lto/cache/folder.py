@@ -133,7 +133,7 @@ class Folder:
             raise FileExistsError(f"{self._ledger} is not one of its files")
         with open(self._ledger, "ab", buffering=0) as ledger:
             is_new = ledger.tell() == 0
-            ledger.write(bytes(-(-size // _LEDGER_UNIT)))
+            ledger.write(bytes(_units(size)))
             is_full = ledger.tell() * _LEDGER_UNIT > self.size_limit
         if is_new or is_full:
             self._evict(self.size_limit * 9 // 10 if is_full else self.size_limit)
@@ -158,14 +158,14 @@ class Folder:
 
     def files(self) -> list[StoredFile]:
         """List the entries, whole or half written. Whatever else is in the folder is left out."""
-        found = []
+        return [file for file in self._named_as_entries() if _is_ours(file.path, entries.HEAD)]
+
+    def _named_as_entries(self) -> Iterator[StoredFile]:
         for shard in _listing(self._folder, _SHARD_NAME):
             for file in _listing(shard.path, _ENTRY_NAME):
                 with contextlib.suppress(OSError):
-                    if _is_ours(file.path, entries.HEAD):
-                        status = file.stat()
-                        found.append(StoredFile(status.st_mtime, status.st_size, file.path))
-        return found
+                    status = file.stat(follow_symlinks=False)
+                    yield StoredFile(status.st_mtime, status.st_size, file.path)
 
     def names(self) -> set[str]:
         return {"".join(file.path.split(os.sep)[-2:]) for file in self.files()}
@@ -180,25 +180,21 @@ class Folder:
         if not os.path.isdir(self._folder):
             return []
         counted = os.path.getsize(self._ledger) if os.path.exists(self._ledger) else 0
-        files = sorted(self.files(), reverse=True)
-        abandoned = time.time() - _ABANDONED_AFTER
-        deleted = []
-        units = kept_units = 0
+        files, deleted = sorted(self._named_as_entries()), []
+        units, abandoned = sum(_units(file.size) for file in files), time.time() - _ABANDONED_AFTER
         for file in files:
-            units += -(-file.size // _LEDGER_UNIT)
-            if file.path.endswith(".tmp"):
-                keep = file.used > abandoned
-            else:
-                keep = units * _LEDGER_UNIT <= size
-            if keep:
-                kept_units += -(-file.size // _LEDGER_UNIT)
-            else:
+            if not threading.main_thread().is_alive():  # the exit waits, so do only what is needed
+                size = max(size, (self.size_limit or 0) * 99 // 100)
+            is_partial = file.path.endswith(".tmp")
+            is_due = file.used <= abandoned if is_partial else units * _LEDGER_UNIT > size
+            if is_due and _is_ours(file.path, entries.HEAD):
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(file.path)
                     deleted.append(file)
+            units -= _units(file.size) if is_due else 0
         if self._owns_ledger():
             with open(self._ledger, "ab", buffering=0) as ledger:
-                ledger.truncate(kept_units + max(ledger.tell() - counted, 0))
+                ledger.truncate(units + max(ledger.tell() - counted, 0))
         return deleted
 
     def seal(self) -> None:
@@ -207,6 +203,10 @@ class Folder:
             with contextlib.suppress(OSError):
                 if _is_ours(path, b""):
                     os.unlink(path)
+
+
+def _units(size: int) -> int:
+    return -(-size // _LEDGER_UNIT)
 
 
 def _is_ours(path: str, head: bytes) -> bool:

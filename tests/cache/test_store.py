@@ -158,12 +158,12 @@ def test_the_least_recently_used_are_evicted(tmp_path):
 def test_a_write_to_a_large_store_does_not_wait_for_the_eviction(tmp_path, monkeypatch):
     for number in range(400):
         Folder(str(tmp_path)).put(digest(str(number)), Entry(()))
-    store, may_list, files = Folder(str(tmp_path), 100 << 10), threading.Event(), Folder.files
-    monkeypatch.setattr(Folder, "files", lambda self: may_list.wait(10) and files(self))
+    store, may_prune, prune = Folder(str(tmp_path), 100 << 10), threading.Event(), Folder.prune
+    monkeypatch.setattr(Folder, "prune", lambda *given: may_prune.wait(10) and prune(*given))
     store.put(digest("new"), Entry(()))
-    assert len(files(store)) == 401
-    may_list.set()
-    support.wait_until(lambda: len(files(store)) == 100)
+    assert len(store.files()) == 401
+    may_prune.set()
+    support.wait_until(lambda: len(store.files()) == 100)
     assert store.get(digest("new"))
 
 

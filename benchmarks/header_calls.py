@@ -1,8 +1,10 @@
 """Calls through Header, beside hand-written wrappers: the first build, and a hot loop.
 
 The first build has five calls into CUB and needs no GPU. The loops are run if there is one.
+With the argument "loops", only they are. Set EXAMPLE_HOST=numba_cuda_mlir.cuda for the other host.
 """
 
+import importlib
 import os
 import statistics
 import subprocess
@@ -11,10 +13,10 @@ import tempfile
 import time
 
 import numpy as np
-from numba import cuda
 
 import numba_lto
 
+cuda = importlib.import_module(os.environ.get("EXAMPLE_HOST", "numba.cuda"))
 BUILDS, STEPS, BLOCKS, THREADS = 3, 2000, 8192, 256
 CUB = """
 #include <cub/block/block_reduce.cuh>
@@ -40,6 +42,7 @@ struct Walker {
   float v, sum;
   __device__ void advance(float w) { v = step(v, w); sum += v; }
 };
+__device__ inline Walker operator+(Walker walker, float w) { walker.advance(w); return walker; }
 """
 WRAPPERS = f"""{LOOP}
 extern "C" __device__ float wrapped_step(float v, float w) {{ return step(v, w); }}
@@ -118,6 +121,13 @@ def loops():
             walker.advance(w)
         out[i] = walker.sum
 
+    def of_replacement(x, out, w):
+        i = cuda.grid(1)
+        walker = Walker(x[i], 0)
+        for _ in range(STEPS):
+            walker = walker + w
+        out[i] = walker.sum
+
     def of_two_wrappers(x, out, w):
         i = cuda.grid(1)
         v, total = x[i], np.float32(0)
@@ -129,6 +139,7 @@ def loops():
     return {
         "a function": (of_function(step), of_function(wrapped_step)),
         "a method": (of_method, of_two_wrappers),
+        "an operator": (of_replacement, of_two_wrappers),
     }
 
 
@@ -156,7 +167,9 @@ def compare_loops():
 
 if __name__ == "__main__":
     numba_lto.enable()
-    if sys.argv[1:]:
+    if sys.argv[1:] == ["loops"]:
+        compare_loops()
+    elif sys.argv[1:]:
         first_build(sys.argv[1] == "header")
     else:
         compare_builds()

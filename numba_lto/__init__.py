@@ -28,7 +28,7 @@ if TYPE_CHECKING:
         VersionMismatchError,
         WorkerError,
     )
-    from .host.header import Header
+    from .host.header import Header, shared, view
     from .host.numba_cuda.public import Linker
     from .host.source import Source
     from .host.switch import disable, enable, is_enabled
@@ -58,7 +58,9 @@ __all__ = [
     "is_enabled",
     "precompile",
     "register_key",
+    "shared",
     "stats",
+    "view",
 ]
 
 _HOMES = {
@@ -73,7 +75,9 @@ _HOMES = {
     "is_enabled": "host.switch",
     "precompile": "builders.precompiling",
     "register_key": "proof.vouching",
+    "shared": "host.header",
     "stats": "process.activity",
+    "view": "host.header",
 }
 
 

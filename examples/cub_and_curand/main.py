@@ -1,11 +1,15 @@
 """CUB and cuRAND's device API, called from a kernel with no C++ file."""
 
+import importlib
+import os
+
 import numpy as np
-from numba import cuda
 
 import numba_lto
 
 numba_lto.enable()
+# Set EXAMPLE_HOST=numba_cuda_mlir.cuda for the other host.
+cuda = importlib.import_module(os.environ.get("EXAMPLE_HOST", "numba.cuda"))
 BLOCKS, BLOCK_SIZE = 256, 128
 
 block_sum = numba_lto.Header("<cub/block/block_reduce.cuh>").function(
@@ -52,3 +56,4 @@ if cuda.is_available():
 else:
     built = numba_lto.build(draw, "void(i8, f4[:, ::1], f4[:, ::1], f4[::1])", "sm_90")
     print(f"No GPU here, so nothing was launched. Built a cubin of {len(built.cubin)} bytes.")
+print(numba_lto.stats())

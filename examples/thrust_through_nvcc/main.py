@@ -1,13 +1,16 @@
 """Thrust, and a file with host code in it, which NVRTC cannot compile and nvcc can."""
 
+import importlib
+import os
 from pathlib import Path
 
 import numpy as np
-from numba import cuda
 
 import numba_lto
 
 numba_lto.enable()
+# Set EXAMPLE_HOST=numba_cuda_mlir.cuda for the other host.
+cuda = importlib.import_module(os.environ.get("EXAMPLE_HOST", "numba.cuda"))
 ROWS, COLUMNS = 256, 31
 
 source = numba_lto.Source(Path(__file__).with_name("median.cu"), compiler="nvcc")
@@ -39,3 +42,4 @@ if cuda.is_available():
 else:
     built = numba_lto.build(describe, "void(f4[:, ::1], f4[::1], i8[::1])", "sm_90")
     print(f"No GPU here, so nothing was launched. Built a cubin of {len(built.cubin)} bytes.")
+print(numba_lto.stats())

@@ -1,9 +1,10 @@
-"""The C++ types of the functions that debug PTX defines, read from its DWARF sections."""
+"""The C++ types and layouts in debug PTX, read from its DWARF sections."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import ptx
 from .shapes import VOID, Class, Field, Prototype, Shape, fields_at
@@ -19,11 +20,13 @@ _RECORDS = {2, 19, _UNION}
 _REFERENCES = {16: "&", 66: "&&"}
 _ALIASES = {22: "", 38: "const ", 53: "volatile ", 55: ""}
 _NAME, _SIZE, _LOW_PC, _UPPER_BOUND, _COUNT, _LOCATION, _ENCODING = 3, 11, 17, 47, 55, 56, 62
-_DECLARATION, _TYPE = 60, 73
+_BIT_SIZE, _DECLARATION, _TYPE = 13, 60, 73
+_CONST = 38
 _LINKAGE_NAMES = (0x2007, 110)
 _ORIGINS = (49, 71)
 _ENCODINGS = {2: Class.BOOLEAN, 4: Class.FLOAT}
 _HALVES = {"__half": Class.HALF, "__nv_bfloat16": Class.BFLOAT}
+_FORMATS = {2: "b", 4: "f", 5: "i", 6: "i"}
 _FIXED_FORMS = {1: 8, 5: 2, 6: 4, 7: 8, 11: 1, 12: 1, 14: 4, 17: 1, 18: 2, 19: 4, 20: 8, 23: 4}
 _BLOCK_FORMS = {3: 2, 4: 4, 10: 1}
 _STRING_FORM, _ADDRESS_FORM, _PRESENT_FORM = 8, 16, 25
@@ -34,6 +37,36 @@ class TypedFunction(NamedTuple):
     text: str
     prototype: Prototype
     """As it is compiled: a class that cannot be copied as bytes is a pointer."""
+
+
+class Member(NamedTuple):
+    name: str
+    """A base class and an anonymous union have none, and that of a bit-field ends in a colon."""
+    offset: int
+    layout: "Layout"
+
+
+class Layout(NamedTuple):
+    """Describes a type with all that is inside it. It survives JSON."""
+
+    name: str
+    size: int
+    format: str = ""
+    """It is NumPy's for a number or a pointer, and such as ``enum4`` for an enum."""
+    members: tuple[Member, ...] = ()
+    shape: tuple[int, ...] = ()
+    """That of an array, whose element is its one member."""
+    target: "Layout | None" = None
+    """What a pointer or a reference points to, without its members."""
+    is_const: bool = False
+
+    @classmethod
+    def from_json(cls, data: Sequence[Any]) -> "Layout":
+        name, size, code, members, shape, target, is_const = data
+        members = tuple(Member(key, at, cls.from_json(inner)) for key, at, inner in members)
+        return cls(
+            name, size, code, members, tuple(shape), target and cls.from_json(target), is_const
+        )
 
 
 @dataclass
@@ -101,6 +134,55 @@ class DebugInfo:
             Prototype(shapes[0], tuple(shapes[1:])),
         )
 
+    def layout(self, symbol: str) -> Layout | None:
+        """Return the layout of what a function's first parameter points to."""
+        if (entry := self._functions.get(symbol)) and (pointer := self._type(entry.children[0])):
+            return self._layout(self._type(pointer))
+        return None
+
+    def _layout(self, kind: _Node | None, *, is_target: bool = False) -> Layout:
+        is_const = False
+        while kind and kind.tag in _ALIASES:
+            is_const |= is_target and kind.tag == _CONST
+            kind = self._type(kind)
+        if kind is None:
+            return Layout("void", 0)
+        name, size = self._text(kind, _NAME), self._number(kind, _SIZE)
+        if kind.tag == _POINTER or kind.tag in _REFERENCES:
+            return Layout(
+                "*",
+                8,
+                "u8",
+                target=None if is_target else self._layout(self._type(kind), is_target=True),
+            )
+        if kind.tag == _ARRAY:
+            element, shape = (
+                self._layout(self._type(kind), is_target=is_target),
+                self._extents(kind),
+            )
+            members = (Member("", 0, element),)
+            return (
+                element
+                if is_target
+                else Layout("", element.size * math.prod(shape), "", members, shape)
+            )
+        if kind.tag == _ENUM:
+            return Layout(name, size, f"enum{size}")
+        if kind.tag == _SCALAR or name == "__half":
+            code = _FORMATS.get(self._number(kind, _ENCODING), "u") if kind.tag == _SCALAR else "f"
+            return Layout(name, size, f"{code}{size}" * (0 < size <= 8), is_const=is_const)
+        if is_target:  # whether its members are known depends on what else was compiled
+            return Layout(name, 0)
+        found = (
+            Member(
+                self._text(child, _NAME) + ":" * (_BIT_SIZE in child.attributes),
+                self._number(child, _LOCATION),
+                self._layout(self._type(child)),
+            )
+            for child in self._data_members(kind)
+        )
+        return Layout(name, size, members=tuple(found))
+
     def _get(self, entry: _Node, attribute: int) -> int | bytes | None:
         if attribute in entry.attributes:
             return entry.attributes[attribute]
@@ -151,18 +233,26 @@ class DebugInfo:
             return Shape(_ENCODINGS.get(self._number(kind, _ENCODING), Class.INTEGER), size)
         return VOID
 
+    def _extents(self, array: _Node) -> tuple[int, ...]:
+        return tuple(
+            self._number(each, _UPPER_BOUND) + 1
+            if _UPPER_BOUND in each.attributes
+            else self._number(each, _COUNT)
+            for each in array.children
+        )
+
     def _array(self, kind: _Node) -> Shape:
-        element, count = self._shape(self._type(kind)), 1
-        for extent in kind.children:
-            bounded = _UPPER_BOUND in extent.attributes
-            count *= self._number(extent, _UPPER_BOUND if bounded else _COUNT) + bounded
-        size = count * element.size
+        element = self._shape(self._type(kind))
+        size = math.prod(self._extents(kind)) * element.size
         return _struct(size, (Field(at, element) for at in range(0, size, element.size or 1)))
 
+    def _data_members(self, record: _Node) -> list[_Node]:
+        children = (child for child in record.children if child.tag in (_MEMBER, _BASE_CLASS))
+        return [child for child in children if _DECLARATION not in child.attributes]
+
     def _members(self, record: _Node) -> Iterator[Field]:
-        for child in record.children:
-            if child.tag in (_MEMBER, _BASE_CLASS) and _DECLARATION not in child.attributes:
-                yield Field(self._number(child, _LOCATION), self._shape(self._type(child)))
+        for child in self._data_members(record):
+            yield Field(self._number(child, _LOCATION), self._shape(self._type(child)))
 
 
 def _struct(size: int, members: Iterator[Field]) -> Shape:

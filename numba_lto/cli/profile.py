@@ -6,12 +6,24 @@ import re
 from collections.abc import Sequence
 
 from ..process.activity import STAGES, Guess, KernelReport, Step, guesses
+from ..toolkit.unused_variables import nested_names
 
 
-def _resources(report: KernelReport) -> tuple[str, int]:
+def _resources(report: KernelReport) -> tuple[str, int, int]:
+    """Return the kernel's registers, and the bytes of its spills and of its stack."""
     registers = re.findall(r"[Uu]sed (\d+) registers", report.link_log)
     spills = re.findall(r"(\d+) bytes spill stores", report.link_log)
-    return (registers[-1] if registers else "?"), sum(map(int, spills))
+    stacks = re.findall(r"(\d+) (?:bytes (?:cumulative )?)?stack", report.link_log)
+    return (registers[-1] if registers else "?"), sum(map(int, spills)), max(map(int, [0, *stacks]))
+
+
+def _not_inlined(report: KernelReport) -> str:
+    """Name the functions that the kernel still calls."""
+    called = (
+        name for name in report.functions if f"entry function '{name}'" not in report.link_log
+    )
+    names = ", ".join(dict.fromkeys("::".join(nested_names(name)) or name for name in called))
+    return names and f"not inlined: {names}"
 
 
 def table(reports: Sequence[KernelReport]) -> str:
@@ -20,17 +32,20 @@ def table(reports: Sequence[KernelReport]) -> str:
             f"{cell:>10.3f}" if isinstance(cell, float) else f"{cell:>10}" for cell in cells
         )
 
-    lines = ["Compile time in seconds", row("total", *STAGES, "registers", "spills") + "  kernel"]
+    lines = [
+        "Compile time in seconds",
+        row("total", *STAGES, "registers", "spills", "stack") + "  kernel",
+    ]
     for report in sorted(reports, key=lambda report: -report.seconds):
         times = [report.seconds_in(stage) for stage in STAGES]
         lines.append(f"{row(report.seconds, *times, *_resources(report))}  {report.name}")
-        lines.append(f"{'':72}  {report.outcome()}")
-        lines += [f"{'':72}  {report.origins()}"] if report.origins() else []
+        notes = report.outcome(), report.origins(), _not_inlined(report)
+        lines += (f"{'':82}  {note}" for note in notes if note)
     totals = [sum((report.seconds_in(stage) for report in reports), 0.0) for stage in STAGES]
     hits = [not report.ran_tools for report in reports if not isinstance(report.spec, str)]
     summary = f"{len(hits)} kernels: {sum(hits)} hits, {hits.count(False)} misses"
     total = sum((report.seconds for report in reports), 0.0)
-    lines.append(f"{row(total, *totals, '', '')}  {summary}")
+    lines.append(f"{row(total, *totals, '', '', '')}  {summary}")
     if guesses:
         used = sum(guess.is_used for guess in guesses)
         lines.append(f"Built ahead: {len(guesses)} guesses, {used} used")
@@ -39,9 +54,9 @@ def table(reports: Sequence[KernelReport]) -> str:
         times = [report.seconds_in(stage) for stage in STAGES]
         lines.append(f"{row(report.seconds, *times, *_resources(report))}  {guess.name}")
         if guess.obstacle:
-            lines.append(f"{'':72}  not built ahead: {guess.obstacle}")
+            lines.append(f"{'':82}  not built ahead: {guess.obstacle}")
         else:
-            lines.append(f"{'':72}  builder {guess.builder or 'not ready'}: {_fate(guess)}")
+            lines.append(f"{'':82}  builder {guess.builder or 'not ready'}: {_fate(guess)}")
     return "\n".join(lines)
 
 

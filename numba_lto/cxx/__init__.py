@@ -1,1 +1,1 @@
-"""All that knows C++ text: includes, manifests, options, the probe and precompiled headers."""
+"""All that knows C++ text: includes, manifests, options and the probe."""

@@ -5,12 +5,13 @@ import functools
 import hashlib
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from importlib import resources
 from typing import NamedTuple
 
 from . import expressions, values
-from .values import Braced, Functor, Leaf, Object, Plain, Value
+from .values import Braced, Enum, Leaf, Named, Object, Plain, Pointer, Scalar, Unknown, Value
 
 _PLACEHOLDER = re.compile(r"__nl_n\d{30}")
 _CHANGED = (
@@ -19,30 +20,12 @@ _CHANGED = (
     "options, and a type must not depend on those of the kernel"
 )
 
-# Each $ becomes a prefix that keeps the user's macros away from these names.
-PRELUDE = """
-#line 1 "numba_lto_wrappers"
-#pragma nv_diag_suppress 174, 177, 550, 2361
-namespace $h {
-template <class $T> struct $box { $T $value; };
-template <class $T> struct $plain { typedef $T $type; };
-template <class $T> struct $plain<const $T> : $plain<$T> {};
-template <class $T> struct $plain<volatile $T> : $plain<$T> {};
-template <class $T> struct $plain<const volatile $T> : $plain<$T> {};
-template <class $T> struct $plain<$T&> : $plain<$T> {};
-template <class $T> struct $plain<$T&&> : $plain<$T> {};
-template <class $T, size_t $N> struct $plain<$T (&)[$N]> { typedef $T* $type; };
-template <class $T, bool $is_object> struct $reference : $plain<$T&> {};
-template <class $T> struct $reference<$T, true> { typedef $T& $type; };
-template <class $T> struct $result : $plain<$T> {};
-template <class $T> struct $result<$T&> : $reference<$T, __is_class($T) || __is_union($T)> {};
-template <class $T> struct $result<const $T&> : $reference<const $T, false> {};
-template <class $T, bool = __is_enum($T)> struct $number { typedef $T $type; };
-template <class $T> struct $number<$T, true> { typedef __underlying_type($T) $type; };
-template <class $A, class $B> struct $same { static const bool $v = false; };
-template <class $A> struct $same<$A, $A> { static const bool $v = true; typedef void $type; };
-}
-""".replace("$", "__nl_")
+
+@functools.cache
+def support(name: str) -> str:
+    """Return a C++ file of this folder, with a prefix that no macro has in place of each $."""
+    text = resources.files(__package__).joinpath(name).read_text("utf-8")
+    return re.sub(r"(?m)^ *//.*\n|^\n", "", text).replace("$", "__nl_")
 
 
 def placeholder(*identity: object) -> str:
@@ -64,136 +47,182 @@ def placeholders_in(text: str) -> list[str]:
     return _PLACEHOLDER.findall(text)
 
 
-class ReturnValue(NamedTuple):
-    value: Plain | Object | None
+class Result(NamedTuple):
+    value: Plain | Named | None
     spelling: str = "void"
     is_reference: bool = False
-    """It is an object that exists already, and the wrapper gives its address."""
-    is_assignable: bool = False
+    """Whether it is an object that exists already, whose address the wrapper gives."""
+    may_be_temporary: bool = False
+    """Whether that object may end with the call. The wrapper then copies it to a last address."""
 
 
 @dataclass(frozen=True)
 class Call:
-    expression: str
+    forms: tuple[str, ...]
+    """The ways to write it, with ``$0`` and so on. C++ takes the first that fits."""
     arguments: tuple[Value, ...]
     is_users_text: bool = False
-    """Then ``$0`` is a variable that it may assign to, and the result is always copied."""
-    respelled: tuple[str, ...] = ()
-    """The types that go by their other C++ name."""
+    is_construction: bool = False
+    default: int = 0
+    """The form that is taken if none fits. Braces that narrow do not, and yet are allowed."""
+    respelled: tuple[tuple[str, str], ...] = ()
+    """The dtypes that go by another C++ name, with that name."""
+    volatile: int | None = None
+    """The leaf that is passed as a volatile variable, to learn how C++ takes it."""
 
     @functools.cached_property
     def leaves(self) -> list[Leaf]:
         return [leaf for argument in self.arguments for leaf in values.leaves(argument)]
 
-    def with_other_spellings(self) -> Iterator["Call"]:
-        present = sorted(values.OTHER_SPELLINGS.keys() & set(map(values.dtype_of, self.leaves)))
-        for count in range(1, len(present) + 1):
-            for chosen in itertools.combinations(present, count):
-                yield dataclasses.replace(self, respelled=chosen)
+    def with_form(self, index: int) -> "Call":
+        return dataclasses.replace(self, forms=(self.forms[index],), default=0)
+
+    def with_leaves(self, change: Callable[[int, Leaf], Leaf]) -> "Call":
+        """Return the call with what `change` makes of each leaf, given its position."""
+        numbers = itertools.count()
+
+        def changed(value: Value) -> Value:
+            if isinstance(value, Braced):
+                return Braced(tuple(map(changed, value.items)))
+            return change(next(numbers), value)
+
+        return dataclasses.replace(self, arguments=tuple(map(changed, self.arguments)))
+
+    def alternatives(self) -> Iterator["Call"]:
+        """Yield the calls that are tried if C++ rejects this one."""
+        present = set(map(values.dtype_of, self.leaves))
+        names = [pair for pair in values.OTHER_SPELLINGS.items() if pair[0] in present]
+        for call in dict.fromkeys([self, self.with_leaves(lambda _, leaf: _decayed(leaf))]):
+            for count in range(call is self, len(names) + 1):
+                for chosen in itertools.combinations(names, count):
+                    yield dataclasses.replace(call, respelled=chosen)
+        # No form fits if a list narrows, or if the arguments of a class template are left out.
+        if self.is_construction or any(isinstance(each, Braced) for each in self.arguments):
+            yield from map(self.with_form, range(len(self.forms)))
 
     @functools.cached_property
     def _names(self) -> values.Spellings:
-        return {**values.USUAL_SPELLINGS, **{d: values.OTHER_SPELLINGS[d] for d in self.respelled}}
+        return {**values.USUAL_SPELLINGS, **dict(self.respelled)}
 
     @functools.cached_property
-    def _function(self) -> str:
-        return placeholder(self)
+    def types(self) -> list[str]:
+        """Return the type of the variable for each leaf.
 
-    def _parameter_type(self, leaf: Leaf) -> str:
-        spelled = values.spell(leaf, self._names)
-        # Unlike a reference, a member has its value type under decltype.
-        return f"__nl_h::__nl_box<{spelled}>*" if isinstance(leaf, Object) else spelled
+        Python would not see a change to a number, so it is const unless the text reads it again.
+        """
+        writable = expressions.writable(self.forms[0]) if self.is_users_text else set()
+        owners = [n for n, argument in enumerate(self.arguments) for _ in values.leaves(argument)]
+        found = []
+        for index, (leaf, owner) in enumerate(zip(self.leaves, owners, strict=True)):
+            spelled = values.spell(leaf, self._names)
+            if index == self.volatile:
+                spelled += " volatile"
+            elif isinstance(leaf, Object) or owner in writable:
+                pass
+            elif isinstance(leaf, Pointer) and leaf.extents:
+                spelled = spelled[:-1] + "".join(f"[{extent}]" for extent in leaf.extents)
+            elif isinstance(leaf, Unknown):
+                spelled = f"__nl_h::__nl_variable<{spelled}>"
+            else:
+                spelled = f"__nl_h::__nl_is<{spelled}> const"
+            found.append(spelled)
+        return found
 
-    @functools.cached_property
-    def _parameters(self) -> str:
-        types = map(self._parameter_type, self.leaves)
-        return ", ".join(f"{spelled} __nl_a{index}" for index, spelled in enumerate(types))
-
-    @functools.cached_property
-    def _text(self) -> str:
+    def text(self, form: int = 0) -> str:
+        """Return the expression, in which the variables are ``__nl_a0`` and so on."""
         numbers = itertools.count()
 
         def argument(value: Value) -> str:
             if isinstance(value, Braced):
                 return f"{{{', '.join(map(argument, value.items))}}}"
-            name = f"__nl_a{next(numbers)}"
-            if isinstance(value, Object):
-                return f"{name}->__nl_value"
-            if self.is_users_text:
-                return name
-            # A temporary, so that C++ refuses to write a result where Python would not see it.
-            return f"static_cast<{values.spell(value, self._names)}>({name})"
+            index = next(numbers)
+            if self.is_users_text or isinstance(value, Object) or index == self.volatile:
+                return f"__nl_a{index}"
+            return f"__nl_h::__nl_{'passed' if type(value) is Unknown else 'fixed'}(__nl_a{index})"
 
-        return f"({expressions.substitute(self.expression, [*map(argument, self.arguments)])})"
+        expression = expressions.with_value_types(self.forms[form])
+        return f"({expressions.substitute(expression, [*map(argument, self.arguments)])})"
 
-    @functools.cached_property
+    @property
+    def parameters(self) -> str:
+        return ", ".join(f"__nl_h::__nl_is<{t}>& __nl_a{n}" for n, t in enumerate(self.types))
+
+    @property
+    def stand_ins(self) -> list[str]:
+        return [f"*(__nl_h::__nl_is<{spelled}>*)0" for spelled in self.types]
+
+    @property
     def declarations(self) -> tuple[str, ...]:
-        """Return all that the call needs, ending with an inline function that makes it."""
-        result = ""  # a user's text may hold a lambda, which decltype does not take
-        if not self.is_users_text:
-            result = f"-> __nl_h::__nl_result<decltype({self._text})>::__nl_type"
+        """Return all that the types of the arguments need."""
+        return tuple(dict.fromkeys(d for leaf in self.leaves for d in values.declarations(leaf)))
+
+    def unnamed_result(self) -> tuple[str, tuple[str, ...]]:
+        """Return a spelling of the result's type that needs no name, and what that needs."""
+        name = placeholder(self)
         function = (
-            f"static __device__ __forceinline__ auto {self._function}({self._parameters})\n"
-            f"{result}\n{{ return {self._text}; }}\n"
+            f"static __device__ __forceinline__ decltype(auto) {name}({self.parameters})\n"
+            f"{{ return {self.text()}; }}\n"
         )
-        needed = (text for leaf in self.leaves for text in values.declarations(leaf))
-        return (*dict.fromkeys(needed), function)
+        spelling = f"__nl_h::__nl_value<decltype({name}({', '.join(self.stand_ins)}))>"
+        return spelling, (*self.declarations, function)
 
-    @property
-    def result_type(self) -> str:
-        stand_ins = (f"*({self._parameter_type(leaf)}*)0" for leaf in self.leaves)
-        return f"decltype({self._function}({', '.join(stand_ins)}))"
-
-    @property
-    def plain_result_type(self) -> str:
-        return f"__nl_h::__nl_plain<{self.result_type}>::__nl_type"
-
-    @property
-    def expression_type(self) -> tuple[str, str]:
-        """Return a declaration, and the type that tells whether the expression can be assigned."""
-        if self.is_users_text:
-            return "", "void"
-        name = f"{self._function}_exact"
-        declaration = f"__device__ auto {name}({self._parameters}) -> decltype({self._text});\n"
-        return declaration, self.result_type.replace(self._function, name)
-
-    def wrapper(self, symbol: str, result: ReturnValue) -> tuple[str, ...]:
+    def wrapper(self, symbol: str, result: Result) -> tuple[str, ...]:
         """Declare a function that takes the addresses of the result and of each leaf."""
-        addresses = [f"__nl_p{index}" for index in range(len(self.leaves))]
-        call = f"{self._function}({', '.join(map(self._argument, self.leaves, addresses))})"
-        body = [_layout_check(leaf, leaf.spelling) for leaf in self.leaves if type(leaf) is Object]
-        body += [
-            f"typedef __nl_h::__nl_number<{self.plain_result_type}>::__nl_type __nl_R;",
-            _check(f"__nl_h::__nl_same<__nl_R, {result.spelling}>::__nl_v"),
-        ]
-        if isinstance(result.value, Object):
-            body += [
-                _layout_check(result.value, "__nl_R"),
-                f"*(void**)__nl_r = &(char&){call};"
-                if result.is_reference
-                else f"::new (__nl_r) __nl_R({call});",
-            ]
-        elif result.value:
-            body += [f"auto __nl_v = {call};", values.store(result.value, "__nl_r", "__nl_v")]
+        body = [self._variable(index) for index in range(len(self.leaves))]
+        text, value = self.text(), result.value
+        variables = [f"__nl_a{index}" for index in range(len(self.leaves))]
+        if isinstance(value, Named) and placeholder(self) in value.spelling:
+            text = f"{placeholder(self)}({', '.join(variables)})"  # a second lambda is another type
+        if value is None:
+            body.append(f"{text};")
+        elif not isinstance(value, Object):
+            body.append(f"auto __nl_v = {text};")
+        elif result.may_be_temporary:
+            given = ", ".join([text, f"__nl_p{len(variables)}", *variables])
+            body.append(f"auto* __nl_v = __nl_h::__nl_kept({given});")
+        elif result.is_reference:
+            body.append(f"auto* __nl_v = __nl_h::__nl_address({text});")
         else:
-            body.append(f"{call};")
-        parameters = ", ".join(f"void* {name}" for name in ("__nl_r", *addresses))
+            body.append(f"auto* __nl_v = ::new (__nl_r) auto({text});")
+        if value:
+            found = f"__nl_h::__nl_value<decltype({'*' * isinstance(value, Object)}__nl_v)>"
+            body.append(_check(f"__nl_h::__nl_same<{found}, {result.spelling}>::__nl_v"))
+            if result.is_reference or not isinstance(value, Object):
+                body.append(values.store(value, "__nl_r", "__nl_v"))
+        for each in dict.fromkeys([*self.leaves, value]):
+            if isinstance(each := getattr(each, "element", each), Object):
+                size, alignment = (f"{word}({each.spelling})" for word in ("sizeof", "alignof"))
+                body.append(_check(f"{size} == {each.size} && {alignment} == {each.alignment}"))
+        count = len(variables) + result.may_be_temporary
+        parameters = ", ".join(["void* __nl_r", *(f"void* __nl_p{n}" for n in range(count))])
         lines = "".join(f"  {line}\n" for line in body)
         return (
             *self.declarations,
+            *values.declarations(value),
             f'extern "C" __device__ void {symbol}({parameters}) {{\n{lines}}}\n',
         )
 
-    def _argument(self, leaf: Leaf, address: str) -> str:
-        if isinstance(leaf, Functor):
-            return f"{leaf.name}()"
+    def _variable(self, index: int) -> str:
+        leaf, address = self.leaves[index], f"__nl_p{index}"
+        kind = f"__nl_h::__nl_is<{self.types[index]}>"
         if isinstance(leaf, Object):
-            return f"({self._parameter_type(leaf)}){address}"
-        return values.load(leaf, address, self._names)
+            return f"auto& __nl_a{index} = *({kind}*){address};"
+        if self.types[index].endswith("]"):
+            return f"auto& __nl_a{index} = **({kind}**){address};"
+        return f"{kind} __nl_a{index} = {values.load(leaf, address, self._names)};"
 
 
-def _layout_check(value: Object, spelling: str) -> str:
-    return _check(f"sizeof({spelling}) == {value.size} && alignof({spelling}) == {value.alignment}")
+class Resolved(NamedTuple):
+    call: Call
+    """It has one form."""
+    result: Result
+
+
+def _decayed(leaf: Leaf) -> Leaf:
+    """Return an enum as its number, and an array as a pointer."""
+    if isinstance(leaf, Enum):
+        return Scalar(leaf.dtype)
+    return dataclasses.replace(leaf, extents=()) if isinstance(leaf, Pointer) else leaf
 
 
 def _check(condition: str) -> str:
@@ -211,4 +240,4 @@ def hoisted(declarations: Iterable[str]) -> tuple[str, str]:
 def unit(declarations: Iterable[str]) -> str:
     """Return the text that follows the header, in the one unit that a kernel links for it."""
     includes, rest = hoisted(declarations)
-    return f"{includes}{PRELUDE}#pragma nv_diag_suppress 1215, 1444\n{rest}"
+    return f"{includes}{support('wrappers.cuh')}#pragma nv_diag_suppress 1215, 1444\n{rest}"

@@ -15,6 +15,10 @@ _TOKEN = re.compile(
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _TEMPLATE_ARGUMENTS = re.compile(r"<[^<>]*>")
 _OPAQUE = re.compile(r"\([^()]*\)|<<")
+_VALUE_TYPE = re.compile(r"\bdecltype\s*\(\s*(\$\d+)\s*\)")
+_SEQUENCE = re.compile(r"\$\d+|[][(){},;?]|&&|\|\|")
+# A name that is called, unless it is a method, a cast or a keyword.
+_CONSTRUCTION = re.compile(r"(?<![.\w])(?<!->)(?!\w+_cast|decltype|sizeof)\w+\s*(<.*>\s*)?\(|\{")
 _NAME = re.compile(r"(?:::)?(?:\w+::(?:template )?)*(?:operator ?(?:\W+|\w+)|[^\W\d]\w*)")
 
 
@@ -54,8 +58,31 @@ def is_name(text: str) -> bool:
     return _NAME.fullmatch(re.sub(r"\s*::\s*", "::", bare).strip()) is not None
 
 
-def placeholders(count: int, start: int = 0) -> str:
-    return ", ".join(f"${index}" for index in range(start, count))
+def writable(expression: str) -> set[int]:
+    """Return the arguments that the expression may change, because a later part reads them."""
+    bare = _TOKEN.sub(lambda token: token[0] if token.lastgroup else " ", expression)
+    found: set[str] = set()
+    earlier: set[str] = set()
+    seen: set[str] = set()
+    depth = 0
+    for token in _SEQUENCE.findall(_VALUE_TYPE.sub("", bare)):
+        depth += (token in _CLOSERS) - (token in _CLOSERS.values())
+        if token.startswith("$"):
+            found |= {token} & earlier
+            seen.add(token)
+        elif token in (";", "?", "&&", "||") or (token == "," and not depth):
+            earlier |= seen
+    return {int(token[1:]) for token in found}
+
+
+def may_construct(expression: str) -> bool:
+    """Tell whether the expression could make a temporary object."""
+    return _CONSTRUCTION.search(expression) is not None
+
+
+def with_value_types(expression: str) -> str:
+    """Make each ``decltype($0)`` a plain type, though the argument is const or a reference."""
+    return _VALUE_TYPE.sub(r"__nl_h::__nl_value<decltype(\1)>", expression)
 
 
 def substitute(expression: str, arguments: Sequence[str]) -> str:

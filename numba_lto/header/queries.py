@@ -1,92 +1,67 @@
-"""Type queries: C++ that makes the compiler tell the result types of calls, and its answers.
+"""Queries: C++ that makes the compiler tell the result of a call, or the layout of a class.
 
-Each query names a deprecated template, whose arguments the warning then shows. The compiler keeps
-typedef names in its messages, so the type goes as the characters of ``__PRETTY_FUNCTION__``.
+A type comes in the warning about a deprecated template, so that one query's error spares the rest.
+A layout comes in the debug information, so it needs a compile of its own that has no error.
 """
 
+import enum
+import functools
+import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ..binaries.dwarf import DebugInfo
+from ..pipeline.nvrtc_stage import DIAGNOSTIC
 from . import calls
+from .calls import Call
+from .values import Named
 
 _FILE = "numba_lto_query_"
-_PRELUDE = """
-#pragma nv_diag_default 1215, 1444
-namespace $h {
-template <class $T> __device__ constexpr const char* $name() { return __PRETTY_FUNCTION__; }
-__device__ constexpr int $length(const char* $s, int $n = 0) {
-  return !$s[$n] ? $n : !$s[$n + 1] ? $n + 1 : !$s[$n + 2] ? $n + 2 : !$s[$n + 3] ? $n + 3 : -1; }
-__device__ constexpr int $search(const char* $s, int $n, int $blocks);
-__device__ constexpr int $go_on(int $found, const char* $s, int $n, int $blocks) {
-  return $found >= 0 ? $found : $search($s, $n, $blocks); }
-__device__ constexpr int $search(const char* $s, int $n, int $blocks) {
-  return $blocks == 1 ? $length($s, $n)
-    : $go_on($search($s, $n, $blocks / 2), $s, $n + 2 * $blocks, $blocks / 2); }
-template <long...> struct $list {};
-template <class $A, class $B> struct $join;
-template <long... $A, long... $B> struct $join<$list<$A...>, $list<$B...>> {
-  typedef $list<$A..., (sizeof...($A) + $B)...> $type; };
-template <int $N> struct $count
-  : $join<typename $count<$N / 2>::$type, typename $count<$N - $N / 2>::$type> {};
-template <> struct $count<1> { typedef $list<0> $type; };
-template <class $T> struct $lvalue { static const long $v = 0; };
-template <class $T> struct $lvalue<$T&> { static const long $v = 1; };
-template <class $T> struct $lvalue<const $T&> : $lvalue<void> {};
-template <class $T, size_t $N> struct $lvalue<$T (&)[$N]> : $lvalue<void> {};
-template <class $T, size_t $N> struct $lvalue<const $T (&)[$N]> : $lvalue<void> {};
-template <class $T> struct $facts { typedef $list<sizeof($T), alignof($T),
-  __is_polymorphic($T) ? 1 : !__has_trivial_destructor($T) ? 2
-  : !__is_constructible($T, const $T&) ? 3 : !__is_trivially_copyable($T) ? 4 : 0> $type; };
-template <> struct $facts<void> { typedef $list<0, 0, 0> $type; };
-template <class $T, long... $I> __device__
-$list<(unsigned char)$name<$T>()[$I]...> $spell($list<$I...>);
-template <class $R, class $E, class $T = typename $number<typename $plain<$R>::$type>::$type>
-struct $answer {
-  typedef decltype($spell<$T>(typename $count<$search($name<$T>(), 0, 1 << 14)>::$type())) $text;
-  typedef typename $facts<$T>::$type $layout;
-  typedef $list<$lvalue<$R>::$v, $lvalue<$E>::$v> $category; };
-template <int $Q, class $A, class $B, class $C> [[deprecated]] __device__ int $tell();
-}
-""".replace("$", "__nl_")
 # nvcc gives the warning only inside a device function.
-_TELL = """typedef $h::$answer<{result}, {exact}> $a;
+_TELL = """typedef decltype({call}){promotion} $a;
+typedef $a::$type $R;
 inline __device__ void $use() {{
-  (void)sizeof($h::$tell<@, $a::$layout, $a::$category, $a::$text>()); }}
+  (void){call}; (void)sizeof($h::$tell<@, $a::$layout, $a::$category, $a::$text>()); }}
 """.replace("$", "__nl_")
 _START = """inline __device__ void $use() { (void)sizeof($h::$tell<-1, void, void, void>()); }
 """.replace("$", "__nl_")
 _ANSWER = re.compile(r"__nl_tell<.*\[with __nl_Q=(-?\d+), (.*)\]")
-_DIAGNOSTIC = re.compile(r"^(?=\S)(?!.*\(\d+\): note)", re.MULTILINE)
 _ERROR = re.compile(r"(?:.*?: )?(catastrophic |fatal )?error\b(?: #[\w-]+)?:", re.IGNORECASE)
-_QUOTED_LINE = re.compile(r"(?m)^.*\n\s*\^\n")
-_NOT_COPYABLE = (
-    "",
-    "it has virtual functions",
-    "it has a destructor",
-    "its copy constructor is deleted or private",
-    "it, or one of its members, has a copy constructor or an assignment operator of its own",
+_NARROWING = re.compile(
+    rf'{_FILE}(\d+).* #2361.* from "(?:const )?(?:float|double)" to (?!.*"(?:const )?float")'
 )
+_QUOTED_LINE = re.compile(r"(?m)^.*\n\s*\^\n")
+
+
+class Kind(enum.IntEnum):
+    OTHER, CLASS, POINTER, SIGNED_ENUM, UNSIGNED_ENUM = range(5)
 
 
 class Query(NamedTuple):
-    """Asks for one type, in text that stands alone and is the same in every process."""
+    """Asks for one type or layout, in text that is the same in every process."""
 
     includes: str
     text: str
+    is_for_layout: bool = False
 
 
 class Answer(NamedTuple):
-    name: str = ""
-    """The result's canonical type. Empty if C++ rejects the call."""
+    text: str = ""
+    """The result's canonical type, or the layout as JSON. It is empty if C++ rejects the query."""
+    kind: int = Kind.OTHER
     size: int = 0
     alignment: int = 0
-    not_copyable: str = ""
-    """Why its bytes cannot be copied."""
-    is_reference: bool = False
-    is_assignable: bool = False
+    is_trivial: int = False
+    is_copyable: int = False
+    is_polymorphic: int = False
+    has_destructor: int = False
+    form: int = 0
+    reference: int = 0
+    """It is 1 for an lvalue, and 2 for one that is const."""
+    narrows: bool = False
+    """Whether braces narrow a float to a type that is not called ``float``."""
     diagnostics: str = ""
-    """Why C++ rejects the call."""
 
     @property
     def facts(self) -> tuple[object, ...]:
@@ -96,62 +71,114 @@ class Answer(NamedTuple):
 
 class Reading(NamedTuple):
     answers: dict[int, Answer]
-    """By position. A query that another's error may have spoiled has none."""
+    is_spoiled: bool
+    """Whether an error may have been left out, so that only the rejections are sure."""
     header_errors: str
 
 
-def _query(declarations: Sequence[str], result: str, exact: str = "void") -> Query:
+def _query(declarations: Sequence[str], text: str, *, is_for_layout: bool = False) -> Query:
     includes, rest = calls.hoisted(declarations)
-    (text,) = calls.renumbered([rest + _TELL.format(result=result, exact=exact)], "__nl_g")
-    return Query(includes, text)
+    return Query(includes, calls.renumbered([rest + text], "__nl_g")[0], is_for_layout)
 
 
-def result_of(call: calls.Call) -> Query:
-    declaration, exact = call.expression_type
-    return _query([*call.declarations, declaration], call.result_type, exact)
+@functools.lru_cache(4096)
+def result_of(call: Call, *, may_be_numbas: bool = False) -> Query:
+    """Return the query for a call. With `may_be_numbas`, numbers are promoted as Numba does it."""
+    stand_ins = call.stand_ins
+    if len(call.forms) > 1:
+        text, use = _choice(call), f"__nl_f0({', '.join(['0', *stand_ins])})"
+    else:
+        exact, expression = f"decltype({call.text()})", call.text()
+        text, use = "", f"__nl_f({', '.join(stand_ins)})"
+        if "{" in call.forms[0] and call.is_users_text:  # decltype does not take a lambda
+            head = f"inline __device__ decltype(auto) __nl_e({call.parameters})"
+            text = f"{head} {{ return {expression}; }}\n"
+            exact, expression = f"decltype(__nl_e({', '.join(stand_ins)}))", "0"
+        body = f"(void){expression}; return __nl_h::__nl_answer<0, {exact}>();"
+        text += f"inline __device__ auto __nl_f({call.parameters}) {{ {body} }}\n"
+    promotion = f"::__nl_as_numba<{call.types[0]}, {call.types[-1]}>" if may_be_numbas else ""
+    return _query(call.declarations, text + _TELL.format(call=use, promotion=promotion))
 
 
-def result_is_named(call: calls.Call, name: str) -> Query:
-    """Return a query that fails if `name` is not the result's class, as for a local class."""
-    same = f"__nl_h::__nl_same<{name}, {call.plain_result_type}>::__nl_type"
-    return _query(call.declarations, same)
+def _choice(call: Call) -> str:
+    """Return templates that try each form in turn, and look at none after the one that fits."""
+    numbers = range(len(call.leaves))
+    head = f"template <{', '.join(f'class __nl_A{n}' for n in numbers)}> __device__ auto __nl_f"
+    parameters = "".join(f", __nl_A{n}& __nl_a{n}" for n in numbers)
+    given = "".join(f", __nl_a{n}" for n in numbers)
+    last = call.default
+    expression = call.text(last)
+    body = f"(void){expression}; return __nl_h::__nl_answer<{last}, decltype({expression})>();"
+    lines = [f"{head}{len(call.forms)}(int{parameters}) {{ {body} }}\n"]
+    for form in reversed(range(len(call.forms))):
+        expression = call.text(form)
+        found = f"__nl_h::__nl_answer<{form}, decltype({expression})>"
+        if call.is_construction and form != last:
+            # For an aggregate, parentheses are an error at once unless it depends on a parameter.
+            name = call.forms[last].rpartition("{")[0]
+            expression = expression.replace(name, f"__nl_h::__nl_later<{name}, __nl_A0>", 1)
+            found = f"typename __nl_h::__nl_constructed<{form}, decltype({expression})>::__nl_type"
+        lines += [
+            f"{head}{form}(int{parameters}) -> {found} {{ (void){expression}; return {{}}; }}\n",
+            f"{head}{form}(long{parameters}) {{ return __nl_f{form + 1}(0{given}); }}\n",
+        ]
+    return "".join(lines)
+
+
+def result_at(index: int) -> str:
+    """Return the spelling of the result of an earlier query in the same compile."""
+    return f"__nl_q{index}::__nl_R"
+
+
+def layout_of(value: Named) -> Query:
+    """Return the query for a layout, which C++ rejects if the type cannot be named so."""
+    room = f"__nl_h::__nl_room<{value.spelling}>"
+    text = f'extern "C" __device__ void __nl_layout@({room}*) {{ {room} __nl_v; }}\n'
+    return _query(value.declarations, text, is_for_layout=True)
 
 
 def text(queries: Sequence[Query]) -> str:
     """Return the C++ that asks the queries, which follows the header."""
     lines = sorted({line for query in queries for line in query.includes.splitlines(True)})
-    parts = [*lines, calls.PRELUDE, _PRELUDE, _START]
+    parts = [*lines, calls.support("wrappers.cuh"), calls.support("queries.cuh"), _START]
     for index, query in enumerate(queries):
-        body = query.text.replace("__nl_tell<@", f"__nl_tell<{index}")
+        body = re.sub(r"(__nl_tell<|__nl_layout)@", rf"\g<1>{index}", query.text)
         # C linkage would join the declarations of different queries.
         body = re.sub(r'(?m)^extern "C" (?=__device__ void __nl_g)', "", body)
         parts.append(f'#line 1 "{_FILE}{index}"\nnamespace __nl_q{index} {{\n{body}}}\n')
     return "".join(parts)
 
 
-def read(log: str, count: int) -> Reading:
-    told: dict[int, Answer] = {}
+def read(queries: Sequence[Query], log: str, code: bytes | None) -> Reading:
+    """Return what a compile of the queries has told, by their position."""
+    answers: dict[int, Answer] = {}
     errors: dict[int, list[str]] = {}
     header_errors = []
     has_started = is_spoiled = False
-    for block in _DIAGNOSTIC.split(log):
+    for block in DIAGNOSTIC.split(log):
         if match := _ANSWER.search(block.partition("\n")[0]):
             if has_started:
-                told[int(match[1])] = _answer(match[2])
+                answers[int(match[1])] = _answer(match[2])
             has_started = True
         elif error := _ERROR.match(block):
             if not has_started or error[1]:
                 header_errors.append(block)
                 continue
             blamed = re.findall(rf"{_FILE}(\d+)", block)
-            if blamed or count == 1:
+            if blamed or len(queries) == 1:
                 errors.setdefault(int(blamed[-1]) if blamed else 0, []).append(block)
             # A template's error is reported for only one of the queries that use the template.
-            is_spoiled |= not block.startswith(_FILE)
-    answers = {} if is_spoiled or "Error limit reached" in log else told
+            is_spoiled |= not block.startswith("numba_lto_")
+    for index in answers.keys() & map(int, _NARROWING.findall(log)):
+        answers[index] = answers[index]._replace(narrows=True)
+    if code and queries[0].is_for_layout:
+        debug_info = DebugInfo(code)
+        for index in range(len(queries)):
+            if room := debug_info.layout(f"__nl_layout{index}"):
+                answers[index] = Answer(json.dumps(room.members[0].layout))
     for index, blocks in errors.items():
         answers[index] = Answer(diagnostics=_without_generated_code(blocks[0]))
-    return Reading(answers, "".join(header_errors))
+    return Reading(answers, is_spoiled or "Error limit reached" in log, "".join(header_errors))
 
 
 def _answer(arguments: str) -> Answer:
@@ -161,9 +188,7 @@ def _answer(arguments: str) -> Answer:
     layout, category, codes = ([*map(int, re.findall(r"\d+", numbers))] for numbers in lists)
     name = bytes(codes).decode(errors="replace").partition(" = ")[2].removesuffix("]")
     name = re.sub(r"__nl_q\d+::|<unnamed>::", "", name).replace("__nv_bool", "bool")
-    size, alignment, problem = layout
-    is_reference, is_assignable = map(bool, category)
-    return Answer(name, size, alignment, _NOT_COPYABLE[problem], is_reference, is_assignable)
+    return Answer._make([name, *layout, *category, False, ""])
 
 
 def _without_generated_code(diagnostic: str) -> str:
@@ -172,7 +197,11 @@ def _without_generated_code(diagnostic: str) -> str:
             if own := re.match(r"numba_lto_\w+\(\d+\): ", part):
                 part = _QUOTED_LINE.sub("", part[own.end() :], 1)
             part = re.sub(r"(?:__nl_q\d+::)?__nl_g\d+\b", "device function", part)
+            part = re.sub(r'(?:const )?__nl_h::__nl_\w+<[^"]*>" \(aka "([^"]*)"\)', r'\1"', part)
+            part = re.sub(r"__nl_h::__nl_is<((?:[^<>]|<[^<>]*>)*)>", r"\1", part)
             part = re.sub(r" \(?(?:declared )?at line \d+(?: of numba_lto_\w+)\)?", "", part)
-            yield from (line for line in part.splitlines() if line and "__nl_" not in line)
+            first, *rest = part.splitlines() or [""]
+            yield re.sub(r"(__nl_\w+::)*__nl_\w+", "...", first)
+            yield from (line for line in rest if "__nl_" not in line)
 
-    return "\n".join(parts())
+    return "\n".join(filter(None, parts()))

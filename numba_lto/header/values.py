@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from .layouts import Traits
+
 Spellings = Mapping[str, str]
 """The C++ name of each NumPy-style type."""
 
@@ -31,20 +33,9 @@ OTHER_SPELLINGS: Spellings = {"int8": "char", "int64": "long", "uint64": "unsign
 """Types that C++ tells from the usual ones, and Python does not."""
 
 _HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
-_VECTORS = {
-    "char": "int8",
-    "short": "int16",
-    "int": "int32",
-    "longlong": "int64",
-    "uchar": "uint8",
-    "ushort": "uint16",
-    "uint": "uint32",
-    "ulonglong": "uint64",
-    "float": "float32",
-    "double": "float64",
-}
-_DTYPES = {name: dtype for dtype, name in USUAL_SPELLINGS.items()} | {"unsigned": "uint32"}
-_VECTOR_NAME = re.compile(r"([a-z]+)([1-4])(?:_16a|_32a)?")
+_DTYPES = {name: dtype for dtype, name in (*USUAL_SPELLINGS.items(), *OTHER_SPELLINGS.items())}
+_DTYPES["unsigned"] = "uint32"
+_VECTOR_NAME = re.compile(r"(u?)(char|short|int|long|longlong|float|double)([1-4])(?:_16a|_32a)?")
 _COMPLEX_NAME = re.compile(r"cuda::(?:__\w+::)*std::(?:__\w+::)*complex<(float|double)>")
 
 
@@ -70,19 +61,57 @@ class Pointer:
     target: "Plain | None"
     """None for ``void``."""
     is_const: bool = False
+    extents: tuple[int, ...] = ()
+    """The constant shape of the array, with which C++ gets the array itself."""
 
 
 @dataclass(frozen=True)
-class Object:
-    """Describes an instance of a class. Python holds its bytes, and only C++ looks at them."""
+class Named:
+    """Describes a type that the header defines."""
 
     name: str
-    size: int
-    alignment: int
     spelling: str
-    """Its name, or for a class that cannot be named, a ``decltype`` of the call that made it."""
+    """Its name, or for a type that cannot be named, a ``decltype`` of the call that gave it."""
     declarations: tuple[str, ...] = ()
     """What `spelling` needs."""
+    traits: Traits = Traits()  # noqa: RUF009
+
+
+@dataclass(frozen=True)
+class Object(Named):
+    """Describes an instance of a class. Python holds its address, and only C++ looks inside."""
+
+    size: int = 0
+    alignment: int = 1
+    is_trivial: bool = True
+    """Whether C++ itself may copy it as bytes."""
+    is_const: bool = False
+
+
+@dataclass(frozen=True)
+class Enum(Named):
+    dtype: str = "int32"
+
+
+class Address(Named):
+    """Describes a pointer to anything but numbers."""
+
+
+class Unknown(Named):
+    """Stands for the result of another query in the same compile, while looking ahead."""
+
+
+@dataclass(frozen=True)
+class View:
+    """Describes the objects in an array. Python holds their address, and then the extents."""
+
+    element: Object | Unknown
+    ndim: int
+
+
+@dataclass(frozen=True)
+class Null:
+    """Describes ``None``."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +135,7 @@ class Functor:
 
 
 Plain = Scalar | Complex | Vector | Pointer
-Leaf = Plain | Object | Functor
+Leaf = Plain | Named | View | Null | Functor
 Value = Leaf | Braced
 
 
@@ -124,7 +153,11 @@ def dtype_of(value: Leaf | None) -> str | None:
     return value.dtype if isinstance(value, Scalar | Complex | Vector) else None
 
 
-def spell(value: Value | None, names: Spellings = USUAL_SPELLINGS) -> str:
+def is_float(value: object) -> bool:
+    return isinstance(value, Scalar) and "float" in value.dtype
+
+
+def spell(value: Leaf | None, names: Spellings = USUAL_SPELLINGS) -> str:
     match value:
         case None:
             return "void"
@@ -133,27 +166,30 @@ def spell(value: Value | None, names: Spellings = USUAL_SPELLINGS) -> str:
         case Complex(dtype):
             return f"::cuda::std::complex<{names[dtype]}>"
         case Vector(dtype, count):
-            base = next(base for base in _VECTORS if _VECTORS[base] == dtype)
-            return f"{base.replace('longlong', 'long') if _is_long(names[dtype]) else base}{count}"
+            return f"{re.sub('nsigned|signed| ', '', names[dtype])}{count}"
         case Pointer(target, is_const):
             return f"{spell(target, names)}{' const' * is_const}*"
         case Object():
+            return value.spelling + " const" * value.is_const
+        case Named():
             return value.spelling
+        case View(element):
+            return f"{spell(element)}*"
+        case Null():
+            return "decltype(nullptr)"
         case Functor():
             return value.name
-        case Braced(items):
-            return f"{{{', '.join(spell(item, names) for item in items)}}}"
-
-
-def _is_long(name: str) -> bool:
-    return name.split().count("long") == 1
 
 
 def describe(value: Value) -> str:
     """Spell the type as a message shows it."""
     match value:
-        case Object():
-            return value.name
+        case Named():
+            return "const " * getattr(value, "is_const", False) + value.name
+        case View(element):
+            return f"{describe(element)}*"
+        case Pointer(target, _, extents) if extents:
+            return spell(target) + "".join(f"[{extent}]" for extent in extents)
         case Functor():
             return "device function"
         case Braced(items):
@@ -162,45 +198,45 @@ def describe(value: Value) -> str:
             return spell(value).replace("::cuda", "cuda")
 
 
-def parse(name: str, size: int) -> Plain | None:
-    """Return the Python value for a canonical type name, if any. `size` settles ``long``."""
+def parse(name: str) -> Plain | None:
+    """Return the Python value for a canonical type name, if there is one."""
     if match := re.fullmatch(r"(const )?(?:volatile )?([^*]+?) \*", name):
-        target = parse(match[2], 8)
+        target = parse(match[2])
         if match[2] == "void" or isinstance(target, Scalar | Complex):
             return Pointer(target, bool(match[1]))
         return None
-    if name in ("char", "long", "unsigned long"):
-        return Scalar(f"{'u' * name.startswith('u')}int{8 if name == 'char' else 8 * size}")
     if name in _DTYPES:
         return Scalar(_DTYPES[name])
     if match := _COMPLEX_NAME.fullmatch(name):
         return Complex(_DTYPES[match[1]])
     if match := _VECTOR_NAME.fullmatch(name):
-        dtype = _VECTORS.get(re.sub(r"^(u?)long$", r"\1longlong", match[1]))
-        return Vector(dtype, int(match[2])) if dtype else None
+        part = "unsigned " * len(match[1]) + match[2].replace("longlong", "long")
+        return Vector(_DTYPES[part], int(match[3])) if part in _DTYPES else None
     return None
 
 
-def load(value: Plain, address: str, names: Spellings) -> str:
+def load(value: Leaf, address: str, names: Spellings) -> str:
     """Return an expression that builds the value from the numbers at `address`."""
-    if isinstance(value, Scalar | Pointer):
-        return f"*({spell(value, names)}*){address}"
+    if isinstance(value, Null | Functor):
+        return f"{spell(value)}()"
+    if not isinstance(value, Vector | Complex):
+        return f"*(__nl_h::__nl_is<{spell(value, names)}>*){address}"
     count = value.count if isinstance(value, Vector) else 2
     parts = (f"(({names[value.dtype]}*){address})[{index}]" for index in range(count))
     return f"{spell(value, names)}{{{', '.join(parts)}}}"
 
 
-def store(value: Plain, address: str, variable: str) -> str:
+def store(value: Plain | Named, address: str, variable: str) -> str:
     """Return statements that lay the numbers of `variable` at `address`."""
-    if isinstance(value, Pointer):
+    if not isinstance(value, Scalar | Enum | Complex | Vector):
         return f"*(void**){address} = (void*){variable};"
-    members = {Scalar: [""], Complex: [".real()", ".imag()"]}.get(type(value))
+    members = [".real()", ".imag()"] if isinstance(value, Complex) else [""]
     if isinstance(value, Vector):
         members = [f".{member}" for member in "xyzw"[: value.count]]
     part = USUAL_SPELLINGS[value.dtype]
     return " ".join(
         f"(({part}*){address})[{index}] = ({part}){variable}{member};"
-        for index, member in enumerate(members or ())
+        for index, member in enumerate(members)
     )
 
 
@@ -211,9 +247,9 @@ def declarations(value: Leaf | None) -> Iterator[str]:
             yield f"#include <{_HEADERS[dtype]}>\n"
         case Complex():
             yield "#include <cuda/std/complex>\n"
-        case Pointer(target):
-            yield from declarations(target)
-        case Object():
+        case Pointer(inner) | View(inner):
+            yield from declarations(inner)
+        case Named():
             yield from value.declarations
         case Functor():
             for overload in value.overloads:

@@ -1,12 +1,13 @@
 """``numba_lto.Header``: C++ functions and classes that kernels call with no wrapper."""
 
 import functools
+import importlib.util
 import os
 import re
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _startup
 from ..binaries.buffers import as_bytes
@@ -19,6 +20,9 @@ from ..header import expressions
 from ..pipeline import inputs
 from ..pipeline.request import Input
 from .numba_core import toolkit
+
+if TYPE_CHECKING:
+    import numpy as np
 
 _Path = str | os.PathLike[str]
 _Callback = Callable[..., object] | None
@@ -153,8 +157,9 @@ class Header:
     def type(self, name: str) -> "Class":
         """A class or an instance of a class template, for kernels to construct.
 
-        A kernel can call the methods of the object, read and set its public fields, and pass it
-        to C++ and to device functions. The class must be one that can be copied as bytes.
+        A kernel can use the object's methods, public fields and operators, and pass it to C++ and
+        to device functions. Static members are attributes of the class, and its ``dtype`` is the
+        NumPy dtype of its objects. It must have no destructor and no virtual functions.
 
         Args:
             name: Such as ``"shapes::Mean"`` or ``"shapes::Window<float, 8>"``.
@@ -172,6 +177,7 @@ class Header:
         text = expressions.check(name, f"{self!r}.type")
         if expressions.argument_count(text):
             raise SettingError(f"{self!r}.type takes the name of a class, and {name!r} has a $.")
+        _classes.setdefault(self, {})[text] = None
         return Class(self, text)
 
     def _source(self, generated: str) -> Input:
@@ -212,6 +218,8 @@ class Header:
 
 
 _in_use: weakref.WeakKeyDictionary[Header, weakref.ref[Header]] = weakref.WeakKeyDictionary()
+_classes: weakref.WeakKeyDictionary[Header, dict[str, None]] = weakref.WeakKeyDictionary()
+"""The names that were given to `Header.type`, whose layouts one parse can tell."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -224,20 +232,20 @@ class Entity:
     @property
     def _numba_type_(self) -> object:
         """Numba asks for this as it meets the object, and only then is our part of it imported."""
-        if toolkit.compiling_host() != "numba_cuda":
-            raise Error(self._only_in_kernels())
-        return _startup.host_module("numba_cuda", "header.extension").type_of(self)
+        if not (host := toolkit.compiling_host()):
+            raise _only_in_kernels(repr(self))
+        return _startup.host_module(host, "header").CxxType(self.header, self)
 
-    def __call__(self, *arguments: object) -> object:
-        raise Error(self._only_in_kernels())
+    def __call__(self, *arguments: object) -> Any:
+        raise _only_in_kernels(repr(self))
 
-    def _only_in_kernels(self) -> str:
-        return (
-            f"{self!r} can only be called in a kernel or device function of numba-cuda, with "
-            "numba_lto on (set NUMBA_CUDA_ENABLE_PYNVJITLINK=1, or call numba_lto.enable()). It "
-            "does not run on the CPU, in the simulator or with numba-cuda-mlir; with that host, "
-            'declare an extern "C" wrapper and link it.'
-        )
+
+def _only_in_kernels(what: str) -> Error:
+    return Error(
+        f"{what} can only be called in a kernel or device function, with numba_lto on (set "
+        "NUMBA_CUDA_ENABLE_PYNVJITLINK=1, or call numba_lto.enable()). It does not run on the CPU "
+        "or in the simulator."
+    )
 
 
 class Function(Entity):
@@ -252,3 +260,63 @@ class Class(Entity):
 
     def __repr__(self) -> str:
         return f"{self.header!r}.type({self.text!r})"
+
+    @property
+    def dtype(self) -> "np.dtype[Any]":
+        """Return the NumPy dtype that has the class's size, and its public fields at their offsets.
+
+        The rest of the class is kept as bytes. This needs no GPU, and is cached.
+        """
+        from ..header import dtypes
+
+        folder = next(iter(_startup.imported_hosts()), None)
+        folder = folder or ("mlir" if importlib.util.find_spec("numba") is None else "numba_cuda")
+        host = _startup.host_module(folder, "targets").TOOLKIT
+        return dtypes.of_class(
+            self.text, [*_classes.get(self.header, ())], self.header._source, host
+        )
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """Return a static member, which only a kernel can do."""
+
+
+def view(array: object, cls: Class) -> Any:
+    """Give a kernel the objects in an array, in place.
+
+    An element of the view is that object, and assigning to one copies into it. C++ gets the view
+    as a pointer to the first.
+
+    Args:
+        array: A contiguous array whose dtype is ``cls.dtype``.
+        cls: A class from `Header.type`.
+
+    Example::
+
+        @cuda.jit
+        def move(records):
+            ball = numba_lto.view(records, Ball)[cuda.grid(1)]
+            ball.centre += ball.speed
+
+        move[8, 128](cuda.to_device(np.zeros(1024, Ball.dtype)))
+    """
+    raise _only_in_kernels("numba_lto.view")
+
+
+def shared(cls: Class, count: int | None = None) -> Any:
+    """Give a kernel an object in shared memory, or a view of several.
+
+    As with ``__shared__``, they are not constructed.
+
+    Args:
+        cls: A class from `Header.type`.
+        count: The number of objects, which must be a constant.
+
+    Example::
+
+        @cuda.jit
+        def kernel(a):
+            total = Reduce(numba_lto.shared(Storage)).Sum(a[cuda.threadIdx.x])
+    """
+    raise _only_in_kernels("numba_lto.shared")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -91,4 +92,6 @@ def _build(request: BuildRequest, cache: Cache, to_ptx: bool) -> Built:
     logs = [kernel.log, *(source.log for source in results), linked.error_log, linked.log]
     if report := activity.current_report():
         report.link_log = linked.log
+        compiled_apart = re.findall(r"Function properties for (\S+)$", linked.log, re.MULTILINE)
+        report.functions = [name for name in compiled_apart if name.encode() in linked.output]
     return Built(linked, kernel.log, "\n".join(filter(None, map(str.strip, logs))), results)

@@ -116,19 +116,11 @@ class _Nvrtc(Compiler):
         self.identity = libraries.find("nvrtc").identity
 
     def _run(self, source: Input, names: _Names) -> tuple[Outcome, str]:
-        from ..cxx import pch
         from .nvrtc_job import SourceJob
 
-        can_precompile = names is not None and not self.keeps_path and pool.size() > 0
-        head = pch.head_of(source.data) if can_precompile else b""
-        topic = keys.digest(head, source.label, repr((self.search, self.recipe)))
-        is_being_edited = head and pch.is_worthwhile(topic, libraries.nvrtc_version())
-        kept_as = topic if is_being_edited else None
         library = libraries.find("nvrtc")
-        job = SourceJob(library, source, self.search, self._flags, self.keeps_path, names, kept_as)
-        outcome, printed = pool.run(job, f"compiling {source.label}", kept_as)
-        pch.note_compile(topic, outcome.seconds)
-        return outcome, printed
+        job = SourceJob(library, source, self.search, self._flags, self.keeps_path, names)
+        return pool.run(job, f"compiling {source.label}")
 
     def error(self, source: Input, status: str, log: str, *, is_header: bool) -> CompileError:
         from .nvrtc_errors import compile_error

@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,7 +34,6 @@ class NvccJob:
     """As for `SourceJob`."""
 
     def __call__(self) -> Outcome:
-        started = time.perf_counter()
         source, scratch = self.source, self.nvcc.scratch_folder
         includes = b"".join(map(include, source.options.pre_includes))
         appended = [value for name, value in self.nvcc.variables.items() if name[:5] == "NVCC_"]
@@ -59,9 +57,8 @@ class NvccJob:
         if self.names is not None and not result.failed and NO_WARNINGS & {*self.options}:
             log = ""
         manifest = None if read is None else recorder.finish(read)
-        seconds = time.perf_counter() - started
         refusal = _refusal(recorder.before, read)
-        return Outcome(result._replace(log=log), manifest, prototypes, seconds, refusal)
+        return Outcome(result._replace(log=log), manifest, prototypes, refusal)
 
     def _unless_host_code_is_called(
         self, result: Result, includes: bytes, scan: Scan, options: Sequence[str]

@@ -3,18 +3,16 @@
 import os
 import re
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..cxx import pch, probe
+from ..cxx import probe
 from ..cxx.includes import SOURCE, SearchPath
 from ..cxx.manifest import Manifest, Recorder
 from ..cxx.overlay import NOWHERE, Overlay, include
-from ..cxx.pch import PrecompiledHeader
-from ..toolkit import libraries, nvrtc
+from ..toolkit import nvrtc
 from ..toolkit.libraries import Library
 from ..toolkit.result import Result
 from .request import Input
@@ -28,7 +26,6 @@ class Outcome(NamedTuple):
     result: Result
     manifest: Manifest | None
     prototypes: dict[str, list[int]]
-    seconds: float
     refusal: str | None
     """Names a header that was reached and cannot be one."""
 
@@ -48,29 +45,8 @@ class SourceJob:
     names: tuple[str, ...] | None
     """Functions to ask about, beside those that the text seems to define. With None there is no
     such probe, and the warnings are kept whatever the flags say."""
-    precompile_as: str | None = None
-    """If set, the leading includes are kept precompiled in the worker under this name."""
 
     def __call__(self) -> Outcome:
-        if self.precompile_as is None:
-            return self._attempt(None)
-        if header := pch.existing(self.precompile_as):
-            outcome = self._attempt(header)
-            # Equal manifests prove that the headers are as they were when it was made.
-            if outcome.manifest and header.manifest and outcome.manifest[:2] == header.manifest[:2]:
-                return outcome
-            if outcome.failed and (outcome := self._attempt(None)).failed:
-                return outcome
-        libraries.load(self.library)
-        with suppress(OSError), pch.making(self.precompile_as) as header:
-            outcome = self._attempt(header)
-            header.manifest = outcome.manifest
-            if not outcome.failed:
-                return outcome
-        return self._attempt(None)  # a full disk must not fail the compile
-
-    def _attempt(self, header: PrecompiledHeader | None) -> Outcome:
-        started = time.perf_counter()
         source = self.source
         includes = b"".join(map(include, source.options.pre_includes))
         # A -D option can hold whatever a #define can.
@@ -81,33 +57,23 @@ class SourceJob:
         while True:
             recorder = Recorder(self.search, scanned, dict(source.options.headers))
             overlay = Overlay(recorder.before, macro_names)
-            result, headers_read = self._compile(includes, overlay, names, header)
+            result, headers_read = self._compile(includes, overlay, names)
             if not (unforeseen := overlay.unforeseen_names(headers_read or ())):
                 break
             macro_names |= unforeseen
         refusal = overlay.refusal(headers_read or ())
         prototypes = probe.answers(result.log, names)
         if result.failed and probe.caused_errors(result.log):
-            result, headers_read = self._compile(includes, overlay, [], header)
-        log = probe.without_question(pch.without_notice(result.log))
+            result, headers_read = self._compile(includes, overlay, [])
+        log = probe.without_question(result.log)
         if self.names is not None and not result.failed and NO_WARNINGS & {*self.flags}:
             log = ""
-        manifest = None
-        if headers_read is not None and not (header and result.failed):
-            if header:
-                header.note_log(result.log)
-                header.headers_read = [*dict.fromkeys(header.headers_read + headers_read)]
-                headers_read = header.headers_read
-            manifest = recorder.finish(headers_read)
+        manifest = None if headers_read is None else recorder.finish(headers_read)
         result = result._replace(log=log.replace(f'"{NOWHERE}/', '"'))
-        return Outcome(result, manifest, prototypes, time.perf_counter() - started, refusal)
+        return Outcome(result, manifest, prototypes, refusal)
 
     def _compile(
-        self,
-        includes: bytes,
-        overlay: Overlay,
-        names: Sequence[str],
-        header: PrecompiledHeader | None,
+        self, includes: bytes, overlay: Overlay, names: Sequence[str]
     ) -> tuple[Result, list[str] | None]:
         source = self.source
         base_name = re.sub(r'["\\/\n]', "_", os.path.basename(source.name))
@@ -133,13 +99,6 @@ class SourceJob:
             headers[path] = body
         flags = [flag for flag in self.flags if flag not in NO_WARNINGS]
         flags += [f"-I{root}" for root in self.search.roots[1:]]
-        if header:
-            head = pch.head_of(data)
-            headers[f"{path}.head"] = includes + line % 1 + head
-            rest = data[len(head) :] + probe.question(names)
-            headers[path] = line % (head.count(b"\n") + 1) + rest
-            main = include(f"{path}.head") + b"#pragma nv_hdrstop\n" + main
-            flags.append(header.flag)
         if overlay.scan.reaches("cuda.h"):  # habitually included, and full of host declarations
             flags.append("-default-device")
         with header_list() as (listing_flags, listed):

@@ -1,5 +1,6 @@
 """The stage that compiles C++. It is named for NVRTC, and also counts as that with nvcc."""
 
+import re
 import warnings
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,6 +16,8 @@ from ..cxx.includes import SearchPath
 from . import compilers
 from .request import BuildRequest, Input
 
+DIAGNOSTIC = re.compile(r"^(?=\S)(?!.*\(\d+\): note)", re.MULTILINE)
+"""It matches at the start of each message in a compiler's log."""
 _MOST_HINTS = 200
 _warned: dict[tuple[str, str], object] = {}
 
@@ -45,8 +48,18 @@ class CompiledSource:
 
     def warn_once(self) -> None:
         assert self.code.source
-        if self.log and _warned.setdefault((self.code.source.digest, self.log), self) is self:
-            warnings.warn(f"{self.compiler} log messages: {self.log}", stacklevel=2)
+        parts = {(self.code.source.digest, self.log): self.log}
+        if self.code.source.wrappers:  # each kernel has another unit of the same header
+            blocks = DIAGNOSTIC.split(self.log)
+            parts = {
+                (self.code.label, block.partition("\n")[0]): block
+                for block in blocks
+                if not block.startswith("Remark")
+            }
+        if new := "".join(
+            text for key, text in parts.items() if _warned.setdefault(key, self) is self
+        ):
+            warnings.warn(f"{self.compiler} log messages: {new}", stacklevel=2)
 
 
 def compile_source(

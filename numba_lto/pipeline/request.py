@@ -26,6 +26,8 @@ class Input:
     """The library of this process that made it."""
     parts: tuple[bytes, ...] = field(default=(), compare=False, repr=False)
     """What the linker gets in place of `data`, if it would skip or refuse some of that."""
+    wrappers: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """The functions through which a kernel calls it, if it is the unit of a ``Header``."""
 
     @property
     def label(self) -> str:

@@ -70,6 +70,8 @@ class KernelReport:
     seconds: float = 0.0
     steps: list[Step] = field(default_factory=list)
     link_log: str = ""
+    functions: list[str] = field(default_factory=list)
+    """The symbols of those that the cubin has, with the kernel's own."""
     thread: int = field(default_factory=threading.get_ident)
 
     @contextmanager

@@ -69,16 +69,16 @@ def _variables(library: Library, ltoir: bytes, arch: tuple[str, ...]) -> _Variab
 
 def _is_in_toolkit_namespace(symbol: str) -> bool:
     """Tell whether a symbol is in a versioned inline namespace, to which users cannot add."""
-    scopes = [name for name in _nested_names(symbol) if not name.startswith("_INTERNAL_")]
+    scopes = [name for name in nested_names(symbol) if not name.startswith("_INTERNAL_")]
     if scopes[:1] == ["__cccl_internal"]:
         return True
     return bool(scopes) and scopes[0] in _NAMESPACES and any(map(_VERSIONED.match, scopes[1:]))
 
 
-def _nested_names(symbol: str) -> Iterator[str]:
-    """Yield the leading scopes of a mangled name."""
-    rest = symbol[3:] if symbol.startswith("_ZN") else ""
+def nested_names(symbol: str) -> Iterator[str]:
+    """Yield the leading parts of a mangled name."""
+    rest = re.sub(r"^_Z(NK?)?", "", symbol)
     while length := re.match(r"\d+", rest):
         end = length.end() + int(length[0])
         yield rest[length.end() : end]
-        rest = rest[end:]
+        rest = rest[end:] if symbol.startswith("_ZN") else ""

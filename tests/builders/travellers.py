@@ -4,6 +4,7 @@ Every kernel multiplies by the variable FACTOR. The tests copy it to a folder an
 """
 
 import collections
+import copy
 import dataclasses
 import enum
 import functools
@@ -194,10 +195,21 @@ def overload_attribute(a):
     a[0] = a.scaled_second
 
 
+HEADER = numba_lto.Header.from_string(
+    "struct Box { float x; }; __device__ Box operator*(Box b, float y) { return {b.x * y}; }",
+    setup_callback=never,
+)
+Box = HEADER.type("Box")
+
+
+@kernel
+def header(a):
+    box = numba_lto.shared(Box)
+    box.x = a[1]
+    a[0] = (copy.copy(box) * np.float32(FACTOR)).x
+
+
 if not IS_MLIR:
-    times = numba_lto.Header.from_string(
-        "template <class T> __device__ T times(T x, T y) { return x * y; }", setup_callback=never
-    ).function("times")
     on_the_cpu = njit(lambda x: x * FACTOR)
 
     class Gain:
@@ -215,10 +227,6 @@ if not IS_MLIR:
     def _(gain, x):
         if isinstance(gain, GainType):
             return lambda gain, x: x * FACTOR
-
-    @kernel
-    def header(a):
-        a[0] = times(a[1], FACTOR)
 
     @kernel
     def cpu_function(a):

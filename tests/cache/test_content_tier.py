@@ -1,7 +1,6 @@
 import logging
 import os
 import shutil
-import sys
 
 import pytest
 from numba import cuda
@@ -11,18 +10,14 @@ from support import (
     cubin,
     finish,
     forget,
-    link,
     multiplies_by,
     python,
     source,
     start_python,
     with_preamble,
-    workers,
 )
 
-import numba_lto
 from numba_lto import Source
-from numba_lto.cxx import pch
 from numba_lto.cxx.includes import SearchPath
 from numba_lto.cxx.manifest import Recorder
 from numba_lto.toolkit import libraries
@@ -218,40 +213,3 @@ def test_keys_do_not_depend_on_hash_seed_or_compile_order():
     first, *others = (finish(run).splitlines() for run in runs)
     assert len(first) >= 12
     assert others == [first, first]
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="headers are precompiled only on Linux")
-def test_precompiled_headers_give_the_same_code_and_never_old_code(f_cu, header, monkeypatch):
-    def compiled(body):
-        f_cu.write_text(source(f"(K * {body})", prefix='// A comment.\n#include "k.cuh"\n'))
-        return link(f_cu, lto=True)
-
-    def precompiled_headers():
-        files = [
-            os.path.join(f"/proc/{w.pid}/fd", n)
-            for w in workers()
-            for n in os.listdir(f"/proc/{w.pid}/fd")
-        ]
-        return {
-            os.stat(f).st_ino for f in files if "head.pch" in os.readlink(f) and os.stat(f).st_size
-        }
-
-    monkeypatch.setenv("NUMBA_LTO_CACHE", "off")
-    monkeypatch.setattr(pch, "_SLOW_SECONDS", 0)
-    earlier = precompiled_headers()
-    compiled(1), compiled(2)
-    assert precompiled_headers() <= earlier
-    compiled(3)
-    made = precompiled_headers() - earlier
-    reused = compiled(4)
-    assert made and made <= precompiled_headers()
-
-    header.write_text("#define K 222")
-    assert multiplies_by(compiled(5), 222 * 5)
-    with pytest.raises(numba_lto.CompileError, match=r"f\.cu\(3\): error"):
-        compiled("oops")
-
-    header.write_text("#define K 111")
-    monkeypatch.setattr(pch, "is_worthwhile", lambda *arguments: False)
-    forget()
-    assert compiled(4) == reused

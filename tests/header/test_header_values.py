@@ -1,22 +1,18 @@
 """Calls through Header give what the same code gives in C++.
 
-Each case fills an array, and so does its twin in C++. With a constant input, LTO leaves only the
-stores of the results, so their values can be read from the PTX with no GPU.
+Each case fills an array, and so does its twin in C++.
 """
 
+import copy
 import enum
-import random
 import re
-import struct
 
+import machine
 import numpy as np
 import pytest
-from numba import cuda
-from numba.cuda import types
 
 import numba_lto
 
-SLOTS = 64
 LIBRARY = numba_lto.Header.from_string("""
 namespace lib {
 template <class T> __device__ T twice(T x) { return x + x; }
@@ -68,6 +64,30 @@ __device__ Mixed step(Mixed m) { m.b = 2 * m.b + 1; return m; }
 template <class T, int N> struct Box { T item; __device__ T get() { return N * item; } };
 template <class T> __device__ auto local(T x) { struct Hidden { T item; }; return Hidden{x}; }
 __device__ auto adder(double x) { return [x](double y) { return x + y; }; }
+
+__device__ int rank(Level) { return 1; }
+__device__ int rank(int) { return 2; }
+__device__ int as_int(int x) { return x; }
+__device__ int is_null(const float* p) { return !p; }
+__device__ int taken(int&& x) { return x; }
+__device__ double mixed_ways(const Mixed& a, Mean* b) { return a.b + b->sum; }
+template <int N> __device__ int last(int (&items)[N]) { return 10 * N + items[N - 1]; }
+__device__ float3 operator+(float3 a, float3 b) { return {a.x + b.x, a.y + b.y, a.z + b.z}; }
+struct Vec {
+  float x, y;
+  static constexpr int size = 2;
+  static __device__ Vec unit(int axis) { return {float(axis == 0), float(axis == 1)}; }
+  __device__ float& operator[](int i) { return i ? y : x; }
+  __device__ float operator()(float a, float b) const { return a * x + b * y; }
+  __device__ explicit operator bool() const { return x || y; }
+  __device__ Vec operator-() const { return {-x, -y}; }
+  __device__ Vec& operator*=(float s) { x *= s; y *= s; return *this; }
+};
+__device__ Vec operator+(Vec a, Vec b) { return {a.x + b.x, a.y + b.y}; }
+__device__ Vec operator/(float s, Vec a) { return {s / a.x, s / a.y}; }
+__device__ int operator<<(Vec a, int n) { return int(a.x) << n; }
+__device__ bool operator==(Vec a, Vec b) { return a.x == b.x && a.y == b.y; }
+__device__ bool operator<(Vec a, float b) { return a.x < b; }
 }
 
 using namespace lib;
@@ -91,7 +111,7 @@ __device__ void tuples(double* out, double x) {
   PUT(swapped({1, 1ll << 40}).x);
 }
 __device__ double tens(double a, double b) { return 10 * a + b; }
-__device__ void operators(double* out, double x) {
+__device__ void callbacks(double* out, double x) {
   PUT(fold(tens, x)); PUT(fold([](double a, double b) { return a - b; }, x));
   PUT(through(tens, x)); PUT(fold(tens, 1));
   float a = x; PUT(visit([](float* p, float2 v) { *p = *p * v.x + v.y; }, &a));
@@ -115,6 +135,19 @@ __device__ void merges(double* out, double x) {
   for (int i = 0; i < 3; ++i) { Mixed t = step(p); p = q; q = t; }
   PUT(p.b); PUT(q.b);
 }
+__device__ void operators(double* out, double x) {
+  Vec v{(float)x, 4}, w = v + -Vec::unit(1);
+  v *= 2; w = w + v; w[0] = 8; w[1] += 1;
+  PUT(v.y); PUT(w[0]); PUT(w.y); PUT((24 / w).y); PUT(w(1, 10)); PUT(w << 2); PUT(Vec::size);
+  PUT(v == w); PUT(v == v); PUT(v < 7); PUT(bool(v)); PUT(!Vec()); PUT(bool(Vec()));
+  PUT((scaled({1, 2, 3}, 2) + scaled({1, 1, 1}, x)).z);
+}
+__device__ void passing(double* out, double x) {
+  int items[3] = {1, 2, 4}; Mean m(x);
+  PUT(rank(lowest())); PUT(rank((short)lowest() + 0)); PUT(as_int((short)lowest()));
+  PUT((short)lowest() * 2); PUT(rank(Level::high)); PUT(is_null(nullptr)); PUT(taken(5));
+  PUT(last(items)); PUT(last(items)); PUT(sum(items, 3)); PUT(mixed_ways(Mixed{0, 1, 0}, &m));
+}
 """)
 
 
@@ -128,238 +161,240 @@ scaled, packed, swapped, fold, through, visit = lib("scaled packed swapped fold 
 reset, bump, spoil, step, local, adder = lib("reset bump spoil step local adder")
 Mean, Mixed, Nested = (LIBRARY.type(f"lib::{name}") for name in ("Average", "Mixed", "Nested"))
 Box, Bits = LIBRARY.type("lib::Box<float, 4>"), LIBRARY.type("lib::Bits")
-triple, apply = LIBRARY.function("TRIPLE"), LIBRARY.function("$0($1)")
+triple = LIBRARY.function("TRIPLE")
 minus_twice = LIBRARY.function("$1 *= 2, $0 - $1  // a comment")
 value_size = LIBRARY.function("[&] { decltype($0) copy[1]; return sizeof(copy) + $1; }()")
 with_text = LIBRARY.function('sizeof("$0") + $0')
 Four = enum.IntEnum("Four", {"VALUE": 4})
 
 
-def scalars(out, x):
-    out[0], out[1] = twice(x), twice(np.float32(x) / np.float32(7))
-    out[2], out[3], out[4] = twice(np.int8(100)), twice(np.uint32(2**32 - 1)), twice(np.int16(-3))
-    out[5], out[6], out[7] = twice(2**40), twice(True), size_of(np.uint16(1))
-    out[8], out[9], out[10], out[11] = pick(x > 0), pick(np.float32(x)), pick(x), pick(np.uint8(1))
-    out[12], out[13], out[14], out[15] = pick(1), pick(1, 8), cube(x), larger(x, 2.0)
-    out[16], out[17], out[18] = lowest(), triple(x), twice(Four.VALUE)
-    out[19], out[20], out[21] = minus_twice(x, 5), value_size(np.float32(x), 1), with_text(x)
+rank, as_int, is_null, taken, mixed_ways, last = lib("rank as_int is_null taken mixed_ways last")
+Vec, Level = LIBRARY.type("lib::Vec"), LIBRARY.type("lib::Level")
+last_of = LIBRARY.function("lib::last($0)")
 
 
-def arrays(out, x):
-    a, b = cuda.local.array(3, np.float32), cuda.local.array(1, np.int64)
-    a[0], a[1], a[2], b[0] = 1, 2, 4, -5
-    set_to(a[1:], x)
-    out[0], out[1] = sum_of(a, 3), sum_of(a[1:], 2)
-    pointer = next_to(a)
-    set_to(pointer, 9)
-    out[2], out[3], out[4] = pointer[0], a[1], first(b)
+def scalars(cuda):
+    def case(out, x):
+        out[0], out[1] = twice(x), twice(np.float32(x) / np.float32(7))
+        out[2], out[3] = twice(np.int8(100)), twice(np.uint32(2**32 - 1))
+        out[4], out[5], out[6] = twice(np.int16(-3)), twice(2**40), twice(True)
+        out[7], out[8], out[9] = size_of(np.uint16(1)), pick(x > 0), pick(np.float32(x))
+        out[10], out[11], out[12], out[13] = pick(x), pick(np.uint8(1)), pick(1), pick(1, 8)
+        out[14], out[15], out[16], out[17] = cube(x), larger(x, 2.0), lowest(), triple(x)
+        out[18], out[19] = twice(Four.VALUE), minus_twice(x, 5)
+        out[20], out[21] = value_size(np.float32(x), 1), with_text(x)
+
+    return case
 
 
-def tuples(out, x):
-    out[0], out[1] = total((1, x, 3)), total(((1, 2, 3), (4, 5, x)), 0)
-    out[2], out[3] = packed((1, 2, 3, 4)), packed(cuda.uint8x4(4, 3, 2, 1))
-    v = scaled(scaled((1, 2, x), 2), 5)
-    out[4], out[5], out[6], out[7] = v.x, v.y, v.z, swapped(cuda.int64x2(1, 2**40)).x
+def arrays(cuda):
+    def case(out, x):
+        a, b = cuda.local.array(3, np.float32), cuda.local.array(1, np.int64)
+        a[0], a[1], a[2], b[0] = 1, 2, 4, -5
+        set_to(a[1:], x)
+        out[0], out[1] = sum_of(a, 3), sum_of(a[1:], 2)
+        pointer = next_to(a)
+        set_to(pointer, 9)
+        out[2], out[3], out[4] = pointer[0], a[1], first(b)
+
+    return case
 
 
-def operators():
-    """These are compiled as they are decorated, so numba_lto must be on by then."""
+def tuples(cuda):
+    def case(out, x):
+        out[0], out[1] = total((1, x, 3)), total(((1, 2, 3), (4, 5, x)), 0)
+        out[2], out[3] = packed((1, 2, 3, 4)), packed(cuda.uint8x4(4, 3, 2, 1))
+        v = scaled(scaled((1, 2, x), 2), 5)
+        out[4], out[5], out[6], out[7] = v.x, v.y, v.z, swapped(cuda.int64x2(1, 2**40)).x
+
+    return case
+
+
+def callbacks(cuda):
     tens, minus = (
-        cuda.jit("f8(f8, f8)", device=True)(body)
-        for body in (lambda a, b: 10 * a + b, lambda a, b: a - b)
+        cuda.jit("float64(float64, float64)", device=True)(body)
+        for body in (lambda a, b: 10 * a + b, lambda a, b: twice(a) - a - b)
     )
-    float2 = cuda.vector_types.vector_types["float32x2"]
+    dialect = numba_lto._startup.host_module(
+        "mlir" if "mlir" in cuda.__name__ else "numba_cuda", "header"
+    ).DIALECT
+    types = dialect.types
 
-    @cuda.jit(types.void(types.CPointer(types.float32), float2), device=True)
+    @cuda.jit(types.void(types.CPointer(types.float32), dialect.vectors["float32x2"]), device=True)
     def update(pointer, v):
         pointer[0] = pointer[0] * v.x + v.y
 
     nested = cuda.jit(device=True)(lambda operator, x: fold(operator, x))
 
-    def operators(out, x):
+    def case(out, x):
         out[0], out[1], out[2] = fold(tens, x), fold(minus, x), through(tens, x)
         out[3] = nested(tens, 1)
         a = cuda.local.array(1, np.float32)
         a[0] = x
         out[4] = visit(update, a)
 
-    return operators
+    return case
 
 
-@cuda.jit(device=True)
-def add_ten(mean):
-    mean.add(10)
+def objects(cuda):
+    @cuda.jit(device=True, inline="never")
+    def add(mean, number=10):
+        mean.add(number)
+
+    @cuda.jit(device=True, inline="never")
+    def two_means(x):
+        return Mean(x), Mean(x + 1)
+
+    def case(out, x):
+        m = Mean(x)
+        m.add(4).add(8)
+        out[0] = m.get()
+        b = Bits()
+        m.sum, b.high = 30, 5
+        out[1], out[2], out[3] = m.get(), b.high, spoil(m)
+        bump(m)
+        out[4] = m.sum
+        reset(m)
+        out[5] = m.sum
+        same = m
+        add(number=2, mean=same)
+        out[6] = m.sum
+        add(m)
+        one, other = two_means(x)
+        out[7], out[8], out[9] = m.sum, one.sum, other.sum
+        n = Nested()
+        n.inner.b, n.weights[1], n.place, n.level = x, 6, cuda.float32x3(1, 2, 3), 9
+        out[10], out[11], out[12], out[13] = total(n, 0), n.weights[1], n.version, n.level
+        out[14], out[15] = Box(x).get(), local(np.float32(2.5)).item
+        out[16], out[17] = local(np.int32(7)).item, adder(x)(1)
+
+    return case
 
 
-@cuda.jit(device=True)
-def two_means(x):
-    return Mean(x), Mean(x + 1)
+def merges(cuda):
+    def case(out, x):
+        now = before = best = Mixed(0, x, 0)
+        for i in range(3):
+            before = now
+            now = step(now)
+            if i == 0:
+                best = now
+        out[0], out[1], out[2] = before.b, now.b, best.b
+        a, b = Mean(1), Mean(2)
+        chosen = b if x > 0 else a
+        chosen.add(10)
+        out[3], out[4] = a.sum, b.sum
+        if x > 0:
+            fresh = Mean(5)
+            fresh.add(1)
+        else:
+            fresh = Mean(0)
+        out[5] = fresh.sum
+        pair = Mixed(0, 1, 0), Mixed(0, 2, 0)
+        for _ in range(3):
+            pair = pair[1], step(pair[0])
+        out[6], out[7] = pair[0].b, pair[1].b
+
+    return case
 
 
-def objects(out, x):
-    m = Mean(x)
-    m.add(4).add(8)
-    out[0] = m.get()
-    b = Bits()
-    m.sum, b.high = 30, 5
-    out[1], out[2], out[3] = m.get(), b.high, spoil(m)
-    bump(m)
-    out[4] = m.sum
-    reset(m)
-    out[5] = m.sum
-    same = m
-    same.add(2)
-    out[6] = m.sum
-    add_ten(m)
-    one, other = two_means(x)
-    out[7], out[8], out[9] = m.sum, one.sum, other.sum
-    n = Nested()
-    n.inner.b, n.weights[1], n.place, n.level = x, 6, cuda.float32x3(1, 2, 3), 9
-    out[10], out[11], out[12], out[13] = total(n, 0), n.weights[1], n.version, n.level
-    out[14], out[15], out[16] = Box(x).get(), local(np.float32(2.5)).item, local(np.int32(7)).item
-    out[17] = apply(adder(x), 1)
+def operators(cuda):
+    def case(out, x):
+        v = Vec(x, 4)
+        w = old = v + -Vec.unit(1)
+        same = v
+        same *= 2  # C++ has this operator, so the object changes
+        w += v  # and this one it has not
+        w[0] = 8
+        w[1] += 1
+        out[0], out[1], out[2], out[3] = v.y + old.y - 3, w[0], w.y, (24 / w).y
+        out[4], out[5], out[6] = w(1, 10), w << 2, Vec.size
+        out[7], out[8], out[9] = v == w, v == copy.copy(v), v < 7
+        out[10], out[11], out[12] = 1 if v else 0, not Vec(), bool(Vec())
+        out[13] = (scaled((1, 2, 3), 2) + scaled((1, 1, 1), x)).z
+
+    return case
 
 
-def merges(out, x):
-    now = before = best = Mixed(0, x, 0)
-    for i in range(3):
-        before = now
-        now = step(now)
-        if i == 0:
-            best = now
-    out[0], out[1], out[2] = before.b, now.b, best.b
-    a, b = Mean(1), Mean(2)
-    chosen = b if x > 0 else a
-    chosen.add(10)
-    out[3], out[4] = a.sum, b.sum
-    if x > 0:
-        fresh = Mean(5)
-        fresh.add(1)
-    else:
-        fresh = Mean(0)
-    out[5] = fresh.sum
-    pair = Mixed(0, 1, 0), Mixed(0, 2, 0)
-    for _ in range(3):
-        pair = pair[1], step(pair[0])
-    out[6], out[7] = pair[0].b, pair[1].b
+def passing(cuda):
+    def case(out, x):
+        level, items = lowest(), cuda.local.array(3, np.int32)
+        items[0], items[1], items[2] = 1, 2, 4
+        out[0], out[1], out[2] = rank(level), rank(level + 0), as_int(level)
+        out[3], out[4], out[5], out[6] = level * 2, rank(Level.high), is_null(None), taken(5)
+        out[7], out[8], out[9] = last(items), last_of(items), sum_of(items, 3)
+        out[10] = mixed_ways(Mixed(0, 1, 0), Mean(x))
+
+    return case
 
 
-def generated_structs(seed=18, count=8):
-    """Structs of mixed fields go in as tuples, and come back as objects with each field doubled."""
-    rng = random.Random(seed)
-    kinds = ["signed char", "unsigned char", "short", "int", "long long", "float", "double"]
-    cxx, twin, python, slot = [], [], ["def case(out, x):"], 0
-    for index in range(count):
-        fields = rng.choices(kinds, k=rng.randint(1, 7))
-        names = [f"f{number}" for number in range(len(fields))]
-        members = " ".join(f"{kind} {name};" for kind, name in zip(fields, names, strict=True))
-        attribute = rng.choice(["", "", "alignas(16)", "alignas(32)", "__attribute__((packed))"])
-        doubling = " ".join(f"s.{name} *= 2;" for name in names)
-        cxx.append(f"struct {attribute} S{index} {{ {members} }};")
-        cxx.append(f"__device__ S{index} double{index}(S{index} s) {{ {doubling} return s; }}")
-        # NVVM leaves the conversion of a constant float to an integer for ptxas to fold.
-        given = ["x + " * (kind in kinds[-2:]) + str(rng.randint(0, 20)) for kind in fields]
-        cast = ", ".join(f"({kind})({value})" for kind, value in zip(fields, given, strict=True))
-        twin.append(f"auto s{index} = double{index}(double{index}({{{cast}}}));")
-        python.append(f"    s = double{index}(double{index}(({', '.join(given)},)))")
-        for name in names:
-            twin.append(f"out[{slot}] = s{index}.{name};")
-            python.append(f"    out[{slot}] = s.{name}")
-            slot += 1
-    cxx.append(f"__device__ void twin(double* out, double x) {{ {' '.join(twin)} }}")
-    header = numba_lto.Header.from_string("\n".join(cxx))
-    names = {f"double{index}": header.function(f"double{index}") for index in range(count)}
-    exec("\n".join(python), names)
-    return names["case"], header.function("twin")
+CASES = scalars, arrays, tuples, callbacks, objects, merges, operators, passing
+WITHOUT_LTO, DEBUG = {"lto": False}, {"debug": True, "opt": False}
 
 
-def case_and_twin(name):
-    if name == "structs":
-        return generated_structs()
-    return operators() if name == "operators" else globals()[name], LIBRARY.function(f"::{name}")
-
-
-CASES = ["scalars", "arrays", "tuples", "operators", "objects", "merges", "structs"]
-
-
-def stored_constants(ptx):
-    """By their index in the array of doubles."""
-    registers = {name: int(bits) for name, bits in re.findall(r"mov\.\w64\s+(%\w+), (-?\d+);", ptx)}
-    stores = re.findall(r"st\.global\.\w64\s+\[%\w+(?:\+(\d+))?\], (%\w+|-?\d+);", ptx)
-    return {
-        int(offset or 0) // 8: struct.unpack("d", struct.pack("q", int(registers.get(b, b))))[0]
-        for offset, b in stores
+def all_cases(cuda, cases, **options):
+    """Return a kernel that fills a row of each array for each case."""
+    scope = {
+        f"case{n}": cuda.jit(device=True, **options)(case(cuda)) for n, case in enumerate(cases)
     }
+    scope |= {f"twin{n}": LIBRARY.function(f"::{case.__name__}") for n, case in enumerate(cases)}
+    lines = (f"    case{n}(ours[{n}], x); twin{n}(theirs[{n}], x)\n" for n in range(len(cases)))
+    exec(f"def kernel(ours, theirs, x):\n{''.join(lines)}", scope)
+    return cuda.jit(**options)(scope["kernel"])
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_constant_arguments_fold_to_the_values_of_cxx(name, device):
-    case, twin = case_and_twin(name)
-    case = cuda.jit(device=True, forceinline=True)(case)
-    second_half = LIBRARY.function(f"$0 + {SLOTS}")
-
-    @cuda.jit("void(float64[::1])")
-    def kernel(out):
-        case(out, 3.0)
-        twin(second_half(out), 3.0)
-
-    (ptx,) = kernel.inspect_lto_ptx().values()
-    stored = stored_constants(ptx)
-    ours = {slot: value for slot, value in stored.items() if slot < SLOTS}
-    assert sorted(ours) == list(range(len(ours))) and len(ours) >= 5
-    assert ours == {slot - SLOTS: value for slot, value in stored.items() if slot >= SLOTS}
-    assert not re.search(r"\bcall\b|st\.local", ptx)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("options", [{}, {"lto": False}, {"debug": True, "opt": False}], ids=str)
-@pytest.mark.parametrize("name", CASES)
-def test_a_launch_gives_the_values_of_cxx(name, options):
-    ours, theirs = np.full((2, SLOTS), np.nan)
-    both(name, options)[1, 1](ours, theirs, 3.0)
-    assert np.isfinite(ours[:5]).all()
+def check_cases(launch, cuda, cases, **options):
+    ours, theirs = np.full((2, len(cases), 24), np.nan)
+    launch(all_cases(cuda, cases, **options), ours, theirs, np.float64(3))
+    assert np.isfinite(ours[:, :5]).all()
     np.testing.assert_array_equal(ours, theirs)
 
 
-def both(name, options):
-    case, twin = case_and_twin(name)
-    case = cuda.jit(device=True, **options)(case)
-
-    @cuda.jit(**options)
-    def kernel(ours, theirs, x):
-        case(ours, x)
-        twin(theirs, x)
-
-    return kernel
+def test_calls_give_the_values_of_cxx(cuda, launch):
+    check_cases(launch, cuda, CASES)
 
 
-@pytest.mark.parametrize(
-    ("name", "options"), [("operators", {"lto": False}), ("merges", {"debug": True, "opt": False})]
-)
-def test_calls_also_build_without_lto(name, options):
-    signature = "void(f8[::1], f8[::1], f8)"
-    assert b"numba_lto_" in numba_lto.build(both(name, options), signature, "sm_90").cubin
+def test_and_also_without_lto(cuda, launch):
+    check_cases(launch, cuda, [callbacks, merges], **WITHOUT_LTO)
 
 
-def test_an_object_that_a_loop_replaces_stays_in_registers(device):
-    @cuda.jit(device=True)
+@pytest.mark.gpu
+@pytest.mark.parametrize("options", [WITHOUT_LTO, DEBUG], ids=str)
+def test_and_with_any_options(cuda, options):
+    check_cases(lambda kernel, *given: kernel[1, 1](*given), cuda, CASES, **options)
+
+
+def test_a_kernel_for_the_debugger_builds(cuda):
+    kernel = all_cases(cuda, [objects], **DEBUG)
+    signature = "void(float64[:, ::1], float64[:, ::1], float64)"
+    assert b"numba_lto_" in numba_lto.build(kernel, signature, "sm_90").cubin
+
+
+def test_objects_that_a_loop_replaces_stay_in_registers(cuda):
+    @cuda.jit(device=True, inline="never")
     def advanced(state, count):
         for _ in range(count):
             state = step(state)
         return state
 
-    @cuda.jit("void(float64[::1])")
-    def kernel(out):
-        mean = Mean(out[0])
+    @cuda.jit
+    def kernel(out, records):
+        mean, start = Mean(out[0]), Mixed(0, out[1], 0)
+        before = now = numba_lto.view(records, Mixed)[0]
         for x in out:
-            mean.add(advanced(Mixed(0, x, 0), out.size).b)
+            before, now = now, step(now)
+            if x > 0:
+                now = step(now)
+            mean.add(now.b - before.b)
+        for x in out:
+            mean.add(advanced(start, out.size).b + advanced(Mixed(0, x, 0), out.size).b)
         out[0] = mean.get()
 
-    (ptx,) = kernel.inspect_lto_ptx().values()
+    (ptx,), _ = machine.modules_of(kernel, (np.zeros(1), np.zeros(1, Mixed.dtype)))
     assert "fma" in ptx and not re.search(r"\bcall\b|st\.local", ptx)
 
 
-def halves_complex_numbers_and_shared_memory():
+def test_halves_complex_numbers_and_shared_memory(cuda, launch):
     header = numba_lto.Header.from_string("""
     template <class T> __device__ T square(T x) { return x * x; }
     template <class T> __device__ T last(const T* p, int count) { return p[count - 1]; }
@@ -382,17 +417,5 @@ def halves_complex_numbers_and_shared_memory():
         np.array([0, 3 - 1j], np.complex128),
         np.array([[0.0, 0.0], [100.0, 20.0]]),
     )
-    return kernel, arguments
-
-
-def test_halves_and_complex_numbers_keep_their_types(device):
-    kernel, arguments = halves_complex_numbers_and_shared_memory()
-    (ptx,) = kernel.specialize(*arguments).inspect_lto_ptx().values()
-    assert "mul.f16" in ptx and "st.global.f32" in ptx.replace(".b32", ".f32").replace(".v2", "")
-
-
-@pytest.mark.gpu
-def test_halves_complex_numbers_and_shared_memory():
-    kernel, arguments = halves_complex_numbers_and_shared_memory()
-    kernel[1, 1](*arguments)
+    launch(kernel, *arguments)
     assert [array.flat[0] for array in arguments] == [2.25, -3 + 4j, 8 - 6j, 127]

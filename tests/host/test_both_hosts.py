@@ -297,17 +297,6 @@ def test_the_hosts_share_no_entry(runs):
         assert runs()["frontend"] == 1
 
 
-def test_a_header_says_that_it_needs_the_first_host():
-    cuda = importlib.import_module(PACKAGES["mlir"])
-    twice = numba_lto.Header.from_string("").function("2 * $0")
-
-    def kernel(a):
-        a[0] = twice(a[1])
-
-    with pytest.raises(Exception, match="with numba-cuda-mlir"):
-        build(cuda.jit(kernel))
-
-
 def test_python_that_runs_during_the_compile_falls_back(caplog, runs):
     cuda = importlib.import_module(PACKAGES["mlir"])
     consteval = importlib.import_module("numba_cuda_mlir.cuda.experimental").consteval

@@ -57,10 +57,10 @@ def test_kernels_and_signatures_overlap_outside_the_global_lock(f_cu, runs, befo
 def test_a_kernels_sources_compile_side_by_side(monkeypatch):
     barrier, real = threading.Barrier(2, timeout=60), pool.run
 
-    def run(work, description, topic=None):
+    def run(work, description):
         if description.endswith(".cu") and description.startswith("compiling"):
             barrier.wait()
-        return real(work, description, topic)
+        return real(work, description)
 
     monkeypatch.setattr(pool, "run", run)
     monkeypatch.setattr(prefetch, "start", lambda *arguments, **options: None)

@@ -246,7 +246,7 @@ def test_workers_never_open_the_gpu(f_cu):
 
 @pytest.mark.parametrize("example", sorted(path.name for path in (ROOT / "examples").iterdir()))
 def test_examples(example, capsys):
-    runpy.run_path(str(ROOT / "examples" / example / "main.py"))
+    runpy.run_path(str(ROOT / "examples" / example / "main.py"), run_name="__main__")
     assert "matches NumPy" in capsys.readouterr().out
 
 

@@ -16,6 +16,7 @@ from numba_cuda_mlir.numba_cuda.core import config, sigutils
 from ... import takeover
 from ...binaries.model import Arch
 from ...cache import layers
+from ...header import seams
 from ...kernels import routes
 from ...kernels.building import BuiltKernel
 from ...kernels.protocol import ArgTypes
@@ -140,8 +141,11 @@ def on_request(
         return run()
     if self.targetoptions.get("device") and output is None:
         # With no GPU, a function with a signature is still checked as it is decorated.
-        has_gpu = targets.current_capability() is not None
-        with nullcontext() if has_gpu else targets.assuming(config.CUDA_DEFAULT_PTX_CC):
+        # Only a front end of ours can compile one that uses a Header.
+        capability = targets.current_capability()
+        is_the_hosts = capability and not seams.is_in_use()
+        assumed = targets.assuming(capability or config.CUDA_DEFAULT_PTX_CC)
+        with nullcontext() if is_the_hosts else assumed:
             return callees.compile_as_callee(self, argtypes, run)
     if abi_info or output or return_type not in (None, types.none):
         return run()

@@ -10,13 +10,14 @@ from numba_cuda_mlir.numba_cuda.core import config
 from numba_cuda_mlir.numba_cuda.cudadrv import linkable_code
 
 from ...cache.entry import Entry
+from ...header import seams
 from ...pipeline.request import Declaration
 from ...proof.fingerprint import Fingerprint
 from ...proof.values import Unprovable
 from ..link_items import link_list
 from ..numba_core.numba_rules import refuse_dumps
 from ..numba_core.stored_links import StoredLinks
-from . import callees, lowering
+from . import callees, lowering, targets
 from .lowering import Lowered
 from .proof_rules import HISTORY, link_kind
 from .spec import Spec
@@ -33,6 +34,7 @@ def prove(spec: Spec) -> Fingerprint:
     callees.CALLEES.check(fingerprint)
     later = [spec.options.get(name) for name in ("chip", "lto", "__launch_config__")]
     fingerprint.launch_options = repr((later, [*map(link_kind, spec.link_items)]))
+    fingerprint.conditions = seams.conditions(targets.TOOLKIT, spec.request, fingerprint.externs)
     return fingerprint
 
 
@@ -57,11 +59,15 @@ def to_entry(spec: Spec, lowered: Lowered, fingerprint: Fingerprint) -> Entry:
     items = [
         [n for n, other in enumerate(declared) if other == item] or links.store([item])
         for item in lowered.items
+        if not (lowered.units and item in lowered.units.links)
     ]
     metadata = {**lowered.metadata, METADATA_NAMES: sorted(fresh.metadata)}
     fields = lowered.is_ltoir, metadata, lowered.link_options, lowered.needs_runtime
     description = json.dumps([*fields, items, lowered.declarations]).encode()
-    return Entry((description, lowered.code, *links.blobs), notes)
+    entry = Entry((description, lowered.code, *links.blobs), notes)
+    if lowered.units:
+        lowered.units.store(entry, fingerprint.externs)
+    return entry
 
 
 def from_entry(spec: Spec, entry: Entry, fingerprint: Fingerprint) -> Lowered:
@@ -70,6 +76,8 @@ def from_entry(spec: Spec, entry: Entry, fingerprint: Fingerprint) -> Lowered:
     links = StoredLinks(linkable_code, fingerprint, entry.blobs[2:])
     found = [declared[p] if isinstance(p, int) else links.load([p])[0] for g in places for p in g]
     items = [item for index, item in enumerate(found) if item not in found[:index]]
+    if units := seams.stored_units(entry, fingerprint.externs):
+        items += units.links
     given = spec.argtypes, spec.options, spec.request.target.arch
     return Lowered(
         *(entry.blobs[1], is_ltoir, metadata, options, items, needs_runtime),

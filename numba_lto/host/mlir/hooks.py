@@ -35,6 +35,12 @@ _FRONT_END = [
         "self target fn_value args kws",
         "callees:call_external",
     ),
+    Hook(_LOWER + "lower_expr_assign", "self target expr", "..header.seams:lower"),
+    Hook(
+        _LOWER + "allocate_stack_space_for_vars_with_multiple_assigns",
+        "self var_assign_count",
+        "lowering:allocate_variables",
+    ),
     Hook(_LOWER + "get_registered_builder", "self fn signature", _ASK),
     Hook(
         ".mlir_lowering:resolve_link_plan",
@@ -79,7 +85,7 @@ _PRIVATE_NAMES = shared.private_names(_COPY) | {
     ),
     ".descriptor:mlir_target": "_initialization_lock _typingctx_initialized",
     ".linker:Linker": "_debug _optimization_level _ptxas_options",
-    ".mlir_lowering:MLIRLower": "_linked_external_link_items",
+    ".mlir_lowering:MLIRLower": "_allocate_stack_slot_for_type _linked_external_link_items",
     ".numba_cuda.core.compiler_lock:global_compiler_lock": "_lock",
 }
 NEEDS = Reliance("numba-cuda-mlir", "0.5.2", "0.6.2", _FUNCTIONS, _PRIVATE_NAMES)

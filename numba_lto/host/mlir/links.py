@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from numba_cuda_mlir.linker import ResolvedLinkPlan
 from numba_cuda_mlir.numba_cuda.cudadrv import linkable_code
 
+from ...header import seams
 from ...pipeline.request import Input
 from ..link_items import is_settled_source
 from ..numba_core import linkables
@@ -30,7 +31,7 @@ def resolve_plan(
 def _recognisable(item: object) -> object:
     if isinstance(item, str | os.PathLike):
         return os.fsdecode(item).lower()
-    return "source.cu" if isinstance(item, Source) else item
+    return "source.cu" if isinstance(item, Source) or seams.wrappers_among([item]) else item
 
 
 def add_file(

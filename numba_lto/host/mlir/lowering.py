@@ -13,10 +13,12 @@ from numba_cuda_mlir._mlir import ir
 from numba_cuda_mlir.descriptor import mlir_target
 from numba_cuda_mlir.linker import Linker
 from numba_cuda_mlir.lowering_utilities import context
+from numba_cuda_mlir.numba_cuda import types
 from numba_cuda_mlir.numba_cuda.compiler import CUDACompileResult
 from numba_cuda_mlir.numba_cuda.core import config
 
 from ...binaries.model import Arch
+from ...header import seams
 from ...kernels.protocol import ArgTypes
 from ...pipeline.build import warn_of_lost_lines
 from ...pipeline.request import Declaration
@@ -48,6 +50,8 @@ class Lowered:
     declarations: Sequence[Declaration]
     fresh: CUDACompileResult | None = None
     skipped: "Skipped[Lowered] | None" = None
+    units: "seams.Units | None" = None
+    """Those of the items that it calls through a ``Header``."""
 
     @property
     def entry_name(self) -> str:
@@ -95,23 +99,26 @@ def lower(
         result = mlir_compiler.compile_mlir(function, None, argtypes, targetoptions=dict(options))
         metadata = result.metadata
         linker, metadata["linker"] = metadata["linker"], _NoLinker()
-        _canonicalize(metadata)
+        needs = callees.needs_of(linker)
+        wrappers = seams.wrappers_among(needs.items)
+        units = _canonicalize(metadata, wrappers)
         activity.count("nvvm")
         mlir_optimization.optimize(result)
         metadata["linker"] = linker
         if options.get("lineinfo") and metadata.get("ltoir"):
             metadata[IR_WITH_LINES] = _ir_with_lines(result)
-    needs = callees.needs_of(linker)
-    items = [item for item in needs.items if not str(item).endswith("libcudadevrt.a")]
+    linked = [item for item in needs.items if item not in wrappers]
+    items = [item for item in linked if not str(item).endswith("libcudadevrt.a")]
     return Lowered(
         metadata.get("ltoir") or metadata["ptx"].encode(),
         bool(metadata.get("ltoir")),
         {name: metadata[name] for name in KEPT if name in metadata},
         _link_options(linker),
-        items,
-        len(items) < len(needs.items),
+        [*items, *(units.links if units else ())],
+        len(items) < len(linked),
         needs.declarations,
         fresh=result,
+        units=units,
     )
 
 
@@ -152,8 +159,23 @@ def _listed(value: str | Sequence[str] | None) -> Sequence[str]:
     return [value] if isinstance(value, str) and value else value or ()
 
 
-def _canonicalize(metadata: dict[str, Any]) -> None:
-    """Rename the symbols that carry an address or a counter, so that all processes agree."""
+def allocate_variables(
+    stock: Callable[..., None], self: mlir_lowering.MLIRLower, counts: dict[str, int]
+) -> None:
+    """Give a tuple of pointers a slot for each item. The host would put them in a memref."""
+    counts = dict(counts)
+    for name in [name for name, count in counts.items() if count > 1]:
+        kind = self.get_numba_type(name)
+        if isinstance(kind, types.UniTuple) and "llvm.ptr" in str(self.get_storage_type(kind)):
+            self.varmap[name], counts[name] = self._allocate_stack_slot_for_type(kind), 1
+    stock(self, counts)
+
+
+def _canonicalize(metadata: dict[str, Any], wrappers: Sequence[object]) -> "seams.Units | None":
+    """Rename the symbols that carry an address or a counter, so that all processes agree.
+
+    Return the units that hold the `wrappers` under their new names.
+    """
     (gpu_module,) = (op for op in metadata["mlir_module"].body if op.operation.name == "gpu.module")
     renamed: dict[str, str] = {}
     for operation in gpu_module.regions[0].blocks[0].operations:
@@ -163,8 +185,11 @@ def _canonicalize(metadata: dict[str, Any]) -> None:
             renamed[name] = counted[1] + number
         elif is_callee and _ADDRESS.search(name):
             renamed[name] = _ADDRESS.sub(lambda old: number.zfill(len(old[0])), name)  # noqa: B023
-    if renamed:
-        text = mlir_lowering.get_mlir_module_str(metadata)
-        text = re.sub(r'(?<=[@"])[\w.$]+', lambda word: renamed.get(word[0], word[0]), text)
-        with context.get_context():
-            metadata["mlir_module"], metadata["mlir_module_str"] = ir.Module.parse(text), text
+    if not (renamed or wrappers):
+        return None
+    text = mlir_lowering.get_mlir_module_str(metadata)
+    text = re.sub(r'(?<=[@"])[\w.$]+', lambda word: renamed.get(word[0], word[0]), text)
+    units, (text,) = seams.gather(wrappers, [text])
+    with context.get_context():
+        metadata["mlir_module"], metadata["mlir_module_str"] = ir.Module.parse(text), text
+    return units

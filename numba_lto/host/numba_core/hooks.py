@@ -5,6 +5,11 @@ from ..patching import Hook
 _NAMES = {
     ".core.base:BaseContext": "_casts _defns _get_constants _getattrs _registries _setattrs",
     ".core.byteflow:State": "_outgoing_phis",
+    ".core.ir:FunctionIR": "_definitions",
+    ".core.ir:Inst": "_rec_list_vars",
+    ".core.targetconfig:ConfigStack": "_stk",
+    ".core.targetconfig:_FlagsStack": "_stack",
+    ".core.typeinfer:TypeInferer": "_get_return_vars _skip_recursion",
     ".cuda_paths": "_get_include_dir _get_libdevice_path _get_static_cudalib_dir",
     ".datamodel.manager:DataModelManager": "_handlers",
     ".typeconv.typeconv:TypeManager": "_ptr _types",
@@ -20,7 +25,15 @@ def private_names(copy: str) -> dict[str, str]:
 
 def for_front_end(copy: str) -> list[Hook]:
     typing, tracing = f"{copy}.typing.context:BaseContext.", ".numba_core.tracing:"
+    inferer, header = f"{copy}.core.typeinfer:TypeInferer.", "..header.seams:"
     return [
+        Hook(inferer + "constrain_statement", "self inst", header + "constrain"),
+        Hook(inferer + "propagate", "self raise_errors", header + "propagate"),
+        Hook(
+            f"{copy}.core.typed_passes:PreLowerStripPhis.run_pass",
+            "self state",
+            header + "strip_phis",
+        ),
         Hook(
             f"{copy}.core.untyped_passes:InlineInlinables._do_work",
             "self state work_list block i expr inline_worker",

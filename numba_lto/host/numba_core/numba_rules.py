@@ -17,6 +17,7 @@ import numpy
 
 from ... import _startup
 from ...cache import identity, keys, layers
+from ...header import seams
 from ...process.concurrency import in_background
 from ...proof import bytecode, harmless, provenance, replacements, vouching
 from ...proof.library import Library
@@ -173,7 +174,7 @@ class NumbaRules(abc.ABC):
 
     def extern(self, value: Any) -> tuple[object, object] | None:
         if not isinstance(value, self._linkable_code.LinkableCode):
-            return self.declaration(value)
+            return self.declaration(value) or seams.extern(value)
         if isinstance(getattr(value, "_data", None), io.IOBase):
             fix = "Give it text, or vouch for the extension with numba_lto.register_key"
             raise Unprovable("code in a stream", fix)

@@ -12,15 +12,15 @@ from numba.cuda.core.callconv import _MinimalCallHelper
 from numba.cuda.cudadrv import linkable_code
 
 from ...cache.entry import Entry
+from ...header import seams
 from ...kernels.source_tier import importable_name
 from ...pipeline.request import Declaration, KernelIR
 from ...proof.fingerprint import Fingerprint
 from ...proof.values import Unprovable
 from ..numba_core.numba_rules import refuse_dumps
 from ..numba_core.stored_links import StoredLinks
-from . import callees, result_types
+from . import callees, result_types, targets
 from .decorators import Extern
-from .header import seams
 from .lowering import Lowered, load, lower
 from .proof_rules import HISTORY
 from .spec import Spec
@@ -32,7 +32,7 @@ def prove(spec: Spec) -> Fingerprint:
     refuse_dumps(config)
     fingerprint = HISTORY.prove(spec.dispatcher, spec.argtypes)
     callees.check_callees(fingerprint)
-    fingerprint.conditions = seams.conditions(spec.request, fingerprint.externs)
+    fingerprint.conditions = seams.conditions(targets.TOOLKIT, spec.request, fingerprint.externs)
     return fingerprint
 
 

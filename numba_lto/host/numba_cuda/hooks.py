@@ -32,7 +32,7 @@ _FRONT_END = [
         "function_name var_name",
         "inlined_names:create",
     ),
-    Hook(".core.typed_passes:PreLowerStripPhis.run_pass", "self state", "header.seams:strip_phis"),
+    Hook(".lowering:Lower.lower_expr", "self resty expr", "..header.seams:lower"),
     Hook(".core.base:BaseContext.get_function", "self fn sig _firstcall", _ASK),
     Hook(".lowering:Lower.pre_block", "self block", "set_order:pre_block"),
     Hook(
@@ -96,10 +96,6 @@ _PRIVATE_NAMES = shared.private_names("") | {
     ),
     ".core.callconv": "_MinimalCallHelper",
     ".core.compiler_lock:global_compiler_lock": "_cuda_lock _numba_lock",
-    ".core.ir:FunctionIR": "_definitions",
-    ".core.targetconfig:ConfigStack": "_stk",
-    ".core.targetconfig:_FlagsStack": "_stack",
-    ".core.typeinfer:TypeInferer": "_get_return_vars _skip_recursion",
     ".cudadrv.nvvm": "_nvvm_lock",
     ".dispatcher:_Kernel": (
         "_codelibrary _parse_carveout _prepare_args _referenced_environments _type_annotation"

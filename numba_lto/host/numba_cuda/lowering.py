@@ -14,6 +14,7 @@ from numba.cuda.cudadrv import nvvm
 from numba.cuda.descriptor import cuda_target
 from numba.cuda.dispatcher import CUDADispatcher, _Kernel, reshape_funcs
 
+from ...header import seams
 from ...kernels.protocol import ArgTypes
 from ...pipeline.request import KernelIR
 from ...process import activity, tuning
@@ -24,7 +25,6 @@ from ..patching import When
 from . import callees, declarations, hooks, inlined_names, links, locks, numpy_compat, targets
 from .canonical_ir import canonicalize, for_export
 from .decorators import Extern
-from .header import seams
 from .proof_rules import REGISTRIES, RULES
 from .spec import JitOptions
 
@@ -129,10 +129,14 @@ def lower(options: JitOptions, argtypes: ArgTypes, capability: tuple[int, int]) 
         # Still under the lock: the next kernel changes the linkage in modules that we share.
         libraries = _with_dependencies(result.library)
         modules = [lib._module for lib in libraries if getattr(lib, "_module", None) is not None]
-        wrappers = seams.take_wrappers(result.library._linking_files, modules)
+        wrappers = seams.wrappers_among(result.library._linking_files)
+        for function in (f for module in modules for f in module.functions if wrappers):
+            # Numba lets NVVM drop what no Python code calls, but C++ calls these.
+            if function.name.startswith("__nl_n") and not function.is_declaration:
+                function.linkage = "weak_odr"
         texts = [str(module) for module in modules]
         called = {f.name for module in modules for f in module.functions if f.is_declaration}
-        added = result.library._linking_files - wrappers
+        added = result.library._linking_files.difference(wrappers)
         shims = {item: links.shim_part(item, called) for item in added}
 
     externs = _externs(libraries)

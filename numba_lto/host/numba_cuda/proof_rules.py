@@ -28,7 +28,6 @@ from ..numba_core.history import History
 from ..numba_core.numba_rules import PYTHON, PYTHON_AND_NUMPY, NumbaRules, as_plain_data, defaults
 from ..numba_core.registries import Tables
 from .decorators import options_as_asked
-from .header import seams
 
 REGISTRIES = "numba.cuda.cudaimpl"
 """A module that is imported with the others that register, by the first compile."""
@@ -105,7 +104,7 @@ class _Rules(NumbaRules):
             getattr(value, "_numba_lto_extern", None) if type(value) is ExternFunction else None
         )
         if extern is None:
-            return seams.extern(value)
+            return None
         signature = extern.signature.return_type, *extern.signature.args
         # An entry lists only the declarations that have links.
         return extern, (extern.name, signature, extern.abi, extern.cooperative, bool(extern.links))

@@ -163,11 +163,12 @@ class Link:
         ]
 
     def _link(self, backend: libraries.Backend) -> Entry:
-        from . import checks, overrides, prototypes, runner
+        from . import checks, overrides, own_definitions, prototypes, runner
         from .diagnosis import Diagnosis
 
         request = self.request
-        given = [checks.check(item, request.target.arch, backend) for item in self.inputs]
+        apart = own_definitions.separated(self.inputs, request.target, backend, self._as_ptx)
+        given = [checks.check(item, request.target.arch, backend) for item in apart]
         checked = self._as_linked(given, backend)
         notes = [item.warning for item in checked if item.warning]
         diagnosis = Diagnosis(request, backend, checked, self._symbols_of)
@@ -236,9 +237,11 @@ class Link:
         names = sorted({*self.needed, *(declaration.name for declaration in self._declarations)})
         return [lto_step.with_own_arithmetic(i, names, options, target, backend) for i in given]
 
+    def _as_ptx(self, source: Input) -> Input:
+        return compile_source(source, self.request, self.cache, as_ptx=True).code
+
     def _symbols_of(self, source: Input) -> list[str]:
-        code = compile_source(source, self.request, self.cache, as_ptx=True).code
-        return [symbol.name for symbol in ptx.defined_symbols(code.data)]
+        return [symbol.name for symbol in ptx.defined_symbols(self._as_ptx(source).data)]
 
 
 def left_out(item: Input) -> str:

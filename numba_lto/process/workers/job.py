@@ -29,12 +29,9 @@ class OutOfThreads(Exception):
 
 
 class Job(Generic[T]):
-    def __init__(
-        self, work: Callable[[], T], description: str, topic: str | None, pool_size: int
-    ) -> None:
+    def __init__(self, work: Callable[[], T], description: str, pool_size: int) -> None:
         self.work = work
         self.description = description
-        self.topic = topic
         self.pool_size = pool_size
         self.started = threading.Event()
         self.finished = threading.Event()

@@ -19,7 +19,6 @@ from .job import CannotStart, Fallible, Job, OutOfThreads
 from .process import STARTING, TOOLS_FOLDER, Worker
 
 IDLE_SECONDS = 20.0
-IDLE_SECONDS_WITH_TOPIC = 600.0
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 
 T = TypeVar("T", bound=Fallible)
@@ -30,7 +29,7 @@ class _Pool:
     def __init__(self) -> None:
         self._lock = forks.lock()
         self._waiting: collections.deque[_Job] = collections.deque()
-        self._idle: dict[queue.SimpleQueue[_Job], str | None] = {}  # with each one's topic
+        self._idle: list[queue.SimpleQueue[_Job]] = []
         self._feeders = 0
         self._workers: set[Worker] = set()
         self._failed_interpreters: set[str] = set()
@@ -75,17 +74,10 @@ class _Pool:
 
     def _hand_over(self, job: _Job, most: int) -> None:
         with self._lock:
-            busy = self._feeders - len(self._idle)
-            # The latest is the warmest, and using it lets the others leave.
-            latest = {topic: inbox for inbox, topic in self._idle.items()}
-            inbox = latest.get(job.topic) or latest.get(None)
-            if self._feeders >= most:
-                inbox = inbox or next(iter(self._idle), None)
-            if busy >= most:
+            if self._feeders - len(self._idle) >= most:
                 self._waiting.append(job)
-            elif inbox:
-                del self._idle[inbox]
-                inbox.put(job)
+            elif self._idle:
+                self._idle.pop().put(job)  # the latest is the warmest, and so the others can leave
             else:
                 self._feeders += 1
                 try:
@@ -98,11 +90,10 @@ class _Pool:
 
     def _feed(self, job: _Job | None) -> None:
         inbox: queue.SimpleQueue[_Job] = queue.SimpleQueue()
-        worker = topic = None
+        worker = None
         while job:
             worker = self._perform(job, worker)
-            topic = (job.topic or topic) if worker else None
-            job = self._next_job(inbox, job, topic)
+            job = self._next_job(inbox, job)
         self._retire(worker)
 
     def _perform(self, job: _Job, worker: Worker | None) -> Worker | None:
@@ -142,23 +133,21 @@ class _Pool:
         with contextlib.chdir(TOOLS_FOLDER) if self.is_own_worker else contextlib.nullcontext():
             job.run_here(self._local_tools.run)
 
-    def _next_job(
-        self, inbox: "queue.SimpleQueue[_Job]", done: _Job, topic: str | None
-    ) -> _Job | None:
+    def _next_job(self, inbox: "queue.SimpleQueue[_Job]", done: _Job) -> _Job | None:
         with self._lock:
             job = self._waiting.popleft() if self._waiting else None
             if job is None:
-                self._idle[inbox] = topic
+                self._idle.append(inbox)
         done.finish()  # only now, so that the caller's next job finds this worker idle
         if job:
             return job
         try:
-            return inbox.get(timeout=IDLE_SECONDS_WITH_TOPIC if topic else IDLE_SECONDS)
+            return inbox.get(timeout=IDLE_SECONDS)
         except queue.Empty:
             with self._lock:
                 if inbox not in self._idle:
                     return inbox.get()
-                del self._idle[inbox]
+                self._idle.remove(inbox)
                 self._feeders -= 1
                 return None
 
@@ -194,14 +183,11 @@ def become_own_worker() -> None:
     _pool.is_own_worker = True
 
 
-def run(work: Callable[[], T], description: str, topic: str | None = None) -> tuple[T, str]:
-    """Run picklable `work` in a worker. Return its result and what it wrote to stderr.
-
-    Jobs with a `topic` go to the worker that last had it, which stays longer for them.
-    """
+def run(work: Callable[[], T], description: str) -> tuple[T, str]:
+    """Run picklable `work` in a worker. Return its result and what it wrote to stderr."""
     descriptors.reserve_standard_streams()
     timeout = settings.current().timeout
-    job = Job(work, description, topic, size())
+    job = Job(work, description, size())
     with cores.one_of(max(job.pool_size, 1)), stoppable(job.stop):
         _pool.submit(job)
         wait(job.started)

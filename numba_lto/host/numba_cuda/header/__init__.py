@@ -1,1 +1,0 @@
-"""Typing and lowering of calls through ``numba_lto.Header``."""

@@ -11,6 +11,7 @@ from .shapes import VOID, Class, Field, Prototype, Shape, fields_at
 
 _SECTION = re.compile(r"\.section\s+\.debug_(abbrev|info)\s*\{([^}]*)\}")
 _DATA = re.compile(r"\.b(\d+)\s+([^\n]+)")
+_NUMBERED = re.compile(r"\b__[CE]\d+|__nl_q\d+::")  # these depend on what else was compiled
 _LARGEST_STRUCT = 1 << 14
 
 # Tags, attributes and forms, by their numbers in the DWARF standard.
@@ -147,7 +148,7 @@ class DebugInfo:
             kind = self._type(kind)
         if kind is None:
             return Layout("void", 0)
-        name, size = self._text(kind, _NAME), self._number(kind, _SIZE)
+        name, size = _NUMBERED.sub("", self._text(kind, _NAME)), self._number(kind, _SIZE)
         if kind.tag == _POINTER or kind.tag in _REFERENCES:
             return Layout(
                 "*",
@@ -172,7 +173,7 @@ class DebugInfo:
             code = _FORMATS.get(self._number(kind, _ENCODING), "u") if kind.tag == _SCALAR else "f"
             return Layout(name, size, f"{code}{size}" * (0 < size <= 8), is_const=is_const)
         if is_target:  # whether its members are known depends on what else was compiled
-            return Layout(name, 0)
+            return Layout(name, 0, is_const=is_const)
         found = (
             Member(
                 self._text(child, _NAME) + ":" * (_BIT_SIZE in child.attributes),

@@ -178,7 +178,11 @@ class Call:
         elif not isinstance(value, Object):
             body.append(f"auto __nl_v = {text};")
         elif result.may_be_temporary:
-            given = ", ".join([text, f"__nl_p{len(variables)}", *variables])
+            holders = (
+                n for n, x in enumerate(self.leaves) if type(x) is Object and x.traits.targets
+            )
+            inner = [f"__nl_h::__nl_inner(__nl_a{index})" for index in holders]
+            given = ", ".join([text, f"__nl_p{len(variables)}", *variables, *inner])
             body.append(f"auto* __nl_v = __nl_h::__nl_kept({given});")
         elif result.is_reference:
             body.append(f"auto* __nl_v = __nl_h::__nl_address({text});")

@@ -228,24 +228,20 @@ class Inference(Uses):
         """Run the host's constraints on its own types. `guess` stands for an unknown result."""
         variables = [self.inferer.typevars[each.name] for each in constraint.operands]
         kinds = {variable: variable.type for variable in variables}
-        value = value_of(constraint.statement)
-        operation = getattr(value, "op", None)
-        is_kept = operation in ("getitem", "getiter") and not isinstance(
-            variables[0].type, self._types.Array
+        callee = getattr(value_of(constraint.statement), "_kws", {}).get("func")
+        # The host would not know that a pointer can be None.
+        keepers = self._types.NamedTupleClass, self._types.RecursiveCall
+        called = callee and self.type_of(callee)
+        is_kept = (
+            isinstance(called, keepers) or getattr(called, "dispatcher", None) in constraint.callers
         )
-        if operation == "call":
-            is_kept = isinstance(self.type_of(value.func), self._types.NamedTupleClass)
         for kind in kinds.values():
             for meaning in self.dialect.meanings(kind):
-                is_lost = (
-                    is_kept
-                    and isinstance(meaning, Pointer | Enum)
-                    and type(kind).__name__ != "CxxType"
-                )
+                is_lost = type(meaning) is Pointer and (is_kept or not isinstance(kind, CxxType))
                 if is_lost or not isinstance(meaning, Object | Unknown | Pointer | Enum | Vector):
                     raise RefusalError(
-                        f"A {kind} cannot be used in this way. Index a tuple with a constant, "
-                        "and go through a view with range(len(view))."
+                        f"A {kind} cannot be used in this way. Index a tuple with a constant, go "
+                        "through a view with range(len(view)), and write a loop for a recursion."
                     )
         try:
             for variable, kind in kinds.items():

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -23,8 +24,9 @@ class Traits(NamedTuple):
     """The names of the class, and of the types of all that is inside it."""
     targets: frozenset[str] = frozenset()
     """The names of the types that its pointers and references point to."""
-    constants: tuple[str, ...] = ()
-    """The dtypes of the const numbers among those."""
+    const_numbers: tuple[str, ...] = ()
+    """The dtypes of the const numbers among those, which a temporary could stand for."""
+    const_classes: frozenset[str] = frozenset()
 
     def __repr__(self) -> str:
         return self.digest
@@ -45,12 +47,16 @@ def traits(text: str) -> Traits:
     """Return the traits of a layout that is given as JSON."""
     parts = list(_everything(Layout.from_json(json.loads(text))))
     targets = [part.target for part in parts if part.target]
+    constants = [each for each in targets if each.is_const]
+    return Traits(
+        keys.digest(text),
+        _name(parts[0]),
+        frozenset(map(_name, parts)),
+        frozenset(map(_name, targets)),
+        tuple(sorted({np.dtype(each.format).name for each in constants if each.format})),
+        frozenset(_name(each) for each in constants if not each.format),
+    )
 
-    def names(layouts: list[Layout]) -> frozenset[str]:
-        return frozenset(
-            each.name.replace("unsigned ", "").replace("signed ", "") for each in layouts
-        )
 
-    numbers = (each for each in targets if each.is_const and each.format and not each.target)
-    constants = sorted({np.dtype(each.format).name for each in numbers})
-    return Traits(keys.digest(text), parts[0].name, names(parts), names(targets), tuple(constants))
+def _name(layout: Layout) -> str:
+    return re.sub(r"\b(un)?signed ", "", layout.name)

@@ -22,7 +22,7 @@ _ROOM_FOR_A_VALUE = 32
 
 def rewrite(state: Any) -> None:
     """Rewrite the function of a host's pipeline, if its inference has met a header."""
-    for inference in [key for key in state.calltypes if isinstance(key, Asking)]:
+    for inference in [key for key in state.calltypes or () if isinstance(key, Asking)]:
         del state.calltypes[inference]
         _Rewriting(inference, state).run()
 

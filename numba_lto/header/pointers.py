@@ -451,7 +451,7 @@ def _is_trivial(value: Named) -> bool:
 def _may_lie_in(meaning: Any, place: Object) -> bool:
     """Tell whether a name may be for the place or a part of it. A pointer to it stays there."""
     if isinstance(meaning, Object):
-        return meaning.traits.name in place.traits.parts
+        return meaning.traits.name in place.traits.parts and meaning.size <= place.size
     if isinstance(meaning, Address):
         return meaning.traits.name in place.traits.parts - {place.traits.name}
     return isinstance(meaning, Pointer)

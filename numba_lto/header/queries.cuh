@@ -67,6 +67,7 @@ template <int $F, class $E> struct $answer {
   typedef $list<$F, $result<$E>::$v> $category;
   template <class $A, class $B> using $as_numba = $answer<$F, $numbas<$E, $A, $B>>;
 };
+template <class $T> struct $number { __device__ operator $T() const; };
 template <class $T, class> struct $dependent { typedef $T $type; };
 template <class $T, class $A> using $later = typename $dependent<$T, $A>::$type;
 // From C++20, parentheses fill an aggregate too, and narrow without a word.

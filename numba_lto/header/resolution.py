@@ -64,7 +64,11 @@ def resolve(call: Call, oracle: Oracle) -> Resolved:
         value = dataclasses.replace(
             value, traits=layouts.traits(layout.text) if layout else Traits()
         )
-    _refuse_kept_numbers(call, value, oracle)
+    if _may_keep_a_number(call, value, oracle) or _may_keep_a_conversion(call, value, oracle):
+        raise RefusalError(
+            "C++ may keep a reference to a number or a tuple, which lasts only for the call. Take "
+            "it by value, or put it in an array or an object and pass that."
+        )
     is_reference = isinstance(value, Object) and bool(answer.reference)
     may_be_temporary = is_reference and bool(answer.is_copyable) and _has_temporaries(call, answer)
     spelling = value.spelling if isinstance(value, Named) else answer.text
@@ -91,8 +95,6 @@ def _has_temporaries(call: Call, answer: Answer) -> bool:
     """Tell whether a reference that the call returns could be to an object that it has made."""
     if re.fullmatch(r"\$0\[.*\]", call.forms[0]):
         return False
-    if any(isinstance(leaf, Object) and leaf.traits.targets for leaf in call.leaves):
-        return False  # the wrapper could not tell that from what such an argument points to
     if call.is_users_text and expressions.may_construct(call.forms[0]):
         return True
     # An argument may be converted for a const reference, unless it is the object of a method.
@@ -101,10 +103,10 @@ def _has_temporaries(call: Call, answer: Answer) -> bool:
     return answer.reference == 2 and not all(is_same)
 
 
-def _refuse_kept_numbers(call: Call, result: Plain | Named | None, oracle: Oracle) -> None:
-    """Refuse a call after which C++ could hold a reference to one of its numbers."""
+def _may_keep_a_number(call: Call, result: Plain | Named | None, oracle: Oracle) -> bool:
+    """Tell whether C++ takes a number by a reference of a type that it has a place for."""
     holders = [each for each in (result, *call.leaves) if isinstance(each, Object)]
-    dtypes = {dtype for holder in holders for dtype in holder.traits.constants}
+    dtypes = {dtype for holder in holders for dtype in holder.traits.const_numbers}
     if isinstance(result, Pointer) and result.is_const and isinstance(result.target, Scalar):
         dtypes.add(result.target.dtype)
     probes: list[Call] = []
@@ -113,13 +115,32 @@ def _refuse_kept_numbers(call: Call, result: Plain | Named | None, oracle: Oracl
             probe = with_leaf(call, index, Scalar(dtype))
             probes += probe, dataclasses.replace(probe, volatile=index)
     # A volatile number can be copied, but a const reference does not take it.
-    answers = oracle.answers(probes)
-    for plain, volatile in zip(answers[::2], answers[1::2], strict=True):
-        if plain.text and (plain.text != volatile.text or "lambda [" in plain.text):
-            raise RefusalError(
-                "C++ may keep a reference to a number, which lasts only for the call. Take the "
-                "number by value, or keep it in an array or an object and pass that."
-            )
+    names = [answer.text for answer in oracle.answers(probes)]
+    return any(
+        a and (a != b or "lambda [" in a) for a, b in zip(names[::2], names[1::2], strict=True)
+    )
+
+
+def _may_keep_a_conversion(call: Call, result: Plain | Named | None, oracle: Oracle) -> bool:
+    """Tell whether a result or a method's object may point to an object made of an argument."""
+    holders = [result, *call.arguments[: call.forms[0].startswith("$0.")]]
+    given = [getattr(each, "element", each) for each in call.leaves if each not in holders]
+    offered = [each.traits.parts for each in given if isinstance(each, Named)]
+    if not any(
+        each.traits.const_classes.difference(*offered)
+        for each in holders
+        if isinstance(each, Object)
+    ):
+        return False
+    if any(isinstance(each, values.Braced) for each in call.arguments):
+        return True
+
+    def wrapped(_: int, leaf: values.Leaf) -> values.Leaf:
+        """Return a number as an object, which C++ does not convert on to another class."""
+        name = f"__nl_h::__nl_number<{values.spell(leaf)}>"
+        return Object(name, name) if isinstance(leaf, Scalar) and not call.is_users_text else leaf
+
+    return not oracle.answers([call.with_leaves(wrapped)])[0].text
 
 
 def with_leaf(call: Call, position: int, leaf: values.Leaf) -> Call:

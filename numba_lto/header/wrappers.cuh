@@ -52,12 +52,18 @@ $inline bool $reached(const void*) { return false; }
 template <class $T> $inline bool $through(const void* $p, const $T& $x, long) {
   return (__is_class($T) || __is_union($T)) && $within($p, $address($x), sizeof($T));
 }
-template <class $T> $inline bool $through(const void*, $T* $x, int) { return __isLocal((void*)$x); }
+template <class $T> $inline bool $through(const void*, $T* $x, int) { return $x && __isLocal((void*)$x); }
+template <class $T> $inline void* $inner($T& $x) {
+  void** $words = (void**)$address($x);
+  size_t $i = alignof($T) < 8 ? 0 : sizeof($T) / 8;
+  while ($i && !__isLocal($words[$i - 1])) --$i;
+  return $i ? $words[$i - 1] : nullptr;
+}
 template <class $T, class... $R> $inline bool $reached(const void* $p, $T& $x, $R&... $rest) {
   return $through($p, $x, 0) || $reached($p, $rest...);
 }
 // Return the address of a result, or of its copy in `room` if it is a temporary of the call.
-template <class $T, class... $A> $inline $T* $kept($T& $x, void* $room, $A&... $arguments) {
+template <class $T, class... $A> $inline $T* $kept($T& $x, void* $room, $A&&... $arguments) {
   $T* $p = $address($x);
   return $reached($p, $arguments...) || !__isLocal($p) ? $p : ::new ($room) $T($x);
 }

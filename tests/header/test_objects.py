@@ -34,6 +34,9 @@ struct Watcher { Counter* seen; __device__ Watcher(Counter& c) : seen(&c) {} };
 struct Node { const Node* next; int n; };
 struct Cursor { const int* data; int at; };
 struct Kept { const int& n; __device__ Kept(const int& n) : n(n) {} };
+struct Borrowed { const Counter* c; __device__ Borrowed(const Counter& c) : c(&c) {} };
+template <class T> struct One { T n; };
+struct Unsigned { One<unsigned> p, q; };
 typedef float real;
 struct Hit { int index; real distance; };
 inline __device__ Cursor next(const Cursor& c) { return {c.data, c.at + 1}; }
@@ -50,6 +53,7 @@ template <class F> __device__ int apply(F f, int x) { return f(x); }
 """)
 Counter, Row, Two, Stack, Copied = map(HEADER.type, ["Counter", "Row", "Two", "Stack", "Copied"])
 Watcher, Node, Cursor, Kept, Hit = map(HEADER.type, ["Watcher", "Node", "Cursor", "Kept", "Hit"])
+Borrowed, Unsigned = HEADER.type("Borrowed"), HEADER.type("Unsigned")
 advance, after, larger, find, either = map(
     HEADER.function, ["next", "after", "larger", "find", "either"]
 )
@@ -120,9 +124,15 @@ def test_fields_references_and_copies(cuda, launch):
         copied = Copied()
         for _ in range(2 * one):
             copied = copy.copy(copied)
-        out[8] = copied.copies
+        both = Unsigned((one,), (2,))
 
-    assert values(launch, kernel, 9) == [12, 1, 12, 1, 0, 8, 2, 50, 2]
+        def swap():
+            both.p, both.q = both.q, both.p
+
+        swap()
+        out[8], out[9] = copied.copies, both.q.n
+
+    assert values(launch, kernel, 10) == [12, 1, 12, 1, 0, 8, 2, 50, 2, 1]
 
 
 def test_objects_with_pointers_stay_where_they_were_built(cuda, launch):
@@ -209,7 +219,8 @@ def test_no_write_to_a_number_is_lost(refusal):
 
     assert "C++ writes to $1 and $2" in str(refusal(expression))
     assert 'function("increase($0), $0")' in str(refusal(forwarded))
-    assert all("keep a reference" in str(refusal(each)) for each in (kept, pointed_to))
+    converted = (lambda a: Borrowed(5).c.n), (lambda a: Borrowed((5,)).c.n)
+    assert all("keep a reference" in str(refusal(each)) for each in (kept, pointed_to, *converted))
 
 
 def test_a_float_does_not_fill_an_integer(cuda, refusal):
@@ -250,6 +261,11 @@ def test_what_would_dangle_is_refused(refusal):
             best = Counter(1)
         a[0] = best.n
 
+    def hidden(a):
+        for pointer in (find(a, False), find(a, True)):
+            a[0] = pointer is None
+
+    assert "with a constant" in str(refusal(hidden, np.zeros(1, np.int32)))
     assert "before the loop" in str(refusal(chain)) and "copy.copy" in str(refusal(watched))
     assert "modifiable" in str(refusal(constant)) and "flag" in str(refusal(optional))
 

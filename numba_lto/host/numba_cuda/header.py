@@ -131,7 +131,8 @@ class _Emitter(dialect.Emitter):
         )
         if status is not None:
             # An exception cannot pass through C++. Where it would be reported, the launch fails.
-            ending = "trap;" if dispatcher.targetoptions.get("debug") else "exit;"
+            flags = self.lowerer.flags
+            ending = "trap;" if flags.debuginfo and not flags.dbg_directives_only else "exit;"
             with builder.if_then(status.is_error, likely=False):
                 builder.asm(ir.FunctionType(ir.VoidType(), []), ending, "~{memory}", [], True)
         if signature.return_type != types.void:

@@ -24,6 +24,10 @@ VALUES = {
     "global": ("N = 3\ng = device(lambda x: x * N)", "N = 5"),
     "array": ("T = np.ones(4, 'f4')\ng = device(lambda x: x * T[1])", "T[:] = 5"),
     "default": ("def g(x, n=3): return x * n\ng = device(g)", "g.py_func.__defaults__ = (5,)"),
+    "inlined default": (
+        "def g(x, n=3): return x * n\ng = cuda.jit(device=True, inline='always')(g)",
+        "g.py_func.__defaults__ = (5,)",
+    ),
     "code": ("g = device(lambda x: x * 3)", "g.py_func.__code__ = (lambda x: x * 5).__code__"),
     "nested table": (captured("T['a'][0]['b']", "T = {'a': [{'b': 3}]}"), "T['a'][0]['b'] = 5"),
     "namespace": (captured("s.n", "s = python_types.SimpleNamespace(n=3)"), "s.n = 5"),

@@ -17,6 +17,7 @@ from numba import cuda
 
 import numba_lto
 from numba_lto.cache import layers
+from numba_lto.pipeline import compilers
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="it needs fork, signals or file modes")
 
@@ -189,6 +190,7 @@ def forget():
     """Drop what this process remembers of the cache, as a restart would."""
     layers._open.cache_clear()
     layers._connect.cache_clear()
+    compilers._Nvcc._surveys.clear()
 
 
 def fork(check):

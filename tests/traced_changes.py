@@ -26,9 +26,9 @@ import numpy as np
 
 import numba_lto
 from numba_lto.host import hosts
-from numba_lto.host.numba_core.numba_rules import refuse_dumps
 from numba_lto.proof import harmless
 from numba_lto.proof.fingerprint import Fingerprint
+from numba_lto.proof.numba_rules import refuse_dumps
 from numba_lto.proof.values import Unprovable
 
 PACKAGES = ("numba", "numba_cuda", "llvmlite", "numba_cuda_mlir")

@@ -42,7 +42,8 @@ class _Rewriting:
         self._check_alone()
         if bodies := self._inference.bodies:
             function_ir.blocks = inlining.spliced(self._ir, function_ir.blocks, bodies)
-            tracing.current().inlined += (body.dispatcher for body in bodies.values())
+            for body in bodies.values():
+                tracing.current().add_source(body.dispatcher)
         blocks = function_ir.blocks
         for block in blocks.values():
             block.body = [each for statement in block.body for each in self._expanded(statement)]

@@ -72,8 +72,8 @@ class Host(Protocol[Spec, Result]):
     def prove(self, spec: Spec) -> Fingerprint:
         """Describe all that `lower` would read, or raise `Unprovable`."""
 
-    def survey(self) -> None:
-        """Note what extensions read now, before `lower` runs for a kernel with no proof."""
+    def before_compile(self, *, is_proven: bool) -> None:
+        """Catch up with what hits have skipped, where `lower` would now do it otherwise."""
 
     def lower(self, spec: Spec, cache: Cache) -> Result:
         """Run the front end. This is the only step that holds the host's lock."""

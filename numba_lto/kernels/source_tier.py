@@ -20,8 +20,8 @@ from ..process import activity
 from ..process.activity import Cause, Miss
 from ..proof import bytecode
 from ..proof.fingerprint import Fingerprint
+from ..proof.numba_rules import FOLLOWS_RELEASES
 from ..proof.purity import VOUCH
-from ..proof.rules import FOLLOWS_RELEASES
 from ..proof.values import Unprovable
 from ..proof.vouching import NVMATH_COMPILER
 from ..toolkit import libraries
@@ -94,7 +94,7 @@ class Lookup(Generic[Spec, Result]):
 
     def __init__(self, host: Host[Spec, Result], spec: Spec, cache: Cache, portable: str) -> None:
         self._host, self._spec, self._portable = host, spec, portable
-        self._mode, self._has_bundles = settings.current().cache, bool(cache.bundles)
+        self._mode = settings.current().cache
         self._cache = cache.only_bundles(cache.strict_for) if self._mode == "content" else cache
         self._claim: Claim | None = None
         self._reason = Miss(Cause.NOT_WANTED if self._mode == "content" else Cause.CACHE_OFF)
@@ -128,7 +128,7 @@ class Lookup(Generic[Spec, Result]):
             may_wait = self._host.may_wait()
             with self._cache.claim(self.key, proof.conditions, may_wait=may_wait) as self._claim:
                 if (entry := self._claim.entry) is None:
-                    proof.before_compile()
+                    self._host.before_compile(is_proven=True)
                     yield None
                     return
             found = None
@@ -139,8 +139,7 @@ class Lookup(Generic[Spec, Result]):
                 return
         with activity.step("frontend", self._spec.request.name) as step:
             step.miss = self._reason
-            if self._mode != "off" or self._has_bundles:
-                self._host.survey()
+            self._host.before_compile(is_proven=False)
             yield None
 
     def store(self, lowered: Result) -> None:

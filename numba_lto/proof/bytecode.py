@@ -102,14 +102,19 @@ def position(code: CodeType) -> str:
 
 def place(code: CodeType, name: object = None) -> str:
     """The file and line where the code first uses this name, or else where it starts."""
-    found = (each for part in with_inner(code) for each in instructions(part))
+    found = all_instructions(code) if name else ()
     lines = (each.positions.lineno for each in found if each.positions and each.argval == name)
-    return f"{code.co_filename}:{(name and next(lines, None)) or code.co_firstlineno}"
+    return f"{code.co_filename}:{next(lines, None) or code.co_firstlineno}"
 
 
 @functools.lru_cache(_MOST_REMEMBERED)
 def instructions(code: CodeType) -> tuple[dis.Instruction, ...]:
     return tuple(dis.get_instructions(code))
+
+
+def all_instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """Yield those of the code and of the functions inside it."""
+    return itertools.chain.from_iterable(map(instructions, with_inner(code)))
 
 
 def global_names(code: CodeType) -> list[str]:
@@ -118,13 +123,13 @@ def global_names(code: CodeType) -> list[str]:
 
 def is_only_searched(code: CodeType, name: str) -> bool:
     """Say whether the code uses this name only on the right of ``in``."""
-    pairs = (pair for part in with_inner(code) for pair in itertools.pairwise(instructions(part)))
+    pairs = itertools.pairwise(all_instructions(code))
     return all(after.opname == "CONTAINS_OP" for step, after in pairs if step.argval == name)
 
 
 def outer_variables_set(code: CodeType) -> Iterator[str]:
     """Yield the names of the globals and closure variables that the code sets or deletes."""
-    for step in (step for part in with_inner(code) for step in instructions(part)):
+    for step in all_instructions(code):
         if step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL") or (
             step.opname in ("STORE_DEREF", "DELETE_DEREF") and step.argval in code.co_freevars
         ):

@@ -6,15 +6,16 @@ front end makes equal code of them. Where that cannot be shown, `Unprovable` is 
 
 import functools
 from collections.abc import Callable, Collection
+from types import CodeType
 
 import numpy as np
 
 from ..cache import keys
 from ..cache.layers import Conditions
 from . import bytecode, purity, values, vouching
+from .numba_rules import NumbaRules
 from .purity import VOUCH
 from .registrations import Foreign, Reach
-from .rules import Rules
 from .values import Unprovable
 from .walk import Walk
 
@@ -22,14 +23,14 @@ from .walk import Walk
 class Fingerprint(Walk):
     """The walk of a kernel, and of each extension that it could use."""
 
-    def __init__(self, rules: Rules, dispatcher: object, argtypes: tuple[object, ...] = ()) -> None:
+    def __init__(
+        self, rules: NumbaRules, dispatcher: object, argtypes: tuple[object, ...] = ()
+    ) -> None:
         bytecode.check_python()
         super().__init__(rules, dispatcher)
         self.add("argument types", argtypes)
         self.conditions: Conditions | None = None
         """What else must hold for an entry, as the host decides."""
-        self.before_compile: Callable[[], None] = lambda: None
-        """What must happen before the front end runs for it, as the host decides."""
         self.replaced, self.environment = rules.replacements(), rules.environment()
         for name, function in self.replaced.items():
             self.add(f"the replacement of {name}", function, is_extension=True)
@@ -87,24 +88,16 @@ class Fingerprint(Walk):
                         f"{foreign.module} has extended {foreign.operation}, which "
                         "Numba's own code uses for this kernel",
                         "Have the extension test first for a type of its own",
-                        place_of(foreign),
+                        foreign.place,
                     )
 
-    def check_part(
-        self, function: Callable[..., object], operations: Collection[str], known: int
-    ) -> None:
-        """For a function that was compiled into the kernel, perhaps for an earlier one.
-
-        It asked for `operations`, when there were `known` foreign registrations.
-        """
-        name, code = function.__qualname__, function.__code__
-        is_foreseen = any(code in bytecode.with_inner(f.__code__) for f in self.functions)
-        if not (is_foreseen or self.is_vouched or self.rules.library.has_code(function)):
-            raise Unprovable(f"{name} was compiled into it unforeseen", VOUCH, bytecode.place(code))
-        for foreign in self.used:
-            if foreign.number >= known and foreign.operation in {"", *operations}:
-                what = f"{name} was compiled before an extension was registered"
-                raise Unprovable(what, "Register it before the first launch", place_of(foreign))
+    def check_foreseen(self, code: CodeType) -> None:
+        """Raise `Unprovable` unless the walk has read this code of the program's."""
+        if not self.is_vouched and not any(
+            code in bytecode.with_inner(function.__code__) for function in self.functions
+        ):
+            what = f"{code.co_qualname} was compiled into it unforeseen"
+            raise Unprovable(what, VOUCH, bytecode.place(code))
 
 
 def add_extension(walk: Walk, foreign: Foreign) -> str:
@@ -117,9 +110,4 @@ def add_extension(walk: Walk, foreign: Foreign) -> str:
         code = walk.add(name, (entry.signature, entry.code), is_extension=True)
         return code + walk.add(f"the subject of {name}", described)
     except Unprovable as why:
-        raise Unprovable(why.what, why.fix or VOUCH, why.place or place_of(foreign)) from None
-
-
-def place_of(foreign: Foreign) -> str:
-    code = getattr(foreign.typer or foreign.author, "__code__", None)
-    return bytecode.place(code) if code else ""
+        raise Unprovable(why.what, why.fix or VOUCH, why.place or foreign.place) from None

@@ -7,12 +7,13 @@ as a class, keeps it, and gets its old attributes back for the time of that comp
 import collections
 import contextlib
 import copy
+import dataclasses
 import functools
 import inspect
 import operator
 import os
 import threading
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, MutableMapping
 from types import CellType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -20,7 +21,7 @@ import numpy as np
 
 from . import bytecode, values, vouching
 from .bytecode import MISSING
-from .rules import Rules
+from .numba_rules import NumbaRules
 
 T = TypeVar("T")
 _ALWAYS_KEPT = ("__name__", "__file__", "__builtins__")
@@ -34,19 +35,22 @@ class _Part(NamedTuple):
     live: object
 
 
-class Copy(NamedTuple):
+@dataclasses.dataclass
+class Copy:
     live: object
     frozen: object
     parts: list[_Part]
 
 
-def freeze(function: FunctionType, rules: Rules) -> FunctionType:
+def freeze(function: FunctionType, rules: NumbaRules) -> FunctionType:
     """Return a copy of a device function."""
     return Freezer(rules, (), {}).function(function)
 
 
 class Freezer:
-    def __init__(self, rules: Rules, walked: Container[int], shared: dict[int, Copy]) -> None:
+    def __init__(
+        self, rules: NumbaRules, walked: Container[int], shared: MutableMapping[int, Copy]
+    ) -> None:
         """`shared` has earlier copies of the objects with the ids `walked`, which are unchanged."""
         self._rules, self._walked, self._shared = rules, walked, shared
         self._copies: dict[int, Copy] = {}
@@ -90,8 +94,8 @@ class Freezer:
         return [part for each in self._copies.values() for part in each.parts]
 
     def _known(self, live: object) -> Copy | None:
-        if id(live) in self._walked and id(live) in self._shared:
-            self._copies.setdefault(id(live), self._shared[id(live)])
+        if id(live) in self._walked and (shared := self._shared.get(id(live))):
+            self._copies.setdefault(id(live), shared)
         return self._copies.get(id(live))
 
     def _note(self, live: object, frozen: T) -> T:

@@ -5,12 +5,16 @@ no foreign class. None of it is run. An instruction that is not understood ends 
 """
 
 import dis
+import inspect
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 
 from . import bytecode
 
 _UNKNOWN = object()
+_ITERATOR, _NOTHING_TRUE, _SOME_ITEMS = object(), object(), object()
+"""These stand for an iterator over unknown values, and for generator expressions."""
 _MOST_STEPS = 2000
 _MOST_DEPTH = 4
 _IGNORED = {
@@ -30,8 +34,8 @@ def needed_classes(function: FunctionType, is_foreign: Callable[[type], bool]) -
     """The classes of which it needs one in order to accept. None if that cannot be shown."""
     follower = _Follower(is_foreign)
     try:
-        declines = all(result is None for result in follower.results(function, (), 0))
-    except _Undecided:
+        declines = all(result is None for result in follower.call(function, (), 0))
+    except (_Undecided, IndexError):
         return None
     return follower.tested if declines else None
 
@@ -42,15 +46,24 @@ class _Follower:
         self._is_foreign = is_foreign
         self._steps = 0
 
-    def results(self, function: FunctionType, given: Sequence[object], depth: int) -> list[object]:
-        """What each path returns. A path that raises has no result."""
+    def call(self, function: FunctionType, given: Sequence[object], depth: int) -> list[object]:
+        """Return what each path returns. A path that raises has no result."""
         code = function.__code__
-        if depth > _MOST_DEPTH or code.co_exceptiontable or bytecode.unknown_opcode(code):
+        if code.co_exceptiontable or code.co_flags & inspect.CO_GENERATOR:
             raise _Undecided
-        listed = bytecode.instructions(code)
-        at_offset = {step.offset: index for index, step in enumerate(listed)}
         names = {n: bytecode.look_up(function, n, is_global=False) for n in code.co_freevars}
         names |= dict(zip(code.co_varnames[: code.co_argcount], given, strict=False))
+        return self._follow(code, names, function, depth)
+
+    def _follow(
+        self, code: CodeType, names: dict[str, object], function: FunctionType, depth: int
+    ) -> list[object]:
+        """Return what a function returns, or what a generator expression within it yields."""
+        if depth > _MOST_DEPTH or bytecode.unknown_opcode(code):
+            raise _Undecided
+        listed, is_generator = bytecode.instructions(code), code is not function.__code__
+        at_offset = {step.offset: index for index, step in enumerate(listed)}
+        seen: dict[object, object] = {}
         paths: list[_Path] = [(0, [], names)]
         results: list[object] = []
         while paths:
@@ -58,8 +71,22 @@ class _Follower:
             step, self._steps = listed[index], self._steps + 1
             if self._steps > _MOST_STEPS:
                 raise _Undecided
-            if step.opname.startswith("RETURN_") and step.opname != "RETURN_GENERATOR":
-                results.append(stack[-1] if step.opname == "RETURN_VALUE" else step.argval)
+            if step.opname in ("RETURN_VALUE", "RETURN_CONST"):
+                if not is_generator:
+                    results.append(stack[-1] if step.opname == "RETURN_VALUE" else step.argval)
+            elif step.opname == "YIELD_VALUE":
+                results.append(stack[-1])
+                paths.append((index + 1, [*stack[:-1], None], names))
+            elif step.opname == "FOR_ITER":
+                state = index, *map(id, stack), *names, *map(id, names.values())
+                if stack[-1] is not _ITERATOR:
+                    raise _Undecided
+                if state not in seen:
+                    seen[state] = [*stack], {**names}
+                    # From Python 3.12, instructions after the loop take the iterator away.
+                    ended = stack[:-1] if sys.version_info < (3, 12) else [*stack, None]
+                    paths.append((at_offset[step.argval], ended, {**names}))
+                    paths.append((index + 1, [*stack, _UNKNOWN], names))
             elif "JUMP" in step.opname:
                 for jumps, rest in _branches(step.opname, stack):
                     paths.append((at_offset[step.argval] if jumps else index + 1, rest, {**names}))
@@ -92,16 +119,33 @@ class _Follower:
             stack.append(_attribute(stack.pop(), argument))
         elif operation == "BUILD_TUPLE":
             stack.append(tuple(_take(stack, argument)))
-        elif operation == "UNPACK_SEQUENCE" and stack.pop() is _UNKNOWN:
-            stack += [_UNKNOWN] * argument
+        elif operation == "UNPACK_SEQUENCE" and stack[-1] is _UNKNOWN:
+            stack[-1:] = [_UNKNOWN] * argument
+        elif operation == "UNPACK_SEQUENCE" and type(items := stack.pop()) is tuple:
+            stack += reversed(items)
+        elif operation == "GET_ITER" and _has_only_unknown_items(stack[-1]):
+            stack[-1] = _ITERATOR
+        elif operation in ("LOAD_CLOSURE", "RETURN_GENERATOR"):
+            stack.append(_UNKNOWN)
+        elif operation in ("MAKE_FUNCTION", "SET_FUNCTION_ATTRIBUTE") and not (step.arg or 0) & 7:
+            del stack[-1 - bool(step.arg) : -1]  # the cells, which `names` stands for
+        elif operation == "SWAP":
+            stack[-1], stack[-argument] = stack[-argument], stack[-1]
         elif operation == "COPY":
             stack.append(stack[-argument])
-        elif operation == "POP_TOP":
-            stack.pop()
+        elif operation in ("POP_TOP", "END_FOR", "POP_ITER"):
+            _take(stack, -dis.stack_effect(step.opcode))
         elif operation == "UNARY_NOT":
             stack[-1] = not stack[-1] if isinstance(stack[-1], bool) else _UNKNOWN
         elif operation in _BINARY:
             stack.append(self._combine(step, *_take(stack, 2)))
+        elif operation == "CALL" and stack[-1] is _ITERATOR and not argument:
+            inner, _ = _take(stack, 2)
+            if not (isinstance(inner, CodeType) and inner.co_name == "<genexpr>"):
+                raise _Undecided
+            shared = {name: names.get(name, _UNKNOWN) for name in inner.co_freevars}
+            items = self._follow(inner, {**shared, ".0": _ITERATOR}, function, depth + 1)
+            stack.append(_NOTHING_TRUE if all(item is False for item in items) else _SOME_ITEMS)
         elif operation == "CALL":
             callee, *given = _take(stack, argument + 1)
             stack.append(self._call(callee, given, depth))
@@ -128,10 +172,12 @@ class _Follower:
             foreign = [c for c in classes if isinstance(c, type) and self._is_foreign(c)]
             self.tested.update(foreign)
             return False if len(foreign) == len(classes) else _UNKNOWN
-        if callee is len or callee is hasattr:
+        if callee is any and len(given) == 1 and given[0] is _NOTHING_TRUE:
+            return False
+        if any(callee is each for each in (len, hasattr, any, all)):
             return _UNKNOWN
         if isinstance(callee, FunctionType):
-            results = self.results(callee, given, depth + 1)
+            results = self.call(callee, given, depth + 1)
             if all(result is _UNKNOWN or isinstance(result, bool | None) for result in results):
                 return results[0] if len(set(results)) == 1 else _UNKNOWN
         raise _Undecided
@@ -139,6 +185,11 @@ class _Follower:
 
 def _take(stack: list[object], count: int) -> list[object]:
     return [stack.pop() for _ in range(count)][::-1]
+
+
+def _has_only_unknown_items(value: object) -> bool:
+    items = value if type(value) is tuple else [value]
+    return value is _ITERATOR or all(item is _UNKNOWN for item in items)
 
 
 def _flattened(classes: object) -> Iterator[object]:

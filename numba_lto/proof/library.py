@@ -17,7 +17,17 @@ from .. import _startup
 from . import bytecode
 from .provenance import Provenance
 
-_PYTHON = ("builtins", "math", "cmath", "operator", "_operator", "copy", "numpy")
+_PYTHON = (
+    "builtins",
+    "math",
+    "cmath",
+    "operator",
+    "_operator",
+    "copy",
+    "ctypes",
+    "_ctypes",
+    "numpy",
+)
 # Their functions only wrap others, and `abc` is where a class seems to be from if `type` made it.
 _WRAPPING = ("abc", "contextlib", "functools")
 _CONTAINERS = frozenset({tuple, list, set, frozenset, dict})

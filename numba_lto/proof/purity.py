@@ -126,10 +126,9 @@ def _fault(step: dis.Instruction, following: Sequence[dis.Instruction]) -> str |
 @functools.lru_cache(1024)
 def may_format(code: CodeType) -> bool:
     """Say whether the code could turn a value into text without a function in `FORMATTING`."""
-    steps = (step for part in bytecode.with_inner(code) for step in bytecode.instructions(part))
     return any(
         step.opname.startswith("FORMAT") or step.argrepr in ("%", "%=") or "format" in step.argrepr
-        for step in steps
+        for step in bytecode.all_instructions(code)
     )
 
 

@@ -14,38 +14,16 @@ _PLAIN_DATA = (
     *(bool, int, float, complex, str, bytes, tuple, frozenset, slice, range, type(None)),
     *(type(...), ModuleType, FunctionType),
 )
-_OPERATORS = {
-    "+": "add",
-    "-": "sub",
-    "*": "mul",
-    "/": "truediv",
-    "//": "floordiv",
-    "%": "mod",
-    "**": "pow",
-    "<<": "lshift",
-    ">>": "rshift",
-    "&": "and_",
-    "|": "or_",
-    "^": "xor",
-    "@": "matmul",
-    "<": "lt",
-    "<=": "le",
-    "==": "eq",
-    "!=": "ne",
-    ">": "gt",
-    ">=": "ge",
-    "[]": "getitem",
-    "SUBSCR": "getitem setitem",
-    "SLICE": "getitem setitem slice",
-    "NEGATIVE": "neg",
-    "POSITIVE": "pos",
-    "INVERT": "invert",
-    "NOT": "not_",
-    "CONTAINS": "contains",
-    "IS": "is_ is_not",
-    "NONE": "is_ is_not",
-    "IF": "bool truth",
-}
+# These are the operations that a symbol or a word in the name of an opcode may stand for.
+_OPERATORS = dict(
+    pair.split(":")
+    for pair in """
+    +:add -:sub *:mul /:truediv //:floordiv %:mod **:pow <<:lshift >>:rshift &:and_ |:or_ ^:xor
+    @:matmul <:lt <=:le ==:eq !=:ne >:gt >=:ge []:getitem SUBSCR:getitem,setitem
+    SLICE:getitem,setitem,slice NEGATIVE:neg POSITIVE:pos INVERT:invert NOT:not_ CONTAINS:contains
+    IS:is_,is_not NONE:is_,is_not IF:bool,truth
+    """.split()  # noqa: SIM905
+)
 
 
 class Registration(NamedTuple):
@@ -97,6 +75,11 @@ class Foreign:
         """Whether it is for the host's own functions and types, and so competes with the host."""
         self.precedes_host = self.is_rival and not precedence[0]
         self.module = str(getattr(self.author, "__module__", "the program"))
+
+    @property
+    def place(self) -> str:
+        code = getattr(self.typer or self.author, "__code__", None)
+        return bytecode.place(code) if code else ""
 
     def guards(self) -> set[type] | None:
         """The foreign classes of which a call needs one. Globals decide, so this is not kept."""
@@ -180,11 +163,9 @@ def operation_name(subject: object) -> str:
 @functools.lru_cache(1024)
 def _operations_in(code: CodeType) -> frozenset[str]:
     names = set(bytecode.global_names(code))
-    for step in (
-        step for part in bytecode.with_inner(code) for step in bytecode.instructions(part)
-    ):
+    for step in bytecode.all_instructions(code):
         symbol = step.argrepr.removeprefix("bool(").removesuffix(")")
         for word in symbol, symbol.removesuffix("="), *step.opname.split("_"):
-            for name in _OPERATORS.get(word, "").split():
+            for name in filter(None, _OPERATORS.get(word, "").split(",")):
                 names |= {name, f"i{name.rstrip('_')}"}
     return frozenset(names)

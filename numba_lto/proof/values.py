@@ -1,8 +1,10 @@
 """Exact text for plain data. The list of types is closed."""
 
 import enum
+import gc
 import hashlib
 import inspect
+import marshal
 import re
 import struct
 import types
@@ -14,6 +16,10 @@ import numpy as np
 REFERENCE = re.compile("\0(\\d+)\0")
 """Stands for an object, by its id. No other text has a NUL."""
 _EMPTY = ()
+_SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
+_FEW = 32
+# An object takes about as long to describe as 50 scalars do, or 10,000 bytes of an array.
+_MOST_SCALARS, _OBJECT, _BYTES_PER_SCALAR = 100_000, 50, 200
 
 
 class Unprovable(Exception):
@@ -43,6 +49,8 @@ def encode(value: Any, other: Callable[[object], str], *, is_ordered: bool = Fal
         return repr(value)
     if kind is int:
         return hex(value)
+    if kind is tuple and len(value) > _FEW and _SCALARS.issuperset(map(type, value)):
+        return f"scalars:{hashlib.sha256(marshal.dumps(value, 2)).hexdigest()}"
     if kind is tuple:
         return f"({each(value)})"
     if kind in (float, complex):
@@ -69,6 +77,25 @@ def encode(value: Any, other: Callable[[object], str], *, is_ordered: bool = Fal
     if issubclass(kind, np.dtype):
         return f"dtype({each(_dtype(value))})"
     return other(value)
+
+
+def is_large(value: object) -> bool:
+    """Say whether describing nested containers would take about as long as a front end does."""
+    parts, seen, size = [value], {id(value)}, 0
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            size += part.nbytes // _BYTES_PER_SCALAR
+        elif issubclass(type(part), tuple | list | dict | set | frozenset):
+            items = gc.get_referents(part)
+            size += len(items)
+            if not _SCALARS.issuperset(map(type, items)):
+                new = {id(i): i for i in items if type(i) not in _SCALARS and id(i) not in seen}
+                size += len(new) * _OBJECT
+                seen.update(new)
+                parts += new.values()
+        if size > _MOST_SCALARS:
+            return True
+    return False
 
 
 def name_of(value: object) -> str:

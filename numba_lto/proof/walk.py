@@ -8,19 +8,16 @@ through a value with a registered key is walked last, and there what cannot be r
 import abc
 import collections
 import contextlib
-import dataclasses
-import enum
 import functools
 import inspect
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeVar, cast
 
 from ..cache import keys
-from . import attachments, bytecode, purity, values, vouching
+from . import attachments, bytecode, contents, purity, values, vouching
+from .numba_rules import NumbaRules
 from .purity import VOUCH
-from .rules import Rules
 from .values import Unprovable
 
 T = TypeVar("T")
@@ -28,8 +25,6 @@ T = TypeVar("T")
 _REDIRECTING = frozenset(
     {"__wrapped__", "__numba__", "__text_signature__", "_partialmethod", "__partialmethod__"}
 )
-_MAPPINGS = (dict, collections.OrderedDict, MappingProxyType)
-_HEAP_TYPE = 1 << 9
 
 
 class Node(NamedTuple):
@@ -48,8 +43,17 @@ class Node(NamedTuple):
         return bytecode.place(*self.reader) if self.reader else ""
 
 
+class State(NamedTuple):
+    """What a node held. The text can be compared within one process."""
+
+    node: Node
+    text: str
+    referenced: Sequence[object] = ()
+    """The text has the addresses of these, so they are kept alive."""
+
+
 class Walk:
-    def __init__(self, rules: Rules, root: object = None) -> None:
+    def __init__(self, rules: NumbaRules, root: object = None) -> None:
         """`root` is a dispatcher."""
         self.rules = rules
         self.dispatchers: list[Any] = []
@@ -63,8 +67,7 @@ class Walk:
         """All that is not plain data, by its id."""
         self.attached: list[tuple[object, str]] = []
         """The attributes that extensions read of functions, types and enums, with their holders."""
-        self.states: dict[tuple[int, bool], tuple[Node, str]] = {}
-        """What each node held. The text can be compared within one process."""
+        self.states: dict[tuple[int, bool], State] = {}
         self.registered_keys: set[str] = set()
         self.is_vouched = self.uses_nvmath = self.has_line_tables = False
         self.root = root
@@ -79,6 +82,7 @@ class Walk:
         self._vouched_for: list[Node] = []
         self._is_waiving = False
         self._seen_by_extensions: list[object] = []
+        self._referenced: list[object] = []
         self._reading = Node(None, False, "", None)
         if root is not None:
             self.add("the function", root)
@@ -130,9 +134,7 @@ class Walk:
 
     def finish(self) -> None:
         """Read all that is still waiting behind errors, and pass over further ones."""
-        count = None
-        while count != len(self.states):
-            count = len(self.states)
+        while self._pending:
             with contextlib.suppress(Exception):
                 self._open_pending()
 
@@ -141,9 +143,8 @@ class Walk:
             if self._pending:
                 node = self._pending.popleft()
                 key = id(node.value), node.is_extension
-                self.states[key] = node, "unprovable"  # for a caller that goes on after the error
                 try:
-                    self.states[key] = node, self._open(node)
+                    self._note_state(key, node, self._open)
                 except Unprovable:
                     if not self._is_waiving:
                         raise
@@ -151,11 +152,16 @@ class Walk:
                 if self._is_waiving and vouching.is_opaque(node.value):
                     del self.states[key]  # a walk that waives nothing would describe it in full
 
+    def _note_state(self, key: tuple[int, bool], node: Node, read: Callable[[Node], str]) -> None:
+        self._referenced = []
+        self.states[key] = State(node, "unprovable")  # for a caller that goes on after the error
+        self.states[key] = State(node, read(node), self._referenced)
+
     def _read_attachment(self) -> bool:
         """Read one that an extension names, if any is left."""
         if not self._named:
             return False
-        inferable = () if self._examined else self.rules.live_types()
+        inferable = () if self._examined else sorted(self.rules.live_types(), key=str)
         new = [*self.reached.values()][self._examined :]
         new += (each for each in inferable if id(each) not in self.reached)
         self._examined = len(self.reached)
@@ -164,11 +170,9 @@ class Walk:
             if name in self._named:
                 self.attached.append(self._attached.pop(index))
                 title = getattr(holder, "__qualname__", type(holder).__qualname__)
-                node = Node(holder, True, f"the attribute {name} of {title}", None)
-                key = hash((id(holder), name)), True
-                self.states[key] = node, "unprovable"
-                text = self._read(node._replace(value=(holder, vars(holder)[name])))
-                self.states[key] = node, text
+                held = holder, vars(holder)[name]
+                node = Node(held, True, f"the attribute {name} of {title}", None)
+                self._note_state((hash((id(holder), name)), True), node, self._read)
                 return True
         return False
 
@@ -182,17 +186,20 @@ class Walk:
         is_seen = is_seen and not is_only_searched
         if is_seen:
             self._seen_by_extensions.append(node.value)
+        encode = functools.partial(self._encode, is_ordered=is_seen, is_limited=node.is_extension)
         try:
-            text = self._waived(functools.partial(self._encode, is_ordered=is_seen), node.value)
-            return self._put(node.read_as, text)
+            return self._put(node.read_as, self._waived(encode, node.value))
         except Unprovable as why:
             raise Unprovable(f"{node.read_as} is {why.what}", why.fix, node.place) from None
 
-    def _encode(self, value: object, *, is_ordered: bool = False) -> str:
+    def _encode(self, value: object, *, is_ordered: bool = False, is_limited: bool = False) -> str:
+        if is_limited and values.is_large(value):
+            raise Unprovable("too large to be checked for each kernel", VOUCH)
         return values.encode(value, self._encode_object, is_ordered=is_ordered)
 
     def _reference(self, value: object) -> str:
-        """Two things that look alike are still two."""
+        """Return a text that differs for two things which look alike."""
+        self._referenced.append(value)
         self._numbers.setdefault(id(value), len(self._numbers))
         return f"\0{id(value)}\0"
 
@@ -215,13 +222,13 @@ class Walk:
             if is_extension and rules.jitted(value, is_root=False).runs_on_the_cpu:
                 self._encode(rules.jitted(value, is_root=False).function)
             return self._follow(value, is_extension=False)
-        if (contents := vouching.nvmath_contents(value)) is not None:
+        if (held := vouching.nvmath_contents(value)) is not None:
             if not self.uses_nvmath:
                 self._parts |= vouching.nvmath_parts()
             self.is_vouched = self.uses_nvmath = True
-            return f"nvmath {self._encode(contents)}"
-        if (contents := rules.contents(value)) is not None:
-            return f"<{self._encode(contents)}>"
+            return f"nvmath {self._encode(held)}"
+        if (held := rules.contents(value)) is not None:
+            return f"<{self._encode(held)}>"
         if is_extension and (name := purity.name_if_pure(value)):
             return f"{name} {purity.print_options()}" if name in purity.FORMATTING else name
         if name := rules.library.name_of(value):
@@ -261,7 +268,7 @@ class Walk:
                 self._met.add(place)
                 self._vouched_for.append(node)
             if hasattr(value, "__name__"):  # Numba keeps what it has compiled for a function
-                self.states[place] = node, key
+                self.states[place] = State(node, key)
         return key
 
     def _open(self, node: Node) -> str:
@@ -274,10 +281,17 @@ class Walk:
             return keys.digest(*self._class(value, node))
         if self._is_waiving and vouching.is_scratch(value):
             return "scratch"
+        kind, library = type(value), self.rules.library
+        if (held := contents.of_wrapper(value)) is None:
+            if not contents.is_plain(kind, library):
+                what = f"an object of type {kind.__name__}"
+                what = "not known to be pure" if callable(value) else what
+                raise Unprovable(f"{node.read_as} is {what}", VOUCH, node.place)
+            own = self.rules.members(kind, dict(vouching.attributes(value, library.has_code)))
+            held = kind, tuple(own.items())
+        is_attribute = node.is_attribute or not library.is_pythons(kind)
         name = f"what {node.read_as} holds"
-        is_attribute = node.is_attribute or not self.rules.library.is_pythons(type(value))
-        held = Node(self._held_by(node), True, name, node.reader, is_attribute)
-        return keys.digest(self._read(held))
+        return keys.digest(self._read(Node(held, True, name, node.reader, is_attribute)))
 
     def _dispatcher(self, node: Node) -> Iterator[str]:
         jitted = self.rules.jitted(node.value, is_root=node.value is self.root)
@@ -287,14 +301,18 @@ class Walk:
             fix = "Put @cuda.jit on the function itself"
             raise Unprovable(f"{title} is not a plain function", fix, node.place)
         self.has_line_tables |= jitted.has_line_tables
+        code = function.__code__
         for name, value in jitted.reads.items():
-            self._read(Node(value, False, f"the {name} of {title}", (function.__code__, None)))
-        yield from self._code(function, is_extension=False)
+            text = self._read(Node(value, False, f"the {name} of {title}", (code, None)))
+            if name != "signatures":  # the host adds them one at a time
+                yield text
+        yield bytecode.position(code) if jitted.has_line_tables else bytecode.place(code)
+        yield from self._code(function, is_extension=False, itself=node.value)
 
-    def _reads(self, function: FunctionType) -> Iterator[tuple[bytecode.Reference, object]]:
-        return bytecode.reads(function)
-
-    def _code(self, function: FunctionType, *, is_extension: bool) -> Iterator[str]:
+    def _code(
+        self, function: FunctionType, *, is_extension: bool, itself: object = bytecode.MISSING
+    ) -> Iterator[str]:
+        """Describe a function's code and all that it reads. `itself` is its dispatcher."""
         code, title = function.__code__, function.__qualname__
         if opcode := bytecode.unknown_opcode(code):
             what = f"{title} uses {opcode}, an opcode that numba_lto does not know"
@@ -304,9 +322,11 @@ class Walk:
         if is_extension and purity.may_format(code):
             yield self._put("NumPy's print options", purity.print_options())
         its_own = {*bytecode.outer_variables_set(code)} if self._is_waiving else ()
-        for reference, value in self._reads(function):
+        for reference, value in bytecode.reads(function):
             if reference.name in its_own:
                 continue
+            if value is bytecode.MISSING and reference[1:] == (function.__name__, ()):
+                value = itself  # one with a signature is compiled before its name is set
             reader = code, reference.name
             module = bytecode.look_up(function, reference.name, is_global=reference.is_global)
             for attribute in reference.attributes:  # a template may decide what a module has
@@ -350,13 +370,12 @@ class Walk:
             yield self._read(Node(value, is_extension, f"the {name} of {title}", reader))
 
     def _with_module_by_name(self, value: object) -> object:
-        """The host's own code may hold one of its modules."""
+        """Return the name in place of one of the host's modules, which its own code may hold."""
         name = value.__name__ if isinstance(value, ModuleType) else None
         return name if self.rules.library.has_module(name) else value
 
     def _class(self, cls: type, node: Node) -> Iterator[str]:
         library, title = self.rules.library, cls.__qualname__
-        members: Mapping[str, object] = vars(cls)
         is_template = self.rules.is_template(cls)
         is_waivable = self._is_waiving and not is_template
         if is_waivable and (package := vouching.installed_identity(cls)):
@@ -366,96 +385,21 @@ class Walk:
             self.classes.append(cls)
         if described := values.data_class(cls):
             yield self._read(node._replace(value=described, read_as=f"class {title}"))
-            bases = attachments.own_bases(cls, library) if node.is_extension else ()
-            members = {
-                f"{base.__name__}.{name}": member
-                for base in bases
-                for name, member in vars(base).items()
-                if attachments.is_special(name) and _is_written(member)
-            }
-        elif not cls.__flags__ & _HEAP_TYPE or library.is_pythons(cls):
+            if not node.is_extension:
+                return
+        elif contents.is_pythons(cls, library):
             raise Unprovable(f"{node.read_as} is not known to be pure", VOUCH, node.place)
         elif isinstance(cls, abc.ABCMeta) and vars(abc)["_get_dump"](cls)[0]:
             raise Unprovable(f"{title} has virtual subclasses", VOUCH, node.place)
         else:
             head = title, cls.__name__, cls.__bases__, type(cls)
             yield self._read(Node(head, True, f"class {title}", node.reader))
-        if dataclasses.is_dataclass(cls):
-            members = {name: member for name, member in members.items() if not _is_made(member)}
-            members["fields"] = tuple(map(_field, dataclasses.fields(cls)))
-        for name, member in self.rules.members(cls, members).items():
+        for name, member in self.rules.members(cls, contents.members(cls, library)).items():
             if not (purity.NOTES.fullmatch(name) or type(member).__name__.endswith("_descriptor")):
                 # The key of a template is what it is for, and is not called.
                 is_subject = name == "key" and is_template
                 where = f"{title}.{name}", node.reader
                 yield self._read(Node(member, not is_subject, *where, not is_template))
-
-    def _held_by(self, node: Node) -> object:
-        value: Any = node.value
-        kind = type(value)
-        if kind in (list, set):
-            return kind.__name__, tuple(value) if kind is list else frozenset(value)
-        if kind in _MAPPINGS:
-            return kind.__name__, tuple(value.items()), *getattr(value, "__dict__", {}).items()
-        if kind in (staticmethod, classmethod):
-            return kind.__name__, value.__func__
-        if kind is property:
-            return "property", value.fget, value.fset
-        if kind is functools.cached_property:
-            return "property", value.func
-        if kind is functools.partial:
-            keywords = tuple(value.keywords.items())
-            return "partial", value.func, value.args, keywords, *vars(value).items()
-        if kind is MethodType:
-            return "method", value.__func__, value.__self__
-        library = self.rules.library
-        is_plain = all(base.__flags__ & _HEAP_TYPE for base in kind.__mro__[:-1])
-        is_ours = library.is_pythons(kind) or library.has_module(kind.__module__)
-        if kind is SimpleNamespace or (is_plain and not is_ours):
-            held = self.rules.members(kind, dict(vouching.attributes(value, library.has_code)))
-            return kind, tuple(held.items())
-        what = "not known to be pure" if callable(value) else f"an object of type {kind.__name__}"
-        raise Unprovable(f"{node.read_as} is {what}", VOUCH, node.place)
-
-
-class CalleeWalk(Walk):
-    """Of a device function that the host compiles.
-
-    One with a signature is compiled before its name is set, and the host takes that name for it.
-    """
-
-    def _reads(self, function: FunctionType) -> Iterator[tuple[bytecode.Reference, object]]:
-        for reference, value in super()._reads(function):
-            is_own_name = function is self.functions[0] and reference.name == function.__name__
-            yield reference, self.root if is_own_name and value is bytecode.MISSING else value
-
-
-def _field(field: "dataclasses.Field[object]") -> tuple[object, ...]:
-    """With slots, the default is not among the members of the class."""
-    given = field.name, field.compare, field.repr, field.init, field.kw_only
-    defaults = field.default, field.default_factory
-    return *given, *(() if each is dataclasses.MISSING else (each,) for each in defaults)
-
-
-def _code_in(member: object) -> CodeType | None:
-    function = getattr(member, "fget", None) or getattr(member, "__wrapped__", member)
-    return function.__code__ if isinstance(function, FunctionType) else None
-
-
-def _is_made(member: object) -> bool:
-    """By `dataclasses` or `namedtuple`, from the fields."""
-    code = _code_in(member)
-    made = code and (
-        code.co_filename == "<string>" and re.match("__create_fn__|<", code.co_qualname)
-    )
-    return bool(made or (code and code.co_filename == dataclasses.__file__))
-
-
-def _is_written(member: object) -> bool:
-    """A method that the user gave to an enum or a namedtuple."""
-    code = _code_in(member)
-    generators = collections.__file__, enum.__file__
-    return code is not None and not _is_made(member) and code.co_filename not in generators
 
 
 def _add_once(items: list[T], item: T) -> None:

@@ -97,7 +97,8 @@ class Nvcc:
             words.whitespace_split = True
             name = (words.get_token() or "").replace("$CICC_PATH", settings.get("CICC_PATH", ""))
             programs.append(shutil.which(name, path=settings.get("PATH")) or "")
-        steps = re.sub(r"tmpxft_\w+-\d+", "", "\n".join(commands))
+        # nvcc and GCC give random names to their temporary files.
+        steps = re.sub(r"tmpxft_\w+-\d+|(?<=/)cc[A-Za-z0-9]{6}\b", "", "\n".join(commands))
         folders = {*include_dirs, settings.get("TOP", ""), self.scratch_folder}
         for folder in sorted(filter(os.path.isabs, folders), key=len, reverse=True):
             steps = steps.replace(folder, "")

@@ -16,8 +16,10 @@ from support import (
     forget,
     multiplies_by,
     posix_only,
+    python,
     source,
     wait_until,
+    with_preamble,
 )
 
 import numba_lto
@@ -57,6 +59,15 @@ def test_host_code_compiles_once_also_after_a_move(tmp_path, f_cu, runs):
     assert runs().keys() <= {"frontend"}
     (moved / "k.h").write_text("#include <unistd.h>\n#define K 37")
     assert multiplies_by(cubin(Source(moved / "f.cu", compiler="nvcc")), 37)
+
+
+def test_a_second_process_compiles_nothing(f_cu):
+    """In one process, nvcc is examined only once, and so its identity cannot differ."""
+    program = with_preamble(f"""
+        build(calls_f(numba_lto.Source("project/f.cu", compiler="nvcc", options={QUICK_NVCC})))
+        print(numba_lto.stats()["nvrtc"])
+    """)
+    assert [python(program), python(program)] == ["1", "0"]
 
 
 def test_paths_and_macros_reach_the_compiler_unchanged(tmp_path):

@@ -37,13 +37,40 @@ def raises(tile, index):
     return time.time
 
 
+def finds_a_side(self, args, kws):
+    left, right = None, None
+    for arg in args:
+        if isinstance(arg, Tile):
+            left = arg
+    return time.time() if left is not None or right is not None else None
+
+
+def counts_on_a_second_round(self, args, kws):
+    last = None
+    for _ in args:
+        if last is not None:
+            return time.time()
+        last = True
+
+
+def with_any(cls):
+    return lambda self, args, kws: time.time() if any(isinstance(a, cls) for a in args) else None
+
+
 DECLINING = [
+    finds_a_side,
+    with_any(Tile),
     lambda tile, index: time.time if isinstance(tile, Tile) else None,
     lambda tile, index: time.time if isinstance(index, types.Integer) and is_tile(tile) else None,
     lambda self, args, kws: time.time() if len(args) == 2 and isinstance(args[0], Tile) else None,
     raises,
 ]
 ACCEPTING = [
+    counts_on_a_second_round,
+    with_any(types.Float),
+    lambda self, args, kws: time.time if all(isinstance(a, Tile) for a in args) else None,
+    lambda self, args, kws: time.time if any(not isinstance(a, Tile) for a in args) else None,
+    lambda self, args, kws: time.time if (isinstance(a, Tile) for a in args) else None,
     lambda tile, index: time.time if isinstance(tile, Tile | types.Array) else None,
     lambda tile, index: time.time if not isinstance(tile, Tile) else None,
     lambda tile, index: time.time if isinstance(tile, Tile) or index is types.intp else None,
@@ -68,6 +95,9 @@ class Tile(types.Type): pass
 @extending.overload(operator.getitem)
 def _(tile, index):
     if isinstance(tile, Tile) and os.getenv("A"): return lambda tile, index: 0
+@extending.overload(operator.mul)
+def _(first, second):
+    if any(isinstance(each, Tile) for each in (first, second)): return os.getenv("A")
 extending.overload(np.median)(lambda a: os.getenv("A"))
 extending.overload_method(types.Array, "mine")(lambda a: os.getenv("A"))
 extending.lower_cast(Tile, types.float32)(lambda *_: os.getenv("A"))

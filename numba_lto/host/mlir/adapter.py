@@ -56,7 +56,7 @@ class _Mlir(NumbaHost):
         return build(request, cache)
 
     def foresee(self, spec: Spec) -> tuple[list[object], BuildRequest]:
-        items = [*spec.link_items, *RULES.declared_links(spec.dispatcher)]
+        items = [*spec.link_items, *self.declared_links(spec.dispatcher)]
         plan = links.resolve_plan(linker.resolve_link_plan, spec.options, items)
         options = dataclasses.replace(spec.request.options, lto=plan.compile_new_inputs_as_ltoir)
         return items, dataclasses.replace(spec.request, options=options)

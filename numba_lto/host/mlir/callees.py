@@ -13,10 +13,9 @@ from ...kernels.protocol import ArgTypes
 from ...pipeline.request import Declaration
 from ..link_items import link_list
 from ..numba_core import overloads, toolkit, tracing
-from ..numba_core.callees import Callees
 from . import declarations, targets
 from .decorators import CHIP
-from .proof_rules import HISTORY, RULES
+from .proof_rules import HISTORY
 
 
 @dataclass
@@ -62,7 +61,7 @@ def take_over(stock: Callable[..., None], self: MLIRLower, linker: Linker) -> No
 
 
 def create_linker(stock: Callable[..., Linker], self: MLIRLower) -> Linker:
-    for callee in tracing.current().inlined:
+    for callee in tracing.current().sources:
         for item in link_list(callee.targetoptions.get("link")):
             self.link_external_item(item)
     linker, needs = stock(self), needs_of(self)
@@ -95,25 +94,16 @@ def compile_as_callee(
     """Have the host compile a device function, and note what the function reads now."""
     before = dispatcher.overloads.get(argtypes)
     if (result := stock()) is not before:
-        CALLEES.note(dispatcher, result, CALLEES.summarize(dispatcher))
+        HISTORY.keep_callee(dispatcher, result, HISTORY.values.read([dispatcher]))
     return result
 
 
-def traced(stock: Callable[[], object], function: Callable[..., object]) -> object:
+def traced(stock: Callable[[], object], function: object, argtypes: ArgTypes) -> object:
     """Compile a function, and add the trace of that to its needs."""
     if not targets.is_in_front_end():
-        HISTORY.survey()
-    with tracing.tracing(function) as trace:
+        HISTORY.before_compile(is_proven=False)
+    with HISTORY.compiling(function, argtypes) as trace:
         result = stock()
-    HISTORY.note_compiled(trace)
     if linker := getattr(result, "metadata", {}).get("linker"):
         needs_of(linker).traces.append(trace)
     return result
-
-
-def _device_results(dispatcher: MLIRDispatcher) -> list[object]:
-    is_device = dispatcher.targetoptions.get("device")
-    return [*overloads.settled(dispatcher).values()] if is_device else []
-
-
-CALLEES = Callees(RULES, _device_results)

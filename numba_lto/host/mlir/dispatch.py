@@ -173,7 +173,8 @@ def compile(
     if kernel is None or targets.is_in_front_end():
         # A forked copy would wait for ever for MLIR's threads, which one kernel does not need.
         context.get_context().enable_multithreading(False)
-        return callees.traced(lambda: stock(pyfunc, return_type, args, targetoptions), pyfunc)
+        run = functools.partial(stock, pyfunc, return_type, args, targetoptions)
+        return callees.traced(run, pyfunc, argtypes)
     arch = Arch.parse(tools.resolve_gpu_target(targetoptions)["linker_arch"])
     assert arch
     arch = arch.specific  # as when building ahead; the host's 0.6.0 leaves out the suffix

@@ -13,9 +13,9 @@ from ...cache.entry import Entry
 from ...header import seams
 from ...pipeline.request import Declaration
 from ...proof.fingerprint import Fingerprint
+from ...proof.numba_rules import refuse_dumps
 from ...proof.values import Unprovable
 from ..link_items import link_list
-from ..numba_core.numba_rules import refuse_dumps
 from ..numba_core.stored_links import StoredLinks
 from . import callees, lowering, targets
 from .lowering import Lowered
@@ -31,7 +31,6 @@ def prove(spec: Spec) -> Fingerprint:
     if _planner_registry._planners:
         raise Unprovable("a whole-function planner is registered", "Register it only where needed")
     fingerprint = HISTORY.prove(spec.dispatcher, spec.argtypes)
-    callees.CALLEES.check(fingerprint)
     later = [spec.options.get(name) for name in ("chip", "lto", "__launch_config__")]
     fingerprint.launch_options = repr((later, [*map(link_kind, spec.link_items)]))
     fingerprint.conditions = seams.conditions(targets.TOOLKIT, spec.request, fingerprint.externs)
@@ -54,7 +53,8 @@ def to_entry(spec: Spec, lowered: Lowered, fingerprint: Fingerprint) -> Entry:
         raise Unprovable("it depends on its launch configuration", "Pass that as an argument")
     if fresh.library.referenced_objects or fresh.signature.return_type != types.none:
         raise Unprovable("it captures a device array, or returns a value", "Use an argument")
-    notes = HISTORY.notes_for(fingerprint, callees.needs_of(fresh.metadata["linker"]).traces)
+    traces = callees.needs_of(fresh.metadata["linker"]).traces
+    notes = HISTORY.notes_for(fingerprint, traces, spec.request.target.arch)
     declared, links = [*_declared_items(spec, fingerprint)], StoredLinks(linkable_code, fingerprint)
     items = [
         [n for n, other in enumerate(declared) if other == item] or links.store([item])

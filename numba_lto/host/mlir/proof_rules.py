@@ -16,13 +16,20 @@ from numba_cuda_mlir.numba_cuda.typing.typeof import typeof, typeof_impl
 from numba_cuda_mlir.type_defs.aggregate_types import AggregateType, UnionType
 
 from ...cache import identity
-from ...proof.rules import Jitted
+from ...header import seams
+from ...proof.numba_rules import (
+    PYTHON,
+    PYTHON_AND_NUMPY,
+    Jitted,
+    NumbaRules,
+    as_plain_data,
+    defaults,
+)
+from ...proof.registries import Tables
 from ...proof.values import Unprovable
 from ..link_items import link_list
-from ..numba_core import overloads
+from ..numba_core import linkables, overloads
 from ..numba_core.history import History
-from ..numba_core.numba_rules import PYTHON, PYTHON_AND_NUMPY, NumbaRules, as_plain_data, defaults
-from ..numba_core.registries import Tables
 from . import targets
 from .decorators import CHIP
 
@@ -75,6 +82,10 @@ class _Rules(NumbaRules):
             found += (vars(each)[name] for name in _TWINS if name in vars(each))
         return found
 
+    def device_results(self, dispatcher: MLIRDispatcher) -> list[object]:
+        is_device = dispatcher.targetoptions.get("device")
+        return [*overloads.settled(dispatcher).values()] if is_device else []
+
     def jitted(self, dispatcher: MLIRDispatcher, *, is_root: bool) -> Jitted:
         function, options = dispatcher.py_func, dispatcher.targetoptions
         name = getattr(function, "__qualname__", function)
@@ -96,7 +107,7 @@ class _Rules(NumbaRules):
 
     def declaration(self, value: ExternFunction) -> tuple[object, object] | None:
         if type(value) is not ExternFunction:
-            return None
+            return seams.extern(value)
         signature = value.sig.return_type, *value.sig.args
         kinds = tuple(map(link_kind, link_list(value.link)))
         return value, (value.name, signature, value.abi, value.use_cooperative, kinds)
@@ -108,5 +119,13 @@ def link_kind(item: object) -> str:
     return os.path.splitext(str(item))[1].lower() if is_path else type(item).__name__
 
 
-RULES = _Rules(_TABLES, ["numba_cuda_mlir"], "numba_cuda_mlir.cuda", config, linkable_code, typeof)
+RULES = _Rules(
+    _TABLES,
+    ["numba_cuda_mlir"],
+    "numba_cuda_mlir.cuda",
+    config,
+    linkable_code,
+    typeof,
+    linkables.read,
+)
 HISTORY = History(RULES, targets.LOCK)

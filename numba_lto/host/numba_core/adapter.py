@@ -1,15 +1,21 @@
 """The part of a `Host` that is the same for either copy of Numba."""
 
+import contextlib
 import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ... import _startup
-from ...cache import layers
+from ...cache import identity, layers
 from ...errors import SettingError
 from ...kernels.protocol import ArgTypes
+from ...process.concurrency import in_background
+from ...proof.numba_rules import NumbaRules
+from ...proof.values import Unprovable
+from ...proof.walk import Walk
+from ...toolkit import libraries
+from ..link_items import link_list
 from .history import History
-from .numba_rules import NumbaRules
 from .toolkit import Toolkit
 from .type_text import TypeText
 
@@ -31,7 +37,8 @@ class _CacheRequested:
 class NumbaHost:
     def __init__(self, toolkit: Toolkit, rules: NumbaRules, history: History) -> None:
         self._toolkit, self._rules, self._types = toolkit, rules, TypeText(toolkit.package)
-        self.survey, self.stock_errors = history.survey, toolkit.stock_errors
+        self.before_compile, self.stock_errors = history.before_compile, toolkit.stock_errors
+        self._is_warm = False
         self.types_to_json = self._types.all_to_json
         self.types_from_json = self._types.all_from_json
         no_cache = importlib.import_module(f"{toolkit.package}.core.caching").NullCache
@@ -45,7 +52,29 @@ class NumbaHost:
         return carrier
 
     def warm_up(self) -> None:
-        self._rules.warm_up(self._toolkit)
+        """Do in the background what only the first proof must, while the program starts CUDA."""
+        if not self._is_warm:
+            self._is_warm = True
+            in_background(self._read_ahead)
+
+    def _read_ahead(self) -> None:
+        with self._rules.registries.lock:
+            self._rules.registrations()
+            self._rules.environment()
+        identity.own()
+        if not any(row.is_portable for row in layers.bundled_kernels()):  # it needs no toolkit
+            self._toolkit.files()
+            libraries.backend()
+            libraries.find("nvvm")
+            libraries.supported_architectures()
+
+    def declared_links(self, dispatcher: object) -> list[object]:
+        """Return the links of the declarations that a kernel names, as far as it can be walked."""
+        walk = Walk(self._rules)
+        with contextlib.suppress(Unprovable, RecursionError):
+            walk.add("the kernel", dispatcher)
+        links = (getattr(each, "links", None) or getattr(each, "link", ()) for each in walk.externs)
+        return [item for link in links for item in link_list(link)]
 
     def current_device(self) -> int:
         return int(self._toolkit.devices.get_context().device.id)

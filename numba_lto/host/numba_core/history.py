@@ -6,7 +6,6 @@ notes that moment and keeps frozen copies of those functions. They are compiled 
 about one, or is about to compile after a change.
 """
 
-import collections
 import contextlib
 import functools
 import threading
@@ -14,28 +13,26 @@ import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from types import FunctionType
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from ...kernels import vouched_entries
+from ...cache import keys
 from ...process import activity
-from ...proof import vouching
-from ...proof.fingerprint import Fingerprint, add_extension, place_of
-from ...proof.freezing import Copy, Freezer
+from ...proof.fingerprint import Fingerprint
+from ...proof.freezing import Freezer
+from ...proof.numba_rules import NumbaRules
 from ...proof.purity import VOUCH
 from ...proof.registrations import Foreign
-from ...proof.rules import Rules
 from ...proof.values import Unprovable
-from ...proof.walk import Node, Walk
-from . import rewinding
-from .numba_rules import NumbaRules
+from ...proof.walk import Walk
+from . import rewinding, tracing
+from .kept_values import KeptValues
 from .rewinding import Moment
-from .tracing import Trace, repeat_warnings
+from .tracing import Trace
 
 T = TypeVar("T")
-_WAS_SKIPPED = "_numba_lto_was_skipped"
-_MOST_PENDING = 4096
+_SKIPPED = "_numba_lto_skipped"
 _Compiles = dict[Moment, set[str]]
 """When the host compiled a function or would have, and the operations that it asked for."""
 
@@ -55,12 +52,12 @@ class Skipped(Generic[T]):
         self.callees = fingerprint.dispatchers[1:]
         self.nodes = fingerprint.states.keys() - {(id(root), False)}
         self.could_use = functools.partial(fingerprint.reach().uses, operations=operations)
-        self._history, self._lower = history, lower
+        self._history, self._lower, self.used = history, lower, [*fingerprint.used]
         self._print_options = np.get_printoptions()
         self._result: list[T] = []
-        held = [fingerprint.states[key][0].value for key in self.nodes]
+        held = [fingerprint.states[key].node.value for key in self.nodes]
         own = [each.py_func for each in self.callees if not rules.library.has_code(each.py_func)]
-        freezer = self.freezer = Freezer(rules, {*map(id, [*held, *own])}, history.copies)
+        freezer = self.freezer = Freezer(rules, {*map(id, [*held, *own])}, history.values.copies)
         self._function = freezer.function(root.py_func)
         self._frozen = {function: freezer.function(function) for function in own}
         for value in held:
@@ -99,19 +96,16 @@ class Skipped(Generic[T]):
 class History:
     def __init__(self, rules: NumbaRules, lock: AbstractContextManager[object]) -> None:
         """`lock` is the host's."""
-        self.rules, self._host = cast(Rules, rules), rules
-        self._lock = lock
+        self.rules, self._lock = rules, lock
+        self.values = KeptValues(rules, self._replay)
         self._load: Callable[[], None] | None = None
-        self.copies: dict[int, Copy] = {}
-        self._states: dict[tuple[int, bool], tuple[Node, str]] = {}
-        self._in_extensions: set[tuple[int, bool]] = set()
-        self._changed_extensions: set[tuple[int, bool]] = set()
-        self._pending: collections.OrderedDict[object, Skipped[object]] = collections.OrderedDict()
+        self._pending = weakref.WeakValueDictionary[int, Skipped[Any]]()
+        """The hits that are still to be compiled. What each would compile keeps it alive."""
+        self._of_extensions: dict[object, Skipped[Any]] = {}
         self._replayed: list[Freezer] = []
         self._hosts_functions: dict[str, _Compiles] = {}
         self._programs_functions = weakref.WeakKeyDictionary[object, _Compiles]()
         self._latest: Moment | None = None
-        self._of_build: tuple[Callable[[], object], Moment | None] = object, None
         self._first: Moment | None = None
         """That of the first kernel, when the host loads its registries if it compiles."""
         self._has_loaded = False
@@ -123,25 +117,16 @@ class History:
         """Return the present moment, of which the arguments have just been read."""
         parts = ((name, v if type(v) is tuple else (v,)) for name, v in replaced.items())
         state = *((name, *map(id, found)) for name, found in parts), *environment.values()
-        count, latest = self._host.registries.count, self._latest
+        count, latest = self.rules.registries.count, self._latest
         if not (latest and (latest.count, latest.state) == (count, state)):
-            latest = self._latest = Moment(count, state, replaced, rewinding.changes(self._host))
+            latest = self._latest = Moment(count, state, replaced, rewinding.changes(self.rules))
         return latest
 
     def _now(self) -> Moment:
         if replaying := self._replaying:
             return replaying.moment
-        # Reading the host is slow while it compiles, so the build of a kernel does that once.
-        report, (noted_for, moment) = activity.current_report(), self._of_build
-        if not (moment and report and noted_for() is report):
-            self.rules.registrations()
-            moment = self.moment(self.rules.replacements(), self.rules.environment())
-            self._note_moment(moment)
-        return moment
-
-    def _note_moment(self, moment: Moment) -> None:
-        if report := activity.current_report():
-            self._of_build = weakref.ref(report), moment
+        tracing.extended.update(foreign.operation for foreign in self.rules.registrations())
+        return self.moment(self.rules.replacements(), self.rules.environment())
 
     def prove(self, dispatcher: object, argtypes: tuple[object, ...]) -> Fingerprint:
         """Return a kernel's fingerprint. Raise `Unprovable` if earlier kernels change its code."""
@@ -152,15 +137,8 @@ class History:
                 fingerprint = Fingerprint(self.rules, dispatcher, argtypes)
         moment = self.moment(fingerprint.replaced, fingerprint.environment)
         first = self._first = self._first or moment
-        self._note_moment(moment)
-        self._note(fingerprint)
-        for key in self._changed_extensions.intersection(fingerprint.states):
-            node = fingerprint.states[key][0]
-            raise Unprovable(
-                f"{node.read_as} has changed since Numba may have compiled it",
-                "Set what an extension reads before the first launch",
-                node.place,
-            )
+        if not self._replaying:
+            self.values.check(fingerprint)
         for function in _kept_by_the_host(fingerprint):
             compiles = self._programs_functions.get(function, {})
             self._check(fingerprint, function.__qualname__, compiles, fingerprint.used)
@@ -168,22 +146,32 @@ class History:
         replaced = sorted(fingerprint.replaced.keys() - first.replaced.keys())
         if any(rivals) or replaced:  # the host loads most of itself for its first compile
             fingerprint.latecomers = repr((rivals, replaced))
-        fingerprint.before_compile = self._catch_up_with_the_host
         return fingerprint
 
-    def notes_for(self, fingerprint: Fingerprint, traces: Sequence[Trace]) -> dict[str, object]:
+    def notes_for(
+        self, fingerprint: Fingerprint, traces: Sequence[Trace], target: object
+    ) -> dict[str, object]:
         """Return what an entry must keep of the kernel's trace and those of its functions.
 
         Raises `Unprovable` if the front end used what the fingerprint does not have.
         """
         operations = set().union(*(trace.operations for trace in traces))
-        self._check_operations(fingerprint, operations)
+        calls = {each for each in operations if "(" in each}
+        self._check_operations(fingerprint, operations := operations - calls)
         for trace in traces:
-            fingerprint.check_part(trace.function, trace.operations, trace.registrations)
+            if not trace.is_hosts:
+                fingerprint.check_foreseen(trace.code)
+            compiles = {trace.moment: trace.operations}
+            self._check(fingerprint, trace.code.co_qualname, compiles, fingerprint.used)
         warned = {warning for trace in traces for warning in trace.warnings.values()}
         if any(" at 0x" in warning.message for warning in warned):
             raise Unprovable("Numba warns of it by its address", "Define it in a file")
-        return {"warnings": sorted(warned), "operations": sorted(operations)}
+        # Two kernels with the same `work` have the host keep the same code of what they share.
+        names = [callee.py_func.__qualname__ for callee in fingerprint.dispatchers[1:]]
+        told_apart = ("the options", "argument types") if len({*names}) == len(names) else ""
+        parts = (v for name, v in fingerprint.key_parts.items() if name.startswith(told_apart))
+        work = keys.digest(str(target), *names, *parts, *sorted(calls))
+        return {"warnings": sorted(warned), "operations": sorted(operations), "work": work}
 
     def _check_operations(self, fingerprint: Fingerprint, operations: Collection[str]) -> None:
         fingerprint.check_operations(operations)
@@ -201,19 +189,32 @@ class History:
             for foreign in used:
                 if foreign.number >= then.count and foreign.operation in {"", *operations}:
                     what = f"{name} was compiled before an extension was registered"
-                    raise Unprovable(what, "Register it before the first launch", place_of(foreign))
+                    raise Unprovable(what, "Register it before the first launch", foreign.place)
 
-    def note_compiled(self, trace: Trace) -> None:
-        """Note a function that the host keeps. One of its own joins the operations by name."""
-        function, operations = trace.function, trace.operations
-        if self.rules.library.has_code(function):
-            name = f"{function.__module__}.{function.__qualname__}"
-            operations.add(name)
-            compiles = self._hosts_functions.setdefault(name, {})
-        else:
-            compiles = self._programs_functions.setdefault(function, {})
-        compiles.setdefault(self._now(), set()).update(operations)
-        trace.registrations = self._host.registries.count
+    @contextlib.contextmanager
+    def compiling(self, function: Any, types: object = None) -> Iterator[Trace]:
+        """Trace a compile. With argument `types`, the host keeps its result for later kernels."""
+        outer, is_hosts = tracing.running(), self.rules.library.has_code(function)
+        trace = Trace(function.__code__, is_hosts, outer.moment if outer else self._now())
+        name = f"{function.__module__}.{function.__qualname__}"
+        try:
+            with tracing.tracing(trace):
+                yield trace
+                if types is not None:
+                    trace.operations.add(f"{function.__qualname__}({types})")
+                    if is_hosts:  # the host's own functions join the operations by name
+                        trace.operations.add(name)
+                        compiles = self._hosts_functions.setdefault(name, {})
+                    else:
+                        compiles = self._programs_functions.setdefault(function, {})
+                    compiles.setdefault(trace.moment, set()).update(trace.operations)
+        finally:
+            if not (outer or self._replaying or vars(self._thread).pop("is_proven", False)):
+                self.values.keep_asked_for(trace.operations)
+
+    def keep_callee(self, compiler: object, result: object, walk: Walk) -> None:
+        """Note a device function's result. `walk` has what the compile read."""
+        self.values.keep_result(compiler, result, None if self._replaying else walk)
 
     def skip(
         self,
@@ -233,33 +234,34 @@ class History:
             skipped = Skipped(self, fingerprint, operations, lower)
         except Exception as error:  # copying can run the program's own __hash__
             raise Unprovable(f"what it reads cannot be copied: {error!r}", VOUCH) from None
-        repeat_warnings(notes["warnings"], fingerprint.dispatchers[0].py_func)
-        self._states |= {key: fingerprint.states[key] for key in skipped.nodes}
+        tracing.repeat_warnings(notes["warnings"], fingerprint.dispatchers[0].py_func)
+        self.values.keep(fingerprint)
         kept = [self._programs_functions.setdefault(f, {}) for f in _kept_by_the_host(fingerprint)]
-        kept += (self._hosts_functions.setdefault(name, {}) for name in operations if "." in name)
-        for compiles in kept:
+        helpers = [self._hosts_functions.setdefault(name, {}) for name in operations if "." in name]
+        for compiles in *kept, *helpers:
             compiles.setdefault(skipped.moment, set()).update(operations)
-        if kept or fingerprint.used:
-            self._pending.setdefault((fingerprint.summary[0], *skipped.nodes), skipped)  # type: ignore[arg-type]
-            if len(self._pending) > _MOST_PENDING:
-                self._pending.popitem(last=False)
-            for callee in skipped.callees:
-                vars(callee)[_WAS_SKIPPED] = True
+        # Only the first hit with some work is needed, and only while the program has its functions.
+        owners: list[tuple[dict[object, Skipped[Any]], object]]
+        owners = [(vars(f).setdefault(_SKIPPED, {}), n) for n, f in enumerate(skipped.callees)]
+        if helpers or fingerprint.used:
+            owners.append((self._of_extensions, frozenset(fingerprint.used)))
+        for owner, place in owners:
+            if owner.setdefault((notes["work"], place), skipped) is skipped:
+                self._pending[id(skipped)] = skipped
         return skipped
 
     @contextlib.contextmanager
     def replaying(self, skipped: Skipped[T]) -> Iterator[None]:
         with self._lock:
             if not self._has_loaded:
-                self._catch_up_with_the_host()
-            for key in [key for key, other in list(self._pending.items()) if other is skipped]:
-                self._pending.pop(key, None)
+                self._catch_up()
+            self._pending.pop(id(skipped), None)
             outer, self._thread.replaying = self._replaying, skipped
             try:
                 yield
             finally:
                 self._thread.replaying = outer
-                if skipped.nodes and skipped.freezer not in self._replayed:
+                if skipped.used and skipped.freezer not in self._replayed:
                     self._replayed.append(skipped.freezer)
                 skipped.freezer.thaw()
 
@@ -272,7 +274,7 @@ class History:
         assert self._load
         self._rewinds += 1
         try:
-            with rewinding.rewound(self._host, then, self._load, hidden, stand_ins):
+            with rewinding.rewound(self.rules, then, self._load, hidden, stand_ins):
                 yield
         finally:
             self._rewinds += 1
@@ -281,23 +283,34 @@ class History:
     def _replaying(self) -> Skipped[object] | None:
         return getattr(self._thread, "replaying", None)
 
-    def _catch_up_with_the_host(self) -> None:
-        """Before a compile, do what hits have skipped and the host would now do otherwise."""
-        if self._replaying or not self._first:
+    def before_compile(self, *, is_proven: bool) -> None:
+        """Do what hits have skipped and the host would now do otherwise."""
+        if self._replaying:
             return
+        self._thread.is_proven = is_proven
         with self._lock:
-            now, foreign = self._now(), self.rules.registrations()
-            has_loaded, self._has_loaded = self._has_loaded, True
-            if self._load and not has_loaded and self._first != now:
-                with self.rewound(self._first, lambda foreign: False, {}):
-                    pass
-            for skipped in list(self._pending.values()):
-                then = skipped.moment
-                late = (each for each in foreign if each.number >= then.count)
-                if then != now and (then.state != now.state or any(map(skipped.could_use, late))):
-                    _run(skipped)
-            for freezer in self._replayed:
-                freezer.thaw()
+            self._first = self._first or self._now()
+            if not is_proven:  # it may use anything
+                hits = list(self._pending.values())
+                callees = [callee for hit in hits for callee in hit.callees]
+                self.values.survey(callees, {each for hit in hits for each in hit.used})
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        has_loaded, self._has_loaded = self._has_loaded, True
+        if not (self._load and self._first):  # nothing has hit
+            return
+        now, foreign = self._now(), self.rules.registrations()
+        if not has_loaded and self._first != now:
+            with self.rewound(self._first, lambda foreign: False, {}):
+                pass
+        for skipped in list(self._pending.values()):
+            then = skipped.moment
+            late = (each for each in foreign if each.number >= then.count)
+            if then != now and (then.state != now.state or any(map(skipped.could_use, late))):
+                _run(skipped)
+        for freezer in self._replayed:
+            freezer.thaw()
 
     def overloads(self, may_wait: Callable[[], bool]) -> property:
         """Return a dispatcher's ``overloads``, which compiles what hits have skipped of it."""
@@ -305,9 +318,9 @@ class History:
         def get(dispatcher: object) -> object:
             own = vars(dispatcher)
             # Only the program's reads count, and not those of a compile.
-            if _WAS_SKIPPED in own and may_wait() and not activity.current_report():
+            if _SKIPPED in own and may_wait() and not activity.current_report():
                 self._replay({(id(dispatcher), False)})
-                own.pop(_WAS_SKIPPED, None)
+                own.pop(_SKIPPED, None)
             return own["overloads"]
 
         return property(get, lambda dispatcher, value: vars(dispatcher).update(overloads=value))
@@ -316,54 +329,6 @@ class History:
         for skipped in list(self._pending.values()):
             if not skipped.nodes.isdisjoint(nodes):
                 _run(skipped)
-
-    def survey(self) -> None:
-        """Call it in place of `prove`, before the host compiles code that has no proof."""
-        with self._lock:
-            self._first = self._first or self._now()
-            walk = self._everything(Walk(self.rules))
-            if vouching.has_keys():
-                waiving = Walk(self.rules)
-                waiving.open_vouched()
-                walk.states |= self._everything(waiving).states
-            self._note(walk)
-            self._catch_up_with_the_host()
-
-    def _everything(self, walk: Walk) -> Walk:
-        hits = list(self._pending.values())
-        for callee in {id(callee): callee for hit in hits for callee in hit.callees}.values():
-            with contextlib.suppress(Exception):
-                walk.add("a device function", callee)
-        for foreign in self.rules.registrations():
-            with contextlib.suppress(Exception):
-                add_extension(walk, foreign)
-        walk.finish()
-        return walk
-
-    def _note(self, walk: Walk) -> None:
-        if self._replaying:
-            return
-        states = walk.states
-        # An extension's cached code also has the device functions that were inlined into it.
-        has_extensions = any(is_extension for _, is_extension in states)
-        self._in_extensions.update(
-            key
-            for key, (node, _) in states.items()
-            if key[1] or (has_extensions and callable(node.value) and node.value is not walk.root)
-        )
-        known = [key for key in states if key in self._states]
-        if changed := [key for key in known if self._states[key][1] != states[key][1]]:
-            for before in (self._states[key][1] for key in changed):
-                if before.startswith(vouching.VOUCHED):
-                    vouched_entries.note_changed_key(before)
-            self._replay(changed)
-            self.copies.clear()
-            self._changed_extensions |= self._in_extensions.intersection(changed)
-        for key, state in states.items():
-            if key not in self._states and _has_compiled(state[0].value):  # while we were off
-                self._changed_extensions.add(key)
-            if key in self._states or key in self._in_extensions:
-                self._states[key] = state
 
 
 def _run(skipped: Skipped[object]) -> None:
@@ -381,7 +346,3 @@ def _kept_by_the_host(fingerprint: Fingerprint) -> Iterator[Callable[..., object
             yield typer
             made = (found[0] for found in list(getattr(template, "_impl_cache", {}).values()))
             yield from (dispatcher.py_func for dispatcher in made if dispatcher is not None)
-
-
-def _has_compiled(template: object) -> bool:
-    return isinstance(template, type) and bool(vars(template).get("_impl_cache"))

@@ -9,9 +9,9 @@ from typing import Any
 
 from ...proof.bytecode import MISSING
 from ...proof.freezing import meanwhile
+from ...proof.numba_rules import NumbaRules
 from ...proof.provenance import ABSENT, UNKNOWN, Holder
 from ...proof.registrations import Foreign
-from .numba_rules import NumbaRules
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,9 +6,11 @@ The hooks here see a warning as it is made. ``catch_warnings`` would take other 
 import sys
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any, NamedTuple
 
 from ...kernels.protocol import Dispatcher
@@ -27,47 +29,72 @@ class Noted(NamedTuple):
 
 @dataclass(eq=False)
 class Trace:
-    """What was seen while the front end compiled one function."""
+    """What was seen while the front end compiled one function.
 
-    function: Callable[..., object]
+    The host keeps it for good, so it must not keep the program's functions alive.
+    """
+
+    code: CodeType
+    is_hosts: bool = False
+    moment: Any = None
     operations: set[str] = field(default_factory=set)
-    """The functions, operators and attributes that it asked for, also for those that it calls."""
+    """The functions, operators and attributes that it asked for, also for those that it calls.
+
+    A call whose result the host keeps is there with its types too, as in ``f(float32,)``.
+    """
     warnings: dict[str, Noted] = field(default_factory=dict)
     """Its own, by their full text. A hit gives them again."""
-    inlined: list[Dispatcher] = field(default_factory=list)
-    """The device functions that it took in. The hosts forget what those link."""
-    registrations: int = 0
-    """How many foreign registrations there were at its end."""
+    _sources: list[Callable[[], Dispatcher | None]] = field(default_factory=list)
+
+    def add_source(self, function: Dispatcher) -> None:
+        """Note a device function whose code is in this one's. The hosts forget what it links."""
+        has_links = function.targetoptions.get("link")
+        self._sources.append((lambda: function) if has_links else weakref.ref(function))
+
+    @property
+    def sources(self) -> list[Dispatcher]:
+        return [function for source in self._sources if (function := source()) is not None]
 
 
 _thread = threading.local()
+extended: set[str] = set()
+"""The operations that the program has extensions for."""
+
+
+def running() -> Trace | None:
+    """Return this thread's innermost trace."""
+    return getattr(_thread, "trace", None)
 
 
 def current() -> Trace:
     """Return this thread's innermost trace. Outside of any, it is one that nobody reads."""
-    return getattr(_thread, "trace", None) or Trace(current)
+    return running() or Trace(current.__code__)
 
 
 @contextmanager
-def tracing(function: Callable[..., object]) -> Iterator[Trace]:
-    outer = getattr(_thread, "trace", None)
-    trace = _thread.trace = Trace(function)
+def tracing(trace: Trace) -> Iterator[None]:
+    outer, _thread.trace = running(), trace
     try:
-        yield trace
+        yield
     finally:
         _thread.trace = outer
         current().operations |= trace.operations
 
 
+def _ask(name: str, types: object) -> None:
+    current().operations.update([name, f"{name}({types})"] if name in extended else [name])
+
+
 def ask_for_function(
     stock: Callable[..., object], self: object, *args: object, **named: object
 ) -> object:
-    current().operations.update(map(operation_name, args[:1]))
+    if args:
+        _ask(operation_name(args[0]), args[1:])
     return stock(self, *args, **named)
 
 
 def ask_for_attribute(stock: Callable[..., object], self: object, typ: object, attr: str) -> object:
-    current().operations.add(attr)
+    _ask(attr, typ)
     return stock(self, typ, attr)
 
 
@@ -78,9 +105,9 @@ def inline(stock: Callable[..., bool], self: object, state: Any, *args: Any) -> 
     callee = state.func_ir.get_definition(call.func)
     if getattr(callee, "op", None) == "getattr":
         resolve = sys.modules[stock.__module__].resolve_func_from_module
-        current().inlined.append(resolve(state.func_ir, callee))
+        current().add_source(resolve(state.func_ir, callee))
     else:
-        current().inlined.append(callee.value)
+        current().add_source(callee.value)
     return True
 
 

@@ -59,7 +59,7 @@ class _NumbaCuda(NumbaHost):
         return Built(Linked(b"", "", "", False), code.log, code.log, unlinked=code.images)
 
     def foresee(self, spec: Spec) -> tuple[list[object], BuildRequest]:
-        return [*spec.link_items, *RULES.declared_links(spec.dispatcher)], spec.request
+        return [*spec.link_items, *self.declared_links(spec.dispatcher)], spec.request
 
     def argument_types(self, kernel: CUDADispatcher, signature: object) -> ArgTypes:
         return self._types.argument_types(kernel, signature, kernel.typeof_pyval)

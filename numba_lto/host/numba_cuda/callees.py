@@ -16,7 +16,6 @@ from ...proof.freezing import freeze
 from ...proof.values import Unprovable
 from ...proof.walk import Walk
 from ..numba_core import overloads, toolkit, tracing
-from ..numba_core.callees import Callees
 from . import targets
 from .locks import locked
 from .proof_rules import HISTORY, LIBRARY, RULES, twin
@@ -30,7 +29,6 @@ class Compilation(NamedTuple):
     """Noted on the library of each device function as it is compiled."""
 
     capability: tuple[int, int]
-    dispatcher: CUDADispatcher
     trace: tracing.Trace
     is_declared: bool
     """Whether its result type was given, and not inferred."""
@@ -58,16 +56,8 @@ def _suits(result: CUDACompileResult, capability: tuple[int, int]) -> bool:
     return found is None or found.capability == capability
 
 
-def _device_results(dispatcher: object) -> list[CUDACompileResult]:
-    return [*_results(overloads.settled(dispatcher)).values()]
-
-
-_CALLEES = Callees(RULES, _device_results)
-
-
 def check_callees(walk: Walk) -> None:
-    """Raise `Unprovable` unless they would be compiled as they now stand."""
-    _CALLEES.check(walk)
+    """Raise `Unprovable` if a callee's result types depend on what was compiled before."""
     for callee in map(twin, walk.dispatchers[1:]):
         origins = [origin(result.library) for result in [*_by_architecture(callee).values()]]
         if callee._can_compile and any(found and found.is_declared for found in origins):
@@ -93,17 +83,16 @@ def compile_device(
             return result
         if not LIBRARY.has_module(self.py_func.__module__):
             if toolkit.compiling_host() is None:  # it has a signature, and is being decorated
-                HISTORY.survey()
+                HISTORY.before_compile(is_proven=False)
             if "_numba_lto_first_seen" not in vars(self):
                 self._numba_lto_first_seen = freeze(self.py_func, RULES)
-        summary = _CALLEES.summarize(self)
+        walk = HISTORY.values.read([self])
         stack.enter_context(overloads.compiling(self, args, anew=True))
-        with targets.assuming(capability), tracing.tracing(self.py_func) as trace:
+        with targets.assuming(capability), HISTORY.compiling(self.py_func, args) as trace:
+            trace.add_source(self)
             result = stock(self, args, return_type)
-        HISTORY.note_compiled(trace)
-        _CALLEES.note(self, result, summary)
-        is_declared = return_type is not None
-        result.library._numba_lto_origin = Compilation(capability, self, trace, is_declared)
+        HISTORY.keep_callee(self, result, walk)
+        result.library._numba_lto_origin = Compilation(capability, trace, return_type is not None)
         _by_architecture(self)[capability, args] = result
         _touched.add(self)
         return result
@@ -154,15 +143,14 @@ def compile_subroutine(
     shared = self.cached_internal_func
     self.cached_internal_func = _subroutines.setdefault(flags and flags.summary(), {})
     try:
-        with tracing.tracing(impl) as trace:
+        with HISTORY.compiling(impl, args[:1]) as trace:
             result = stock(self, builder, impl, *args, **kwargs)
     finally:
         self.cached_internal_func = shared
     # It is compiled once, and each kernel that uses it depends on what it asked for then.
-    if vars(result.library).setdefault("_numba_lto_trace", trace) is trace:
-        HISTORY.note_compiled(trace)
     caller = tracing.current()
-    caller.operations |= result.library._numba_lto_trace.operations
+    caller.operations |= vars(result.library).setdefault("_numba_lto_trace", trace).operations
     caller.warnings |= trace.warnings
-    caller.inlined += trace.inlined
+    for source in trace.sources:
+        caller.add_source(source)
     return result

@@ -16,8 +16,8 @@ from ...header import seams
 from ...kernels.source_tier import importable_name
 from ...pipeline.request import Declaration, KernelIR
 from ...proof.fingerprint import Fingerprint
+from ...proof.numba_rules import refuse_dumps
 from ...proof.values import Unprovable
-from ..numba_core.numba_rules import refuse_dumps
 from ..numba_core.stored_links import StoredLinks
 from . import callees, result_types, targets
 from .decorators import Extern
@@ -45,7 +45,7 @@ def to_entry(spec: Spec, lowered: Lowered, fingerprint: Fingerprint) -> Entry:
         raise Unprovable("it captures a device array", "Pass it as an argument")
     if lowered.own_links != spec.link_items:
         raise Unprovable("its link= was changed during lowering", "Call add_linking_file there")
-    notes = HISTORY.notes_for(fingerprint, fresh.traces)
+    notes = HISTORY.notes_for(fingerprint, fresh.traces, spec.request.target.arch)
     callees = [callee for callee in lowered.callees if callee in fingerprint.dispatchers]
     if any(f.targetoptions.get("link") for f in lowered.callees if f not in callees):
         what = "it calls a device function with link= that an extension makes"

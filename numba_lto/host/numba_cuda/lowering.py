@@ -25,7 +25,7 @@ from ..patching import When
 from . import callees, declarations, hooks, inlined_names, links, locks, numpy_compat, targets
 from .canonical_ir import canonicalize, for_export
 from .decorators import Extern
-from .proof_rules import REGISTRIES, RULES
+from .proof_rules import HISTORY, REGISTRIES
 from .spec import JitOptions
 
 _PASSED_ON = ("debug", "lineinfo", "forceinline", "fastmath", "max_registers", "lto")
@@ -109,7 +109,7 @@ def lower(options: JitOptions, argtypes: ArgTypes, capability: tuple[int, int]) 
     with _front_end() as is_temporary:
         activity.count("frontend")
         try:
-            with targets.assuming(capability), tracing.tracing(options.py_func) as trace:
+            with targets.assuming(capability), HISTORY.compiling(options.py_func) as trace:
                 result = compiler.compile_cuda(
                     options.py_func,
                     export.return_type if export else types.void,
@@ -122,7 +122,6 @@ def lower(options: JitOptions, argtypes: ArgTypes, capability: tuple[int, int]) 
         finally:
             if is_temporary:
                 callees.hide_results()
-        trace.registrations = RULES.registries.count
         entry = result.library.get_function(result.fndesc.llvm_func_name)
         if not (export and export.is_device):
             _make_kernel(entry, result.signature.return_type, options)
@@ -150,11 +149,7 @@ def lower(options: JitOptions, argtypes: ArgTypes, capability: tuple[int, int]) 
         canonical, entry_name = canonicalize(edited, entry.name, inlined_names.counters)
     units, canonical = seams.gather(wrappers, canonical)
     described = tuple(dict.fromkeys(declarations.describe(each, modules) for each in used))
-    origins = list(filter(None, map(callees.origin, libraries)))
-    traces = [trace, *(origin.trace for origin in origins)]
-    reached = [*trace.inlined]
-    for origin in origins:
-        reached += origin.dispatcher, *origin.trace.inlined
+    traces = [trace, *(found.trace for found in map(callees.origin, libraries) if found)]
     original = [text.replace(entry.name, entry_name) for text in texts]
     declared = {item for extern in externs for item in extern.links}
     others = link_list({item for item in added - declared if not shims[item]})
@@ -167,7 +162,7 @@ def lower(options: JitOptions, argtypes: ArgTypes, capability: tuple[int, int]) 
         calls_nrt=not called.isdisjoint(_Kernel.NRT_functions),
         call_helper=result.call_helper,
         return_type=result.signature.return_type,
-        callees=list(dict.fromkeys(reached)),
+        callees=list(dict.fromkeys(source for each in traces for source in each.sources)),
         fresh=Fresh(result, original, traces),
         added_links=others,
         units=units,

@@ -11,7 +11,7 @@ import numba_cuda
 from numba.core.dispatcher import Dispatcher as CPUDispatcher
 from numba.cuda import types
 from numba.cuda.cext import _typeconv
-from numba.cuda.compiler import CUDACompiler, ExternFunction
+from numba.cuda.compiler import CUDACompiler, CUDACompileResult, ExternFunction
 from numba.cuda.core import config
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv import linkable_code
@@ -20,13 +20,20 @@ from numba.cuda.dispatcher import CUDADispatcher, _Kernel
 from numba.cuda.typing.typeof import typeof
 
 from ...cache import identity
+from ...header import seams
 from ...proof import bytecode
-from ...proof.rules import Jitted
+from ...proof.numba_rules import (
+    PYTHON,
+    PYTHON_AND_NUMPY,
+    Jitted,
+    NumbaRules,
+    as_plain_data,
+    defaults,
+)
+from ...proof.registries import Tables
 from ...proof.values import Unprovable
-from ..numba_core import overloads
+from ..numba_core import linkables, overloads
 from ..numba_core.history import History
-from ..numba_core.numba_rules import PYTHON, PYTHON_AND_NUMPY, NumbaRules, as_plain_data, defaults
-from ..numba_core.registries import Tables
 from .decorators import options_as_asked
 
 REGISTRIES = "numba.cuda.cudaimpl"
@@ -72,6 +79,10 @@ class _Rules(NumbaRules):
     def is_dispatcher(self, value: object) -> bool:
         return isinstance(value, CUDADispatcher | CPUDispatcher)
 
+    def device_results(self, dispatcher: object) -> list[object]:
+        results = overloads.settled(dispatcher).values()
+        return [result for result in results if isinstance(result, CUDACompileResult)]
+
     def jitted(self, dispatcher: CUDADispatcher, *, is_root: bool) -> Jitted:
         function, compiler = dispatcher.py_func, twin(dispatcher)
         is_cuda = isinstance(compiler, CUDADispatcher)
@@ -104,13 +115,13 @@ class _Rules(NumbaRules):
             getattr(value, "_numba_lto_extern", None) if type(value) is ExternFunction else None
         )
         if extern is None:
-            return None
+            return seams.extern(value)
         signature = extern.signature.return_type, *extern.signature.args
         # An entry lists only the declarations that have links.
         return extern, (extern.name, signature, extern.abi, extern.cooperative, bool(extern.links))
 
 
 _PACKAGES = "numba", "numba_cuda", "llvmlite"
-RULES = _Rules(_TABLES, _PACKAGES, "numba.cuda", config, linkable_code, typeof)
+RULES = _Rules(_TABLES, _PACKAGES, "numba.cuda", config, linkable_code, typeof, linkables.read)
 LIBRARY = RULES.library
 HISTORY = History(RULES, global_compiler_lock)

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from ... import _startup
 from ...proof.fingerprint import Fingerprint
 from ...proof.library import is_standard
+from ...proof.numba_rules import NumbaRules
 from ...proof.registrations import Foreign
-from ...proof.rules import Rules
+from ...proof.registries import Tables
 from ...proof.values import Unprovable
-from ..numba_core.registries import Tables
 
 Reduced = tuple[object, ...]
 """What ``__reduce__`` returns."""
@@ -34,7 +34,7 @@ class Registered(NamedTuple):
 
 class Carrier(abc.ABC):
     folder: str
-    rules: Rules
+    rules: NumbaRules
     tables: Tables
     types: ModuleType
     config: ModuleType

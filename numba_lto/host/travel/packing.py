@@ -18,7 +18,7 @@ import types
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ...proof import bytecode, vouching
+from ...proof import bytecode, contents, vouching
 from ...proof.fingerprint import Fingerprint
 from ..transport import with_absolute_paths
 from . import unpacking
@@ -163,7 +163,7 @@ class Packer(pickle.Pickler):
         if self._may_import and not is_librarys:
             return ()
         attributes = {name: getattr(function, name) for name in _FUNCTION_NAMES}
-        if not (is_librarys or function in self._read or _is_generated(code)):
+        if not (is_librarys or function in self._read or contents.is_generated(code)):
             code, state = unpacking.unread.__code__, FunctionState(attributes, {}, {}, (), None, [])
         else:
             state = self._function_state(function, attributes, is_librarys=is_librarys)
@@ -232,8 +232,3 @@ def _is_found_by_name(value: Any) -> bool:
     for name in value.__qualname__.split("."):
         found = getattr(found, "__dict__", {}).get(name)
     return getattr(found, "__func__", found) is value
-
-
-def _is_generated(code: types.CodeType) -> bool:
-    """Return whether `dataclasses` or `namedtuple` made it, from the fields that the proof read."""
-    return code.co_filename == "<string>" and code.co_qualname.startswith(("__create_fn__", "<"))

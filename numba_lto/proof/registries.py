@@ -17,13 +17,13 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from ...process import forks
-from ...proof import bytecode
-from ...proof.library import Library
-from ...proof.provenance import ABSENT, UNKNOWN, Holder, Provenance
-from ...proof.registrations import Foreign, Registration
-from ...proof.values import Unprovable
-from ...proof.watch import Watch
+from ..process import forks
+from . import bytecode
+from .library import Library
+from .provenance import ABSENT, UNKNOWN, Holder, Provenance
+from .registrations import Foreign, Registration
+from .values import Unprovable
+from .watch import Watch
 
 _LISTS = ("functions", "attributes", "globals", "getattrs", "setattrs", "casts", "constants")
 # The hosts register these as they compile, for what is in a key already.

@@ -1,4 +1,4 @@
-"""The rules of a proof that are the same for each copy of Numba."""
+"""What a proof must know of a host. Each host completes these rules for its copy of Numba."""
 
 import abc
 import contextlib
@@ -11,25 +11,19 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FunctionType, ModuleType
-from typing import Any, cast
+from typing import Any, NamedTuple
 
 import numpy
 
-from ... import _startup
-from ...cache import identity, keys, layers
-from ...header import seams
-from ...process.concurrency import in_background
-from ...proof import bytecode, harmless, provenance, replacements, vouching
-from ...proof.library import Library
-from ...proof.rules import FOLLOWS_RELEASES, Rules
-from ...proof.values import Unprovable
-from ...proof.walk import Walk
-from ...toolkit import libraries
-from ..link_items import link_list
-from . import linkables
+from .. import _startup
+from ..pipeline.request import Input
+from . import bytecode, harmless, provenance, replacements, vouching
+from .library import Library
 from .registries import Conversions, Registries, Tables
-from .toolkit import Toolkit
+from .values import Unprovable
 
+FOLLOWS_RELEASES = "a default of the toolkit or of Numba"
+"""The part of the environment that follows the releases which a portable key leaves out."""
 PYTHON = {"Python": "{0}.{1} on {system}".format(*sys.version_info, system=sys.platform)}
 PYTHON_AND_NUMPY = PYTHON | {"NumPy": numpy.__version__}
 # Where a generated template keeps what it has compiled.
@@ -55,7 +49,19 @@ _BY_RELEASE = harmless.Names("CUDA_DEBUG_POLY* CAPTURED_ERRORS USE_LEGACY_TYPE_S
 _asks_for_output = functools.cache(_OUTPUT.fullmatch)
 
 
+class Jitted(NamedTuple):
+    """A function that the host compiles for the device, as its dispatcher holds it."""
+
+    function: object
+    reads: Mapping[str, object]
+    """All else that the front end reads from the dispatcher, by a name such as "options"."""
+    has_line_tables: bool
+    runs_on_the_cpu: bool = False
+
+
 class NumbaRules(abc.ABC):
+    """Each method returns None for a value of another kind, and may raise `Unprovable`."""
+
     def __init__(
         self,
         tables: Tables,
@@ -64,13 +70,15 @@ class NumbaRules(abc.ABC):
         config: ModuleType,
         linkable_code: ModuleType,
         typeof: Callable[[object], object],
+        read_linkable: Callable[[Any, type], Input],
     ) -> None:
         self._types, self._packages, self.config = tables.types, packages, config
-        self._linkable_code, self._typeof = linkable_code, typeof
+        self._linkable, self._typeof = linkable_code.LinkableCode, typeof
+        self._read_linkable = read_linkable
         self.provenance = provenance.of(_startup.PACKAGES[packages[0]])
         self.library = Library((*packages, "numba_lto"), namespace, self.provenance, self._parts_of)
         self.registries = Registries(tables, self.library, self.provenance)
-        self.target, self._is_warm = tables.target, False
+        self.target = tables.target
         self.is_extended, self.registrations = self.registries.is_extended, self.registries.foreign
         types = list(vars(self._types).values())
         self._named_types = {*map(id, types)} & self.provenance.holders.keys()
@@ -113,54 +121,46 @@ class NumbaRules(abc.ABC):
         return replacements.find(self.provenance, self.config)
 
     @abc.abstractmethod
-    def environment(self) -> Mapping[str, str]: ...
+    def environment(self) -> Mapping[str, str]:
+        """Return the parts of a key that no kernel decides: settings and packages."""
 
-    def warm_up(self, toolkit: Toolkit) -> None:
-        """Do in the background what only the first proof must, while the program starts CUDA."""
+    @abc.abstractmethod
+    def is_dispatcher(self, value: object) -> bool: ...
 
-        def read() -> None:
-            with self.registries.lock:
-                self.registrations()
-                self.environment()
-            identity.own()
-            if not any(row.is_portable for row in layers.bundled_kernels()):  # it needs no toolkit
-                toolkit.files()
-                libraries.backend()
-                libraries.find("nvvm")
-                libraries.supported_architectures()
+    @abc.abstractmethod
+    def jitted(self, dispatcher: Any, *, is_root: bool) -> Jitted: ...
 
-        if not self._is_warm:
-            self._is_warm = True
-            in_background(read)
+    @abc.abstractmethod
+    def compilers(self, dispatcher: object) -> Sequence[object]:
+        """Return the dispatcher, and any that the host has made to compile its function."""
 
-    def declared_links(self, dispatcher: object) -> list[object]:
-        """Those of the declarations that a kernel names, as far as it can be walked."""
-        walk = Walk(cast(Rules, self))
-        with contextlib.suppress(Unprovable, RecursionError):
-            walk.add("the kernel", dispatcher)
-        links = (getattr(each, "links", None) or getattr(each, "link", ()) for each in walk.externs)
-        return [item for link in links for item in link_list(link)]
+    @abc.abstractmethod
+    def device_results(self, dispatcher: Any) -> list[object]:
+        """Return what the host has compiled of a dispatcher as a device function."""
 
     def live_types(self) -> list[object]:
         """Return the types that exist, any of which the front end may infer."""
         home = sys.modules[self._types.Type.__module__]
         found = (reference() for reference in list(vars(home)["_typecache"]))
         own = self._named_types
-        return sorted((each for each in found if each is not None and id(each) not in own), key=str)
+        return [each for each in found if each is not None and id(each) not in own]
 
     def is_pure(self, name: str) -> bool:
+        """Say whether an extension may call the host's function or class of this name."""
         return name.partition(".")[0] in self._packages and not _IMPURE.search(name)
 
     def is_template(self, cls: type) -> bool:
         return any(base.__module__.endswith("typing.templates") for base in cls.__mro__)
 
     def members(self, cls: type, namespace: Mapping[str, object]) -> Mapping[str, object]:
+        """Return those of a class or its object, without the host's notes on what it compiled."""
         # Not issubclass: to say no, an abstract class asks each of its hundreds of subclasses.
         state = {"_code"} if self._types.Type in cls.__mro__ else set()  # a type's number
         state = _TEMPLATE_STATE if self.is_template(cls) else state
         return {name: member for name, member in namespace.items() if name not in state}
 
     def device_code(self, function: FunctionType) -> object | None:
+        """Return the function that is compiled for a wrapper from ``register_jitable``."""
         is_wrapper = function.__code__.co_name == "ov_wrap" and self.library.has_code(function)
         return bytecode.look_up(function, "fn", is_global=False) if is_wrapper else None
 
@@ -173,15 +173,17 @@ class NumbaRules(abc.ABC):
     def declaration(self, value: object) -> tuple[object, object] | None: ...
 
     def extern(self, value: Any) -> tuple[object, object] | None:
-        if not isinstance(value, self._linkable_code.LinkableCode):
-            return self.declaration(value) or seams.extern(value)
+        """Return what a hit needs to link a declaration or code, and what lowering reads of it."""
+        if not isinstance(value, self._linkable):
+            return self.declaration(value)
         if isinstance(getattr(value, "_data", None), io.IOBase):
             fix = "Give it text, or vouch for the extension with numba_lto.register_key"
             raise Unprovable("code in a stream", fix)
-        found = linkables.read(value, self._linkable_code.LinkableCode)
-        return value, (type(value).__name__, found.name, keys.digest(found.data))
+        found = self._read_linkable(value, self._linkable)
+        return value, (type(value).__name__, found.name, found.digest)
 
     def contents(self, value: Any) -> object | None:
+        """Return the data that one of the host's types or other objects stands for."""
         kind, types = type(value), self._types
         if not (self.library.has_module(kind.__module__) or kind.__module__ == "cffi.api"):
             return None

@@ -28,6 +28,7 @@ VALUES = {
         "def g(x, n=3): return x * n\ng = cuda.jit(device=True, inline='always')(g)",
         "g.py_func.__defaults__ = (5,)",
     ),
+    "options": ("g = device(lambda x: math.sin(x) / x)", "g.targetoptions['fastmath'] = True"),
     "code": ("g = device(lambda x: x * 3)", "g.py_func.__code__ = (lambda x: x * 5).__code__"),
     "nested table": (captured("T['a'][0]['b']", "T = {'a': [{'b': 3}]}"), "T['a'][0]['b'] = 5"),
     "namespace": (captured("s.n", "s = python_types.SimpleNamespace(n=3)"), "s.n = 5"),

@@ -17,17 +17,8 @@ from .. import _startup
 from . import bytecode
 from .provenance import Provenance
 
-_PYTHON = (
-    "builtins",
-    "math",
-    "cmath",
-    "operator",
-    "_operator",
-    "copy",
-    "ctypes",
-    "_ctypes",
-    "numpy",
-)
+_PYTHON = ["builtins", "math", "cmath", "copy", "numpy"]
+_PYTHON += ["operator", "_operator", "ctypes", "_ctypes"]
 # Their functions only wrap others, and `abc` is where a class seems to be from if `type` made it.
 _WRAPPING = ("abc", "contextlib", "functools")
 _CONTAINERS = frozenset({tuple, list, set, frozenset, dict})

@@ -20,7 +20,7 @@ import numpy as np
 from ...cache import keys
 from ...process import activity
 from ...proof.fingerprint import Fingerprint
-from ...proof.freezing import Freezer
+from ...proof.freezing import Freezer, meanwhile
 from ...proof.numba_rules import NumbaRules
 from ...proof.purity import VOUCH
 from ...proof.registrations import Foreign
@@ -54,6 +54,7 @@ class Skipped(Generic[T]):
         self.could_use = functools.partial(fingerprint.reach().uses, operations=operations)
         self._history, self._lower, self.used = history, lower, [*fingerprint.used]
         self._print_options = np.get_printoptions()
+        self._options = [dict(callee.targetoptions) for callee in self.callees]
         self._result: list[T] = []
         held = [fingerprint.states[key].node.value for key in self.nodes]
         own = [each.py_func for each in self.callees if not rules.library.has_code(each.py_func)]
@@ -86,6 +87,8 @@ class Skipped(Generic[T]):
                 )
                 if self._print_options != np.get_printoptions():
                     stack.enter_context(np.printoptions(**self._print_options))
+                for callee, options in zip(self.callees, self._options, strict=True):
+                    stack.enter_context(meanwhile(vars(callee), "targetoptions", options))
                 stack.enter_context(self.freezer.in_place())
                 stack.callback(self._swap, {frozen: live for live, frozen in self._frozen.items()})
                 self._swap(self._frozen)

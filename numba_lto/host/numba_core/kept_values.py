@@ -62,7 +62,8 @@ class KeptValues:
     def _was_typed(self, template: object) -> bool:
         """Say whether this host has run an extension. Numba's CPU target has its own results."""
         results = vars(template).get("_impl_cache", ()) if isinstance(template, type) else ()
-        return any(not type(key[0]).__module__.startswith("numba.core.") for key in list(results))
+        contexts = (key[0] if isinstance(key, tuple) else key for key in list(results))
+        return any(not type(each).__module__.startswith("numba.core.") for each in contexts)
 
     def check(self, fingerprint: Fingerprint) -> None:
         """Raise `Unprovable` if the host has kept a part of the kernel with other values."""

@@ -31,10 +31,8 @@ __device__ Vec trace(const Ball* balls, int count, Vec direction, State* state) 
       Vec offset = ball.centre - origin;
       float middle = dot(offset, direction);
       float depth = middle * middle - dot(offset, offset) + ball.radius * ball.radius;
-      if (depth > 0) {
-        float entry = middle - sqrtf(depth);
-        if (1e-3f < entry && entry < distance) { found = index; distance = entry; }
-      }
+      float entry = depth > 0 ? middle - sqrtf(depth) : 1e9f;
+      if (entry > 1e-3f && entry < distance) { found = index; distance = entry; }
     }
     if (found < 0) return share * (Vec{0.75f, 0.85f, 1} - Vec{0.25f, 0.15f, 0} * direction.y);
     const Ball& ball = balls[found];

@@ -36,10 +36,9 @@ def nearest(balls, origin, direction):
         offset = ball.centre - origin
         middle = dot(offset, direction)
         depth = middle * middle - dot(offset, offset) + ball.radius * ball.radius
-        if depth > 0:
-            entry = middle - math.sqrt(depth)
-            if NEAR < entry < distance:
-                found, distance = index, entry
+        entry = middle - math.sqrt(depth) if depth > 0 else FAR
+        if entry > NEAR and entry < distance:
+            found, distance = index, entry
     return found, distance
 
 
@@ -88,7 +87,7 @@ def make_balls():
     return np.array([ground, red, mirror], Ball.dtype)
 
 
-def with_numpy(balls, rays=40_000):
+def with_numpy(balls, rays=160_000):
     """Return the mean colour of the picture, from the same model with NumPy's random numbers."""
 
     def units(vectors):

@@ -6,6 +6,15 @@ import pytest
 PACKAGES = {"numba-cuda": "numba.cuda", "mlir": "numba_cuda_mlir.cuda"}
 
 
+@pytest.fixture(autouse=True)
+def quick(request, tmp_path_factory, monkeypatch):
+    """Starts no worker after a rejection, and shares answers unless the test counts runs."""
+    monkeypatch.setenv("NUMBA_LTO_WORKERS", "0")
+    is_counted = {"runs", "page"} & {*request.fixturenames}
+    if not (is_counted or request.node.get_closest_marker("slow")):
+        monkeypatch.setenv("NUMBA_LTO_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "headers"))
+
+
 @pytest.fixture(params=PACKAGES)
 def cuda(request, monkeypatch):
     module = pytest.importorskip(PACKAGES[request.param])

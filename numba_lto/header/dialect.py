@@ -102,7 +102,7 @@ class Emitter(abc.ABC):
         """Return the address of new room in the function's frame."""
 
     @abc.abstractmethod
-    def copy(self, target: Any, source: Any, value: Object) -> None:
+    def copy(self, target: Any, source: Any, size: int, alignment: int) -> None:
         """Copy the bytes of an object."""
 
     @abc.abstractmethod
@@ -122,10 +122,10 @@ class Emitter(abc.ABC):
         """Define a function for C++ to call. It ends the thread if the device function raises."""
 
 
-def words(value: Object) -> tuple[int, int]:
+def words(size: int, alignment: int) -> tuple[int, int]:
     """Return the number and the bits of the words in which an object's bytes are moved."""
-    size = min(value.alignment, 4)  # words wider than a float would have to be packed and unpacked
-    return value.size // size, 8 * size
+    width = min(alignment, 4)  # words wider than a float would have to be packed and unpacked
+    return size // width, 8 * width
 
 
 @dataclasses.dataclass(eq=False)
@@ -147,11 +147,9 @@ class Dialect:
         numbers = {name: name.replace("bool", "boolean") for name in values.USUAL_SPELLINGS}
         self._numbers = {dtype: getattr(self.types, name) for dtype, name in numbers.items()}
         self._plain: dict[Any, values.Plain] = {t: Scalar(d) for d, t in self._numbers.items()}
-        self._plain |= {self.types.complex64: Complex("float32")}
-        self._plain |= {
-            self.types.complex128: Complex("float64"),
-            self.types.voidptr: Pointer(None),
-        }
+        self._plain[self.types.complex64] = Complex("float32")
+        self._plain[self.types.complex128] = Complex("float64")
+        self._plain[self.types.voidptr] = Pointer(None)
         for name, kind in self.vectors.items():
             if not name.startswith("float16"):
                 self._plain[kind] = Vector(name[:-2], int(name[-1]))
@@ -166,13 +164,10 @@ class Dialect:
         flags = next(iter(self.module("core.targetconfig").ConfigStack()._stk._stack), object())
         capability = toolkit.assumed_capability()
         assert capability
-        if (
-            not self._latest
-            or self._latest[0] is not flags
-            or self._latest[1].capability != capability
-        ):
-            self._latest = flags, Session(self.toolkit, capability)
-        return self._latest[1]
+        latest = self._latest
+        if not latest or latest[0] is not flags or latest[1].capability != capability:
+            latest = self._latest = flags, Session(self.toolkit, capability)
+        return latest[1]
 
     def explain(self, error: Any) -> None:
         """Give a typing error the compiler's log and a way out, if it is about a rejected call."""
@@ -297,7 +292,6 @@ class Dialect:
                     )
             parameters = tuple(filter(None, map(self._as_plain, signature.args)))
             symbol = calls.placeholder(name, id(dispatcher), str(signature))
-            overloads.append(
-                values.Overload(symbol, self._as_plain(signature.return_type), parameters)
-            )
+            result = self._as_plain(signature.return_type)
+            overloads.append(values.Overload(symbol, result, parameters))
         return values.Functor(calls.placeholder(*overloads), tuple(overloads))

@@ -88,9 +88,8 @@ class Inference(Uses):
                 self._copies[source.name].append(statement.target)
             if getattr(value, "op", None) == "call":
                 self._called.add(value.func.name)
-        if type(value).__name__ in ("Global", "FreeVar") and (
-            found := self.builtin_type(value.value)
-        ):
+        is_global = type(value).__name__ in ("Global", "FreeVar")
+        if is_global and (found := self.builtin_type(value.value)):
             self.inferer.add_type(statement.target.name, found, statement.loc)
             self._note_need()
             return
@@ -201,18 +200,17 @@ class Inference(Uses):
     ) -> None:
         value = value_of(constraint.statement)
         operation = getattr(value, "op", None)
-        if operation == "call" and isinstance(
-            callee := self.type_of(value.func), self._types.Dispatcher
-        ):
-            if all(kind is not None for kind in kinds):
-                dispatcher = callee.dispatcher
-                is_open = (
-                    dispatcher in constraint.callers or len(constraint.callers) > _DEEPEST_CALL
-                )
-                if dispatcher._can_compile and not is_open and is_ours:
-                    self.inline(constraint, dispatcher)
-                else:
-                    self.call(constraint, dispatcher, dispatcher._can_compile and not is_open)
+        callee = operation == "call" and self.type_of(value.func)
+        if isinstance(callee, self._types.Dispatcher):
+            dispatcher, callers = callee.dispatcher, constraint.callers
+            is_open = dispatcher in callers or len(callers) > _DEEPEST_CALL
+            could_inline = dispatcher._can_compile and not is_open
+            if any(kind is None for kind in kinds):
+                return
+            if could_inline and is_ours:
+                self.inline(constraint, dispatcher)
+            else:
+                self.call(constraint, dispatcher, could_inline)
         elif is_ours and operation not in ("build_tuple", "exhaust_iter", "static_getitem"):
             self.run_erased(constraint)
         else:
@@ -232,9 +230,8 @@ class Inference(Uses):
         # The host would not know that a pointer can be None.
         keepers = self._types.NamedTupleClass, self._types.RecursiveCall
         called = callee and self.type_of(callee)
-        is_kept = (
-            isinstance(called, keepers) or getattr(called, "dispatcher", None) in constraint.callers
-        )
+        is_open = getattr(called, "dispatcher", None) in constraint.callers
+        is_kept = is_open or isinstance(called, keepers)
         for kind in kinds.values():
             for meaning in self.dialect.meanings(kind):
                 is_lost = type(meaning) is Pointer and (is_kept or not isinstance(kind, CxxType))

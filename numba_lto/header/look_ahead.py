@@ -26,9 +26,7 @@ from .values import Leaf, Named, Object, Pointer, Scalar, Unknown, Vector, View
 _MOST_LINES = 12
 _NUMBAS_OWN = ("numba", "builtins", "operator", "_operator", "math", "cmath", "numpy")
 # A later query passes these as it does numbers, as `queries.cuh` lists them.
-_VECTORS = {f"{part}{n}" for part in ("float", "double", "int", "uint") for n in (2, 3)} | {
-    "float4"
-}
+_VECTORS = {"float4", *(f"{part}{n}" for part in ("float", "double", "int", "uint") for n in "23")}
 
 
 @dataclasses.dataclass
@@ -85,10 +83,8 @@ class Asking(Inference):
             return resolution.resolve(call, self.oracle(header))
         except RejectedError as rejected:
             lines = [line[:300] for line in str(rejected).splitlines()]
-            if len(lines) > _MOST_LINES:
-                lines[_MOST_LINES:] = [
-                    f"The error's log has {len(lines) - _MOST_LINES} more lines."
-                ]
+            if (more := len(lines) - _MOST_LINES) > 0:
+                lines[_MOST_LINES:] = [f"The error's log has {more} more lines."]
             message = "\n".join([f"{start}:", *lines])
             advice = functools.partial(resolution.advice, call, str(rejected), self.oracle(header))
             self.dialect.session.rejections[message] = Rejection(str(rejected), advice)
@@ -192,9 +188,8 @@ class _Trials:
 
     def resolve_function_type(self, callee: Any, *given: Any) -> Any:
         module = getattr(getattr(callee, "typing_key", None), "__module__", None) or "numba"
-        if not module.startswith(_NUMBAS_OWN) or isinstance(
-            callee, self.dialect.types.RecursiveCall
-        ):
+        is_recursive = isinstance(callee, self.dialect.types.RecursiveCall)
+        if is_recursive or not module.startswith(_NUMBAS_OWN):
             raise self.dialect.typing_error("This is not foreseen.")
         return self.dialect.target.typing_context.resolve_function_type(callee, *given)
 
@@ -256,10 +251,8 @@ class _Trial(Inference):
         if not dispatcher._can_compile:
             result = self.dialect.signatures(dispatcher)[0].return_type
         else:
-            given = [
-                *map(self.type_of, call.args),
-                *(self.type_of(call.vararg) if call.vararg else ()),
-            ]
+            spread = self.type_of(call.vararg) if call.vararg else ()
+            given = [*map(self.type_of, call.args), *spread]
             named = {name: self.type_of(variable) for name, variable in call.kws}
             key = dispatcher, tuple(dispatcher._compiler.fold_argument_types(given, named)[1])
             if key not in results:

@@ -67,17 +67,18 @@ class _Rewriting:
         planned = self._inference.planned
         assigning = [each for each in planned if planned[each][-1].effect is Effect.ASSIGNMENT]
         key = session.could_inline[-1] if session.could_inline else ()
-        if (
-            key
-            and key[0] is state.func_id.func
-            and (assigning or dialect.meanings(state.return_type))
-        ):
+        returned = dialect.meanings(state.return_type)
+        if key and key[0] is state.func_id.func and (assigning or returned):
             session.must_inline.add(key)
             raise dialect.typing_error("This function must be inlined.")
+        start = "A function that is recursive, has a signature or is an overload cannot"
+        if any(isinstance(each, Object) for each in returned):
+            message = f"{start} return a C++ object. Let it change an argument, or write a loop."
+            raise dialect.typing_error(message, loc=state.func_ir.loc)
         if assigning and any(map(dialect.meanings, state.args)):
             raise dialect.typing_error(
-                "A function that is recursive or is an overload cannot replace an object in a "
-                "field or an array. Do that in its caller, or set the object's fields one by one.",
+                f"{start} replace an object in a field or an array. Do that in its caller, or set "
+                "the object's fields one by one.",
                 loc=assigning[0].loc,
             )
 
@@ -116,15 +117,9 @@ class _Rewriting:
 
     def _check_result(self, statement: Any) -> None:
         """Refuse an object from one of the host's own functions, which could be an operand."""
-        types, callee = self._types, self._typemap[statement.value.func.name]
-        inlines = (getattr(each, "_inline", None) for each in getattr(callee, "templates", ()))
-        is_compiled = any(each and each.is_never_inline for each in inlines)
-        is_known = isinstance(
-            callee, types.Dispatcher | types.RecursiveCall | types.NamedTupleClass
-        )
-        if self._dialect.meanings(self._typemap[statement.target.name]) and not (
-            is_known or is_compiled
-        ):
+        callee = self._typemap[statement.value.func.name]
+        given = self._dialect.meanings(self._typemap[statement.target.name])
+        if given and not isinstance(callee, self._types.NamedTupleClass):
             message = f"{callee} cannot give a C++ object. Write it as a device function."
             raise self._dialect.typing_error(message, loc=statement.loc)
 
@@ -135,13 +130,8 @@ class _Rewriting:
         verdicts: dict[tuple[Any, int], bool] = {}
         for header, pairs in asked.items():
             probed = [(statement.value.step.found.call, position) for statement, position in pairs]
-            verdicts.update(
-                zip(
-                    pairs,
-                    resolution.reads_only(probed, self._inference.oracle(header)),
-                    strict=True,
-                )
-            )
+            found = resolution.reads_only(probed, self._inference.oracle(header))
+            verdicts.update(zip(pairs, found, strict=True))
         return [verdicts[pair] for pair in operands]
 
     def _placed(self, function: Function, label: int, by_value: set[Name]) -> Iterator[Any]:
@@ -156,21 +146,12 @@ class _Rewriting:
             if name in by_value:
                 yield self._redirect(name, functools.partial(self._arrive, name), [])
         for statement in block.body[:-1]:
-            if statement in pointers.detached:
-                yield from self._detaching(statement)
             if step := step_of(statement):
                 statement.value.emit = functools.partial(self._step, statement, step)
-                statement.value.args += (
-                    self._rivals(statement) if statement not in pointers.detached else ()
-                )
-            elif statement in pointers.rivals:  # the host has put the result in a slot of its own
-                target, statement.target = (
-                    statement.target,
-                    self._temporary(self._typemap[statement.target.name], statement.loc),
-                )
-                yield statement
-                needed = [statement.target, *self._rivals(statement)]
-                statement = self._assign(target, functools.partial(self._adopt, statement), needed)
+                if statement in pointers.detached:
+                    yield from self._detaching(function, statement)
+                else:
+                    statement.value.args += self._rivals(statement)
             if not inlining.is_phi(statement):
                 yield statement
         for successor in block.terminator.get_targets():
@@ -178,17 +159,14 @@ class _Rewriting:
                 for name in function.names([target]):
                     if name in by_value and value is not self._ir.UNDEFINED:
                         depart = functools.partial(self._depart, name, Operand(value, name[1]))
-                        yield self._assign(
-                            self._temporary(self._types.none, block.terminator.loc), depart, [value]
-                        )
+                        unused = self._temporary(self._types.none, block.terminator.loc)
+                        yield self._assign(unused, depart, [value])
         yield block.terminator
 
     def _rivals(self, statement: Any) -> list[Any]:
-        return [
-            self._variables[variable] for variable, _ in self._pointers.rivals.get(statement, ())
-        ]
+        return [self._variables[name] for name, _ in self._pointers.rivals.get(statement, ())]
 
-    def _detaching(self, statement: Any) -> Iterator[Any]:
+    def _detaching(self, function: Function, statement: Any) -> Iterator[Any]:
         step, value = statement.value.step, self._pointers.classes[statement]
         place, source = step.operands[-1], step.operands[-2]
         copy = self._temporary(self._types.voidptr, statement.loc)
@@ -196,10 +174,8 @@ class _Rewriting:
         def save(emitter: Emitter) -> Any:
             room = self._room(emitter, statement)
             call = Call(("__nl_h::__nl_save($0, $1)",), (value, _ADDRESS))
-            given = [
-                self._leaf(emitter, place)[1],
-                self._spilled(emitter, self._types.voidptr, room),
-            ]
+            saved = self._spilled(emitter, self._types.voidptr, room)
+            given = [self._leaf(emitter, place)[1], saved]
             self._call(emitter, step.header, Resolved(call, Result(None)), self._types.none, given)
             return room
 
@@ -208,20 +184,15 @@ class _Rewriting:
             # Assigning an object to its own place, as `+=` does, changes nothing.
             same = self._leaf(emitter, source) if is_alike else self._leaf(emitter, Operand(copy))
             given = [old, self._leaf(emitter, place), same, self._leaf(emitter, Operand(copy))]
-            return self._helper(
-                emitter, step.header, f"followed<{value.size - size + 1}>", old[0], given
-            )
+            helper = f"followed<{value.size - size + 1}>"
+            return self._helper(emitter, step.header, helper, old[0], given)
 
         is_alike = getattr(step.found.call.arguments[-2], "name", None) == value.name
         yield self._assign(copy, save, [place.variable, *self._rivals(statement)])
         for name in self._pointers.detached[statement]:
-            size = getattr(self._meaning(name), "size", 1)
+            size = getattr(function.meanings[name], "size", 1)
             needed = [place.variable, source.variable or copy, copy]
             yield self._redirect(name, functools.partial(follow, name, size), needed)
-
-    def _meaning(self, name: Name) -> Any:
-        kind = functools.reduce(lambda kind, index: kind[index], name[1], self._typemap[name[0]])
-        return getattr(self._dialect.erased(kind), "meaning", None)
 
     def _redirect(self, name: Name, address: Callable[[Emitter], Any], needed: list[Any]) -> Any:
         """Return a statement that gives a name another address."""
@@ -252,23 +223,21 @@ class _Rewriting:
             kind, value = kind[index], emitter.items(kind, value)[index]
         return kind, value
 
-    def _slot(self, emitter: Emitter, key: Hashable, size: int, alignment: int) -> Any:
-        if key not in self._slots:
-            self._slots[key] = emitter.slot(size, alignment)
-        return self._slots[key]
+    def _slot(self, emitter: Emitter, name: Name, purpose: str) -> Any:
+        if (name, purpose) not in self._slots:
+            self._slots[name, purpose] = emitter.slot(*self._extent(name))
+        return self._slots[name, purpose]
+
+    def _extent(self, site: Hashable) -> tuple[int, int]:
+        return self._pointers.classes[site].size, self._pointers.classes[site].alignment
 
     def _depart(self, name: Name, source: Operand, emitter: Emitter) -> None:
-        value = self._pointers.classes[name]
-        between = self._slot(emitter, (name, "between"), value.size, value.alignment)
-        emitter.copy(between, self._leaf(emitter, source)[1], value)
+        between = self._slot(emitter, name, "between")
+        emitter.copy(between, self._leaf(emitter, source)[1], *self._extent(name))
 
     def _arrive(self, name: Name, emitter: Emitter) -> Any:
-        value = self._pointers.classes[name]
-        between, home = (
-            self._slot(emitter, key, value.size, value.alignment)
-            for key in ((name, "between"), name)
-        )
-        emitter.copy(home, between, value)
+        home = self._slot(emitter, name, "home")
+        emitter.copy(home, self._slot(emitter, name, "between"), *self._extent(name))
         return home
 
     def _room(self, emitter: Emitter, statement: Any) -> Any:
@@ -279,17 +248,8 @@ class _Rewriting:
         stride = value.size + value.alignment  # a pointer may be just past its object
         room = self._types.voidptr, emitter.slot(stride * (len(rivals) + 1), value.alignment)
         taken = [self._leaf(emitter, Operand(self._variables[name], path)) for name, path in rivals]
-        header = self._header_of(statement)
+        header = statement.value.step.header
         return self._helper(emitter, header, f"vacant<{stride}>", room[0], [room, *taken])
-
-    def _header_of(self, statement: Any) -> Any:
-        step = step_of(statement)
-        return step.header if step else self._typemap[statement.target.name].header
-
-    def _adopt(self, statement: Any, emitter: Emitter) -> Any:
-        room = self._room(emitter, statement)
-        emitter.copy(room, emitter.read(statement.target), self._pointers.classes[statement])
-        return room
 
     def _helper(
         self, emitter: Emitter, header: Header, name: str, kind: Any, given: list[tuple[Any, Any]]
@@ -297,9 +257,8 @@ class _Rewriting:
         """Call a function of ``wrappers.cuh`` that takes addresses and returns one."""
         text = f"__nl_h::__nl_{name}({', '.join(f'${n}' for n in range(len(given)))})"
         found = Resolved(Call((text,), (_ADDRESS,) * len(given)), Result(_ADDRESS, "void*"))
-        return self._call(
-            emitter, header, found, kind, [self._spilled(emitter, *each) for each in given]
-        )
+        addresses = [self._spilled(emitter, *each) for each in given]
+        return self._call(emitter, header, found, kind, addresses)
 
     def _spilled(self, emitter: Emitter, kind: Any, value: Any) -> Any:
         address = emitter.slot(_ROOM_FOR_A_VALUE, _ROOM_FOR_A_VALUE // 2)
@@ -323,12 +282,9 @@ class _Rewriting:
             given, value = self._leaf(emitter, operand)
             if isinstance(given, types.Array):
                 given, value = types.voidptr, emitter.items(given, value)[0]
-            is_object = isinstance(given, CxxType) and isinstance(leaf, Object)
-            addresses.append(
-                value
-                if is_object
-                else self._spilled(emitter, self._dialect.plain_type(given), value)
-            )
+            if not (isinstance(given, CxxType) and isinstance(leaf, Object)):
+                value = self._spilled(emitter, self._dialect.plain_type(given), value)
+            addresses.append(value)
         is_made = statement in self._pointers.rivals and step.effect is not Effect.ASSIGNMENT
         room = self._room(emitter, statement) if is_made else None
         site = (self._state.func_id.unique_name, statement.target.name) if step.is_unique else ()
@@ -337,9 +293,7 @@ class _Rewriting:
 
     def _define_callbacks(self, emitter: Emitter, leaf: Functor | Null, operand: Operand) -> None:
         if isinstance(leaf, Functor):
-            kind = functools.reduce(
-                lambda kind, index: kind[index], operand.path, self._typemap[operand.variable.name]
-            )
+            kind = dict(self._dialect.leaves(self._typemap[operand.variable.name]))[operand.path]
             signatures = self._dialect.signatures(kind.dispatcher)
             for overload, signature in zip(leaf.overloads, signatures, strict=True):
                 emitter.define_callback(overload.symbol, kind.dispatcher, signature)

@@ -23,15 +23,10 @@ _LARGEST_VALUE = 512
 
 def place(function: Function, reads_only: ReadsOnly) -> tuple[set[Name], Pointers]:
     """Return the phi nodes that go by value, and all else that lowering needs."""
-    phis = (
-        each.target
-        for block in function.blocks.values()
-        for each in filter(inlining.is_phi, block.body)
-    )
-    meanings = {name: function.meanings[name] for name in function.names(phis)}
-    by_value = {
-        n for n, m in meanings.items() if isinstance(m, Object) and m.size <= _LARGEST_VALUE
-    }
+    statements = (each for block in function.blocks.values() for each in block.body)
+    phis = function.names(each.target for each in statements if inlining.is_phi(each))
+    objects = (name for name in phis if isinstance(function.meanings[name], Object))
+    by_value = {name for name in objects if function.meanings[name].size <= _LARGEST_VALUE}
     while True:
         pointers = Pointers(function, by_value, reads_only)
         if not (unfit := pointers.unmovable or _noticeable(pointers, by_value, reads_only)):

@@ -103,14 +103,11 @@ class Function:
         types = dialect.types
         for variable, whole in typemap.items():
             for path, kind in dialect.leaves(whole):
-                if (
-                    not isinstance(kind, types.Number | types.Boolean | types.Dummy)
-                    or kind == types.voidptr
-                ):
+                is_flat = isinstance(kind, types.Number | types.Boolean | types.Dummy)
+                if not is_flat or kind == types.voidptr:
                     meaning = getattr(kind, "meaning", None)
-                    self.meanings[variable, path] = (
-                        meaning.owner.meaning if isinstance(meaning, Method) else meaning
-                    )
+                    meaning = meaning.owner.meaning if isinstance(meaning, Method) else meaning
+                    self.meanings[variable, path] = meaning
                     self._names[variable].append((variable, path))
         self.live_in: dict[int, set[Name]] = {label: set() for label in self.order}
         self.live_after: dict[Any, set[Name]] = {}
@@ -128,11 +125,8 @@ class Function:
     def incoming(self, label: int, successor: int) -> Iterator[tuple[Any, Any]]:
         """Yield the variable of each phi node in the successor, and what it gets on this edge."""
         for phi in filter(inlining.is_phi, self.blocks[successor].body):
-            for source, value in zip(
-                phi.value.incoming_blocks, phi.value.incoming_values, strict=True
-            ):
-                if source == label:
-                    yield phi.target, value
+            pairs = zip(phi.value.incoming_blocks, phi.value.incoming_values, strict=True)
+            yield from ((phi.target, value) for source, value in pairs if source == label)
 
     def _note_lives(self, label: int) -> bool:
         block, live = self.blocks[label], set[Name]()
@@ -233,10 +227,8 @@ class Pointers:
                 found[name] = state.of([(source.name, name[1] if is_tuple else ())])
         elif operation == "build_tuple":
             found = {n: state.of([(value.items[n[1][0]].name, n[1][1:])]) for n in targets}
-        elif (
-            operation == "static_getitem" and type(value.index) is int and self._count(value.value)
-        ):
-            index = value.index % self._count(value.value)
+        elif operation == "static_getitem" and (count := self._count(value)):
+            index = value.index % count
             found = {n: state.of([(value.value.name, (index, *n[1]))]) for n in targets}
         elif type(value).__name__ == "Arg":
             found = {n: frozenset([OUTSIDE, UNSURE]) for n in targets if self._meanings[n]}
@@ -247,21 +239,18 @@ class Pointers:
         state.names = {name: state.names[name] for name in live & state.names.keys()}
         state.names |= {name: sites for name, sites in found.items() if sites}
 
-    def _count(self, variable: Any) -> int:
-        kind = self._function.typemap[variable.name]
-        return len(kind) if isinstance(kind, self._function.dialect.types.BaseTuple) else 0
+    def _count(self, item: Any) -> int:
+        """Return the length of the tuple of which an expression takes one item, or else 0."""
+        kind, types = self._function.typemap[item.value.name], self._function.dialect.types
+        return len(kind) if isinstance(kind, types.BaseTuple) and type(item.index) is int else 0
 
     def _is_pure(self, statement: Any, step: Step | None) -> bool:
         """Tell whether the statement changes no memory but that of the objects that it gets."""
         types, typemap = self._function.dialect.types, self._function.typemap
         if step and step.found and step.effect not in _WITHOUT_CODE:
             leaves = step.found.call.leaves
-            objects = [
-                leaf for leaf in leaves if isinstance(leaf, Object) and not leaf.traits.targets
-            ]
-            numbers = [
-                leaf for leaf in leaves if isinstance(leaf, Scalar | Enum | Vector | Complex)
-            ]
+            objects = [x for x in leaves if isinstance(x, Object) and not x.traits.targets]
+            numbers = [x for x in leaves if isinstance(x, Scalar | Enum | Vector | Complex)]
             is_closed = len(objects) + len(numbers) == len(leaves)
             return is_closed and bool(objects or step.found.call.is_construction)
         if type(statement).__name__ != "Assign":
@@ -283,14 +272,11 @@ class Pointers:
         if is_call or type(statement).__name__ != "Assign":
             sites = state.of(operands)
             self.changes.add(Change(sites | state.held(sites), state.reach([*live, *operands])))
-        if not is_call or isinstance(
-            self._function.typemap[value.func.name], self._function.dialect.types.NamedTupleClass
-        ):
+        types, typemap = self._function.dialect.types, self._function.typemap
+        if not is_call or isinstance(typemap[value.func.name], types.NamedTupleClass):
             return dict.fromkeys(targets, state.of(operands))
-        result = next((self._meanings[name] for name in targets if self._meanings[name]), None)
-        made = self._make(state, statement, result, [*live, *operands]) if result else NOWHERE
-        self._capture(state, statement, operands, made, result)
-        return dict.fromkeys(targets, made or state.reach(operands) - {OUTSIDE})
+        self._capture(state, statement, operands, NOWHERE, None)
+        return dict.fromkeys(targets, state.reach(operands) - {OUTSIDE})
 
     def _step(
         self, state: State, statement: Any, step: Step, operands: list[Name], live: set[Name]
@@ -305,21 +291,16 @@ class Pointers:
         reached = own | state.held(own)
         if effect is Effect.FIELD:
             owner = self._meanings[operands[0]]
-            outside = (
-                {OUTSIDE, UNSURE}
-                if owner.traits.targets
-                else {OUTSIDE}
-                if isinstance(owner, Address)
-                else NOWHERE
-            )
-            return reached | outside if result.is_reference else reached
+            if result.is_reference and owner.traits.targets:
+                return reached | {OUTSIDE, UNSURE}
+            is_outside = result.is_reference and isinstance(owner, Address)
+            return reached | {OUTSIDE} if is_outside else reached
         self._note_changes(state, statement, step, operands, live)
         if effect is Effect.ASSIGNMENT:
             self._assign(state, statement, operands, live)
         made = NOWHERE
-        if isinstance(result.value, Object) and (
-            result.may_be_temporary or not result.is_reference
-        ):
+        is_new = result.may_be_temporary or not result.is_reference
+        if is_new and isinstance(result.value, Object):
             made = self._make(state, statement, result.value, [*live, *operands])
         if effect not in (Effect.SETTING, Effect.IDENTITY):
             self._capture(state, statement, operands, made, result.value)
@@ -376,9 +357,8 @@ class Pointers:
             is_operand = position < len(given)
             # C++ itself may copy the bytes of a trivial result, unless it is constructed in place.
             is_in_place = is_operand or (call and (call.is_construction or call.is_users_text))
-            if value.traits.may_point_into(value.traits) and (
-                is_in_place or not _is_trivial(value)
-            ):
+            is_placed = is_in_place or not _is_trivial(value)
+            if is_placed and value.traits.may_point_into(value.traits):
                 found.add(ITSELF)
             is_open = step and is_operand and step.changed != position and isinstance(value, Object)
             if found and is_open and self._reads_only([(statement, position)])[0]:
@@ -392,10 +372,8 @@ class Pointers:
         """Yield where a holder may point, once a call has had it beside another operand."""
         held = state.held(sites)
         # A class that gets one of its own kind copies the pointers, unless it is a linked list.
-        if (
-            getattr(other, "name", None) == holder.name
-            and holder.traits.name not in holder.traits.targets
-        ):
+        is_alike = getattr(other, "name", None) == holder.name
+        if is_alike and holder.traits.name not in holder.traits.targets:
             is_copied = _is_trivial(holder)
             sites = frozenset(s for s in sites if is_copied and ITSELF in state.holds.get(s, ()))
         for site in (sites | held) & self.classes.keys():
@@ -427,21 +405,8 @@ class Pointers:
             state.names |= {name: state.names[name] | made for name in detached}
 
     def _return(self, state: State, statement: Any) -> None:
-        """Check the result of a function that its caller could not take in, which goes as bytes."""
-        for name in self._function.read_by(statement):
-            sites, value = state.of([name]), self._meanings[name]
-            self.changes.add(Change(sites, frozenset([OUTSIDE])))
-            if isinstance(value, Object):
-                is_pinned = any(self._is_pinned(state, site, value) for site in sites)
-                is_wrong = name[1] or is_pinned or OUTSIDE in sites or state.held(sites)
-            else:
-                is_wrong = sites & self.classes.keys()
-            if is_wrong:
-                self.refusals[statement] = (
-                    "A function that is recursive, has a signature or is an overload can return "
-                    "only one new object, which must not point to itself or to another. Return "
-                    "copy.copy(x), or change an argument."
-                )
+        if state.of(self._function.read_by(statement)) & self.classes.keys():
+            self.refusals[statement] = "This may point into an object that ends with the function."
 
 
 def _is_trivial(value: Named) -> bool:

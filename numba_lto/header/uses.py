@@ -19,24 +19,9 @@ from .values import Address, Braced, Enum, Named, Object, Pointer, Scalar, Unkno
 
 BUILTINS = (public.view, public.shared, copy.copy)
 """The Python functions that a kernel can call for objects."""
-_BINARY = {
-    "add": "+",
-    "sub": "-",
-    "mul": "*",
-    "truediv": "/",
-    "mod": "%",
-    "and_": "&",
-    "or_": "|",
-    "xor": "^",
-    "lshift": "<<",
-    "rshift": ">>",
-    "eq": "==",
-    "ne": "!=",
-    "lt": "<",
-    "le": "<=",
-    "gt": ">",
-    "ge": ">=",
-}
+_BINARY = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "mod": "%"}
+_BINARY |= {"and_": "&", "or_": "|", "xor": "^", "lshift": "<<", "rshift": ">>"}
+_BINARY |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _UNARY = {"neg": "-", "pos": "+", "invert": "~"}
 _TRUTH = "static_cast<bool>($0)"
 _IDENTITY = (
@@ -72,6 +57,10 @@ class Argument(NamedTuple):
     value: values.Value
     operands: list[Operand]
     """There is one for each leaf of the value."""
+
+
+_Place = tuple[Effect, Header, str, list[Argument], str]
+"""A field or an element, with its C++ text, the arguments of that, and its title."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -121,12 +110,11 @@ class Uses(abc.ABC):
     def steps(self, statement: Any) -> list[Step]:
         match type(statement).__name__:
             case "SetAttr" if self._meaning(statement.target):
-                return self._assignment(
-                    *self._field(statement.target, statement.attr), statement.value
-                )
+                field = self._field(statement.target, statement.attr)
+                return self._assignment(field, statement.value)
             case "SetItem" | "StaticSetItem" if self._meaning(statement.target):
                 index = getattr(statement, "index_var", statement.index)
-                return self._assignment(*self._item(statement.target, index), statement.value)
+                return self._assignment(self._item(statement.target, index), statement.value)
             case "Assign" if step := self._expression(statement.target, statement.value):
                 return step if isinstance(step, list) else [step]
         return []
@@ -138,9 +126,9 @@ class Uses(abc.ABC):
             case "getattr":
                 return self._attribute(target, expression.value, expression.attr)
             case "getitem" if self._meaning(expression.value):
-                return self._place(*self._item(expression.value, expression.index))
+                return self._place(self._item(expression.value, expression.index))
             case "static_getitem" if self._meaning(expression.value):
-                return self._place(*self._item(expression.value, expression.index_var))
+                return self._place(self._item(expression.value, expression.index_var))
             case "unary":
                 return self._operator(expression.fn.__name__, [expression.value])
             case "binop":
@@ -165,9 +153,8 @@ class Uses(abc.ABC):
         elif isinstance(named, Named) and kind.header != header:
             self._check_same_class(named, kind.header, header)
         elif isinstance(kind, self._types.Array) and isinstance(value, Pointer) and not path:
-            value = dataclasses.replace(
-                value, extents=self.extents(variable) if value.target else ()
-            )
+            extents = self.extents(variable) if value.target else ()
+            value = dataclasses.replace(value, extents=extents)
         return Argument(value, [Operand(variable, (*path, 0) if isinstance(value, View) else path)])
 
     def _check_same_class(self, value: Named, home: Header, other: Header) -> None:
@@ -228,9 +215,8 @@ class Uses(abc.ABC):
         if isinstance(meaning, Class):
             member = f"{meaning.text}::{name}"
             if self.is_called(target):
-                return Step(
-                    Effect.ALIAS, self.dialect.cxx(kind.header, Function(kind.header, member)), []
-                )
+                function = Function(kind.header, member)
+                return Step(Effect.ALIAS, self.dialect.cxx(kind.header, function), [])
             return self._step(Effect.FUNCTION, kind.header, Call((member,), ()), [], member)
         if isinstance(meaning, View) and name == "shape":
             extents = [Operand(owner, (axis + 1,)) for axis in range(meaning.ndim)]
@@ -238,10 +224,9 @@ class Uses(abc.ABC):
         if not isinstance(meaning, Object | Address | Unknown):
             return None
         if self.is_called(target):
-            return Step(
-                Effect.ALIAS, self.dialect.cxx(kind.header, Method(kind, name)), [Operand(owner)]
-            )
-        return self._place(*self._field(owner, name))
+            method = self.dialect.cxx(kind.header, Method(kind, name))
+            return Step(Effect.ALIAS, method, [Operand(owner)])
+        return self._place(self._field(owner, name))
 
     def builtin_type(self, value: Any) -> Any:
         """Return the type of one of `BUILTINS`, unless the program has extended that itself."""
@@ -250,17 +235,15 @@ class Uses(abc.ABC):
             return self.dialect.cxx(None, value)
         return None
 
-    def _field(self, owner: Any, name: str) -> tuple[Effect, Header, str, list[Argument], str]:
+    def _field(self, owner: Any, name: str) -> _Place:
         header = self.type_of(owner).header
         argument = self._argument(header, owner)
         if isinstance(argument.value, Vector):
-            raise RefusalError(
-                "A vector is a value, and its parts cannot be set. Assign a whole one."
-            )
+            raise RefusalError("The parts of a vector cannot be set. Assign a whole one.")
         title = f"the field {values.describe(argument.value)}::{name}"
         return Effect.FIELD, header, _member(argument.value, name), [argument], title
 
-    def _item(self, owner: Any, index: Any) -> tuple[Effect, Header, str, list[Argument], str]:
+    def _item(self, owner: Any, index: Any) -> _Place:
         header = self.type_of(owner).header
         base, indexes = self._argument(header, owner), [self._argument(header, index)]
         title = f"({values.describe(base.value)})[{_shown(indexes)}]"
@@ -281,21 +264,12 @@ class Uses(abc.ABC):
             offset = f"({offset}) * ${axis} + __nl_h::__nl_wrapped(${axis + ndim}, ${axis})"
         return Effect.ELEMENT, header, f"$0[{offset}]", [base, *extents, *indexes], title
 
-    def _place(
-        self, effect: Effect, header: Header, text: str, arguments: list[Argument], title: str
-    ) -> Step:
+    def _place(self, where: _Place) -> Step:
+        effect, header, text, arguments, title = where
         return self._step(effect, header, Call((text,), ()), arguments, title)
 
-    def _assignment(
-        self,
-        effect: Effect,
-        header: Header,
-        text: str,
-        arguments: list[Argument],
-        title: str,
-        source: Any,
-    ) -> list[Step]:
-        place = self._place(effect, header, text, arguments, title)
+    def _assignment(self, where: _Place, source: Any) -> list[Step]:
+        (effect, header, text, arguments, title), place = where, self._place(where)
         assert place.found
         old, new, last = place.found.result, self._argument(header, source), len(arguments)
         is_number = isinstance(old.value, Scalar | Enum)
@@ -313,11 +287,8 @@ class Uses(abc.ABC):
         call = step.found.call
         form = call.forms[0].replace(text, f"${last + 1}")
         call = dataclasses.replace(call, forms=(form,), arguments=(*call.arguments, old.value))
-        operands = [*step.operands, Operand(None)]
-        return [
-            place,
-            Step(Effect.ASSIGNMENT, step.kind, operands, header, Resolved(call, Result(None))),
-        ]
+        operands, found = [*step.operands, Operand(None)], Resolved(call, Result(None))
+        return [place, Step(Effect.ASSIGNMENT, step.kind, operands, header, found)]
 
     def _operator(
         self, name: str, given: Sequence[Any], *, is_in_place: bool = False
@@ -364,9 +335,8 @@ class Uses(abc.ABC):
         header = self.type_of(given[0]).header
         arguments = [self._argument(header, given[0])]
         call = Call(("decltype($0)($0)",), (), is_construction=True)
-        return self._step(
-            Effect.OPERATOR, header, call, arguments, f"a copy of {_shown(arguments)}"
-        )
+        title = f"a copy of {_shown(arguments)}"
+        return self._step(Effect.OPERATOR, header, call, arguments, title)
 
     def _class(self, variable: Any) -> tuple[Header, Object | Unknown]:
         if isinstance(entity := self._meaning(variable), Class):
@@ -389,9 +359,8 @@ class Uses(abc.ABC):
                     "array with the class's dtype."
                 )
             element = dataclasses.replace(element, is_const=element.is_const or not kind.mutable)
-        return Step(
-            Effect.PACK, self.dialect.cxx(header, View(element, kind.ndim)), [Operand(array)]
-        )
+        view = self.dialect.cxx(header, View(element, kind.ndim))
+        return Step(Effect.PACK, view, [Operand(array)])
 
     def _shared(self, cls: Any, count: Any = None) -> list[Step]:
         header, element = self._class(cls)

@@ -110,7 +110,7 @@ class Header:
         teardown_callback: _Callback = None,
         nrt: bool = False,
     ) -> "Header":
-        """A header whose text is in memory.
+        """Return a header whose text is in memory.
 
         Args:
             text: The C++.
@@ -138,7 +138,7 @@ class Header:
         self._contents = contents
 
     def function(self, name: str) -> "Function":
-        """A function, a template or a set of overloads, for kernels to call.
+        """Return a function, a template or a set of overloads, for kernels to call.
 
         C++ picks the overload and the type of the result from the arguments of each call.
 
@@ -155,7 +155,7 @@ class Header:
         return Function(self, expressions.check(name, f"{self!r}.function"))
 
     def type(self, name: str) -> "Class":
-        """A class or an instance of a class template, for kernels to construct.
+        """Return a class or an instance of a class template, for kernels to construct.
 
         A kernel can use the object's methods, public fields and operators, and pass it to C++ and
         to device functions. Static members are attributes of the class, and its ``dtype`` is the
@@ -181,7 +181,7 @@ class Header:
         return Class(self, text)
 
     def _source(self, generated: str) -> Input:
-        """The header followed by generated code, as a source to compile."""
+        """Return the header followed by generated code, as a source to compile."""
         name, path, text, options, *_ = self._contents
         if path:
             inputs.read_file(path, Kind.SOURCE)  # or the search would go on to a namesake
@@ -193,7 +193,7 @@ class Header:
 
     @functools.cached_property
     def _digest(self) -> str:
-        """All but its folders, which differ from one machine to the next."""
+        """Hash all but its folders, which differ from one machine to the next."""
         name, path, text, options, *_ = self._contents
         options = replace(options, include_dirs=("",) * len(options.include_dirs))
         return keys.digest(os.path.basename(name), repr((bool(path), options)), text)
@@ -204,7 +204,7 @@ class Header:
         return copy
 
     def _first_equal(self) -> "Header":
-        """Equal headers are one to a kernel. Pickling makes such copies."""
+        """Return the one that stands for all equal headers. Pickling makes such copies."""
         return _in_use.setdefault(self, weakref.ref(self))() or self
 
     def __eq__(self, other: object) -> bool:
@@ -231,7 +231,7 @@ class Entity:
 
     @property
     def _numba_type_(self) -> object:
-        """Numba asks for this as it meets the object, and only then is our part of it imported."""
+        """Give Numba the object's type. Only then is our part of the host imported."""
         if not (host := toolkit.compiling_host()):
             raise _only_in_kernels(repr(self))
         return _startup.host_module(host, "header").CxxType(self.header, self)

@@ -173,20 +173,30 @@ def test_a_null_pointer_is_none_and_false(cuda, launch):
     assert values(launch, kernel, 8) == [1, 0, 1, 1, 1, 1, 1, 1]
 
 
-def test_a_recursive_function_takes_and_returns_objects(cuda, launch):
+def test_a_recursive_function_can_take_an_object_and_not_return_one(cuda, launch, refusal):
     @cuda.jit(device=True)
     def counted(calls, depth):
         calls.add(1)
         if depth == 0:
-            return Counter(100)
-        return Counter(counted(calls, depth - 1).n + 1)
+            return 100
+        return counted(calls, depth - 1) + 1
 
     @cuda.jit
     def kernel(out, one):
         calls = Counter(0)
-        out[0], out[1] = counted(calls, 3 * one).n, calls.n
+        out[0], out[1] = counted(calls, 3 * one), calls.n
+
+    @cuda.jit(device=True)
+    def made(depth):
+        if depth == 0:
+            return Counter(100)
+        return Counter(made(depth - 1).n + 1)
+
+    def returning(a):
+        a[0] = made(len(a)).n
 
     assert values(launch, kernel, 2) == [103, 4]
+    assert "cannot return a C++ object" in str(refusal(returning))
 
 
 def test_a_callback_that_raises_ends_the_thread(cuda):

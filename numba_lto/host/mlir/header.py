@@ -9,12 +9,10 @@ from numba_cuda_mlir._mlir.dialects import func, llvm, memref
 from numba_cuda_mlir.cuda.vector_types import vector_types_by_name
 from numba_cuda_mlir.descriptor import MLIRDispatcher, mlir_target
 from numba_cuda_mlir.mlir_compiler import get_compiler_class
-from numba_cuda_mlir.mlir_lowering import MLIRLower
 from numba_cuda_mlir.models import PrimitiveModel, register_model
 from numba_cuda_mlir.numba_cuda import types
 
 from ...header import dialect
-from ...header.values import Object
 from . import targets
 from .declarations import symbol_of
 
@@ -23,27 +21,14 @@ class CxxType(dialect.CxxType, types.Type):
     pass
 
 
-def _bytes(value: Object) -> ir.Type:
-    return ir.Type.parse("!llvm.array<{} x i{}>".format(*dialect.words(value)))
+def _bytes(size: int, alignment: int) -> ir.Type:
+    return ir.Type.parse("!llvm.array<{} x i{}>".format(*dialect.words(size, alignment)))
 
 
 @register_model(CxxType)
 class _ObjectModel(PrimitiveModel):
-    """Holds an object by its address. A function that is not inlined returns its bytes."""
-
     def __init__(self, manager: object, kind: CxxType) -> None:
         super().__init__(manager, kind, llvm.PointerType.get())
-
-    def get_return_type(self) -> ir.Type:
-        return _bytes(self.fe_type.meaning)
-
-    def as_return(self, lowerer: MLIRLower, value: ir.Value) -> ir.Value:
-        return llvm.load(self.get_return_type(), value)
-
-    def from_return(self, lowerer: MLIRLower, value: ir.Value) -> ir.Value:
-        address = _Emitter(lowerer).slot(self.fe_type.meaning.size, self.fe_type.meaning.alignment)
-        llvm.store(value, address)
-        return address
 
 
 class _Emitter(dialect.Emitter):
@@ -58,33 +43,26 @@ class _Emitter(dialect.Emitter):
         if not isinstance(kind, types.Array):
             return list(value)
         extents = (memref.dim(value, utilities.index_of(axis)) for axis in range(kind.ndim))
-        integer = self.lowerer.get_mlir_type(types.int64)
-        return [
-            utilities.memref_data_pointer(value),
-            *(utilities.convert(e, integer) for e in extents),
-        ]
+        address, integer = utilities.memref_data_pointer(value), ir.IntegerType.get_signless(64)
+        return [address, *(utilities.convert(extent, integer) for extent in extents)]
 
     def pack(self, kind: Any, items: Sequence[Any]) -> Any:
         return tuple(items)
 
     def slot(self, size: int, alignment: int) -> Any:
-        kind = _bytes(Object("", "", size=size, alignment=alignment))
+        pointer, kind = llvm.PointerType.get(), _bytes(size, alignment)
         with self.lowerer.alloca_insertion_point():
-            return llvm.alloca(
-                llvm.PointerType.get(), utilities.i64_of(1), kind, alignment=alignment
-            )
+            return llvm.alloca(pointer, utilities.i64_of(1), kind, alignment=alignment)
 
-    def copy(self, target: Any, source: Any, value: Object) -> None:
-        llvm.store(llvm.load(_bytes(value), source), target)
+    def copy(self, target: Any, source: Any, size: int, alignment: int) -> None:
+        llvm.store(llvm.load(_bytes(size, alignment), source), target)
 
     def store(self, kind: Any, value: Any, address: Any) -> None:
-        data = self.lowerer.as_storage(
-            kind, utilities.convert(value, self.lowerer.get_mlir_type(kind))
-        )
-        llvm.store(
-            utilities.complex_to_llvm_struct(data) if isinstance(kind, types.Complex) else data,
-            address,
-        )
+        value = utilities.convert(value, self.lowerer.get_mlir_type(kind))
+        data = self.lowerer.as_storage(kind, value)
+        if isinstance(kind, types.Complex):
+            data = utilities.complex_to_llvm_struct(data)
+        llvm.store(data, address)
 
     def load(self, kind: Any, address: Any) -> Any:
         stored = self.lowerer.get_storage_type(kind)
@@ -94,9 +72,8 @@ class _Emitter(dialect.Emitter):
         return self.lowerer.from_storage(kind, llvm.load(stored, address))
 
     def call(self, symbol: str, addresses: Sequence[Any]) -> None:
-        utilities.get_or_insert_function(
-            symbol, _taking(len(addresses)), self.lowerer.mlir_gpu_module
-        )
+        module = self.lowerer.mlir_gpu_module
+        utilities.get_or_insert_function(symbol, _taking(len(addresses)), module)
         func.call(result=[], callee=symbol, operands_=addresses)
 
     def link(self, item: object) -> None:
@@ -119,9 +96,8 @@ class _Emitter(dialect.Emitter):
             given = [*map(variable, range(len(addresses)), signature.args)]
             for each, kind, address in zip(given, signature.args, addresses, strict=True):
                 lowerer.varmap[each.name] = self.load(kind, address)
-            value = lowerer.build_user_defined_function_call(
-                variable("", signature.return_type), dispatcher, given
-            )
+            target = variable("", signature.return_type)
+            value = lowerer.build_user_defined_function_call(target, dispatcher, given)
             if signature.return_type != types.void:
                 self.store(signature.return_type, value, result)
             func.ReturnOp([])

@@ -13,7 +13,6 @@ from numba.cuda.models import register_model
 from numba.cuda.vector_types import vector_types
 
 from ...header import dialect
-from ...header.values import Object
 from . import targets
 
 _ADDRESS = ir.IntType(8).as_pointer()
@@ -24,35 +23,15 @@ class CxxType(dialect.CxxType, types.Type):
     pass
 
 
-def _bytes(value: Object) -> ir.Type:
-    count, bits = dialect.words(value)
+def _bytes(size: int, alignment: int) -> ir.Type:
+    count, bits = dialect.words(size, alignment)
     return ir.ArrayType(ir.IntType(bits), count)
-
-
-def _slot(builder: ir.IRBuilder, size: int, alignment: int) -> ir.Value:
-    with builder.goto_entry_block():
-        slot = builder.alloca(_bytes(Object("", "", size=size, alignment=alignment)))
-        slot.align = alignment
-        return builder.bitcast(slot, _ADDRESS)
 
 
 @register_model(CxxType)
 class _ObjectModel(models.PrimitiveModel):
-    """Holds an object by its address. A function that is not inlined returns its bytes."""
-
     def __init__(self, manager: object, kind: CxxType) -> None:
         super().__init__(manager, kind, _ADDRESS)
-
-    def get_return_type(self) -> ir.Type:
-        return _bytes(self.fe_type.meaning)
-
-    def as_return(self, builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
-        return builder.load(builder.bitcast(value, self.get_return_type().as_pointer()))
-
-    def from_return(self, builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
-        address = _slot(builder, self.fe_type.meaning.size, self.fe_type.meaning.alignment)
-        builder.store(value, builder.bitcast(address, value.type.as_pointer()))
-        return address
 
 
 @_registry.lower_cast(CxxType, CxxType)
@@ -77,19 +56,21 @@ class _Emitter(dialect.Emitter):
         if not isinstance(kind, types.Array):
             return list(cgutils.unpack_tuple(self._builder, value, len(kind)))
         array = self._context.make_array(kind)(self._context, self._builder, value)
-        return [
-            self._builder.bitcast(array.data, _ADDRESS),
-            *cgutils.unpack_tuple(self._builder, array.shape),
-        ]
+        extents = cgutils.unpack_tuple(self._builder, array.shape)
+        return [self._builder.bitcast(array.data, _ADDRESS), *extents]
 
     def pack(self, kind: Any, items: Sequence[Any]) -> Any:
         return self._context.make_tuple(self._builder, kind, items)
 
     def slot(self, size: int, alignment: int) -> Any:
-        return _slot(self._builder, size, alignment)
+        with self._builder.goto_entry_block():
+            slot = self._builder.alloca(_bytes(size, alignment))
+            slot.align = alignment
+            return self._builder.bitcast(slot, _ADDRESS)
 
-    def copy(self, target: Any, source: Any, value: Object) -> None:
-        to, at = (self._builder.bitcast(a, _bytes(value).as_pointer()) for a in (target, source))
+    def copy(self, target: Any, source: Any, size: int, alignment: int) -> None:
+        kind = _bytes(size, alignment).as_pointer()
+        to, at = (self._builder.bitcast(each, kind) for each in (target, source))
         self._builder.store(self._builder.load(at), to)
 
     def store(self, kind: Any, value: Any, address: Any) -> None:
@@ -105,9 +86,8 @@ class _Emitter(dialect.Emitter):
         return cgutils.get_or_insert_function(self._builder.module, kind, symbol)
 
     def call(self, symbol: str, addresses: Sequence[Any]) -> None:
-        self._builder.call(
-            self._function(symbol, len(addresses)), addresses, attrs=["alwaysinline"]
-        )
+        function = self._function(symbol, len(addresses))
+        self._builder.call(function, addresses, attrs=["alwaysinline"])
 
     def link(self, item: object) -> None:
         self._context.active_code_library.add_linking_file(item)

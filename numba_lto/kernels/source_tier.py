@@ -57,9 +57,7 @@ def _key_for(spec: KernelSpec, fingerprint: Fingerprint, cache: Cache, *, has_to
     if is_bundled(spec, cache):  # the host then gives its symbols these names too
         modules = [*map(importable_name, modules)]
     parts = {
-        **fingerprint.code_and_values,
-        "source positions": fingerprint.positions,
-        **fingerprint.environment,
+        **fingerprint.key_parts,
         "what came after the first kernel": fingerprint.latecomers,
         "LTO and launch": fingerprint.launch_options,
         "target": str(spec.request.target.arch),

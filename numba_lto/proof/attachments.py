@@ -16,7 +16,7 @@ _NAMEDTUPLE_API = {"_fields", "_field_defaults", "_make", "_replace", "_asdict"}
 
 
 def find(value: object, library: Library) -> Iterator[tuple[object, str]]:
-    """Each as the object that holds it, and its name."""
+    """Yield the value's attachments, each as the object that holds it and its name."""
     kind: type = type(value)
     if isinstance(value, enum.EnumMeta):
         members: list[enum.Enum] = [*value.__members__.values()]
@@ -37,17 +37,17 @@ def find(value: object, library: Library) -> Iterator[tuple[object, str]]:
 
 
 def own_bases(cls: type, library: Library) -> list[type]:
-    """The class and its bases, without Python's."""
+    """Return the class and its bases, without Python's."""
     return [base for base in cls.__mro__ if not library.is_pythons(base)]
 
 
 def is_special(name: str) -> bool:
-    """Python uses such a member where no code names it."""
+    """Say whether Python uses such a member where no code names it."""
     return name.startswith("_") and name.endswith("_")
 
 
 def names_in(code: CodeType) -> Iterator[str]:
-    """Of the attributes that the code could read, also through ``getattr``."""
+    """Yield the names of the attributes that the code could read, also through ``getattr``."""
     for part in bytecode.with_inner(code):
         yield from part.co_names
         yield from (constant for constant in part.co_consts if isinstance(constant, str))
@@ -55,7 +55,7 @@ def names_in(code: CodeType) -> Iterator[str]:
 
 @functools.cache
 def _set_by(cls: type) -> set[str]:
-    """The attributes that a class of the host gives to its own objects."""
+    """Return the attributes that a class of the host gives to its own objects."""
     names = {"_code"}  # the metaclass of Numba's types sets it
     for name, member in vars(cls).items():
         if isinstance(member, functools.cached_property):

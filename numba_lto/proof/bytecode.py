@@ -81,7 +81,7 @@ def unknown_opcode(code: CodeType) -> str | None:
 
 
 def digest(code: CodeType) -> str:
-    """Covers the code and its constants, but not its place in a file."""
+    """Return a digest of the code and its constants, without its place in a file."""
     fields: list[bytes | str] = []
     for part in with_inner(code):
         counts = part.co_argcount, part.co_posonlyargcount, part.co_kwonlyargcount, part.co_flags
@@ -92,7 +92,7 @@ def digest(code: CodeType) -> str:
 
 
 def position(code: CodeType) -> str:
-    """What debug information has of the code's place. Numba finds some lines in the text."""
+    """Return what debug information has of the code's place, for which Numba reads the text."""
     parts = list(with_inner(code))
     last = max(line or 0 for part in parts for _, _, line in part.co_lines())
     text = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : last]
@@ -101,7 +101,7 @@ def position(code: CodeType) -> str:
 
 
 def place(code: CodeType, name: object = None) -> str:
-    """The file and line where the code first uses this name, or else where it starts."""
+    """Return the file and line where the code first uses this name, or else where it starts."""
     found = all_instructions(code) if name else ()
     lines = (each.positions.lineno for each in found if each.positions and each.argval == name)
     return f"{code.co_filename}:{next(lines, None) or code.co_firstlineno}"
@@ -137,7 +137,7 @@ def outer_variables_set(code: CodeType) -> Iterator[str]:
 
 
 def stored_attributes(code: CodeType) -> Iterator[str]:
-    """Read from the raw code, since disassembling whole classes is slow."""
+    """Yield the attributes that the code sets. Disassembling whole classes would be slow."""
     extension = 0
     for operation, argument in zip(code.co_code[::2], code.co_code[1::2], strict=True):
         if operation == _STORE_ATTR:
@@ -146,7 +146,7 @@ def stored_attributes(code: CodeType) -> Iterator[str]:
 
 
 def reads(function: FunctionType) -> Iterator[tuple[Reference, object]]:
-    """Each value that the function reads from outside, or `MISSING` if it is unset.
+    """Yield each value that the function reads from outside, or `MISSING` if it is unset.
 
     A reference keeps only the attributes that were taken from modules.
     """

@@ -4,7 +4,6 @@ The contract: if two fingerprints have equal parts, and `check_operations` passe
 front end makes equal code of them. Where that cannot be shown, `Unprovable` is raised.
 """
 
-import functools
 from collections.abc import Callable, Collection
 from types import CodeType
 
@@ -43,18 +42,13 @@ class Fingerprint(Walk):
             self._add_extensions()
         self._put("which values are one", repr(values.shared_parts(self._seen_by_extensions)))
         self._put("the extensions", " ".join(filter(None, map(self.used.get, everything))))
-        self.code_and_values = self.parts
         positions = [bytecode.position(f.__code__) for f in self.functions if self.has_line_tables]
-        self.positions = repr(positions)
+        self.key_parts = {**self.parts, "source positions": repr(positions), **self.environment}
+        """The parts of the key that are the same whatever the process has done before."""
         self.latecomers = ""
         """The overrides of the host that came after the first kernel, as its history says."""
         self.launch_options = ""
         """What the front end reads of the launch, as the host decides."""
-
-    @functools.cached_property
-    def key_parts(self) -> dict[str, str]:
-        """The parts of the key that are the same whatever the process has done before."""
-        return {**self.code_and_values, "source positions": self.positions, **self.environment}
 
     def _add_extensions(self) -> None:
         while self._unused and (found := list(filter(self.reach().uses, self._unused))):
@@ -68,7 +62,7 @@ class Fingerprint(Walk):
 
     @property
     def summary(self) -> tuple[str, list[object]]:
-        """Equal summaries mean equal code and equal links."""
+        """Return what is equal only for equal code and equal links."""
         texts = *self.key_parts.values(), self.latecomers, self.launch_options, *self.modules
         return keys.digest(*texts), self.externs
 
@@ -79,7 +73,7 @@ class Fingerprint(Walk):
         return Reach(reached, codes, vouching.NVMATH if self.uses_nvmath else "")
 
     def check_operations(self, operations: Collection[str]) -> None:
-        """`operations` are all that the front end asked for, also within the host's own code."""
+        """Raise `Unprovable` if an unread extension is for one that the front end asked for."""
         if doubtful := [foreign for foreign in self._unused if foreign.operation in operations]:
             reach = self.reach()
             for foreign in doubtful:

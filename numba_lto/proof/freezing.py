@@ -103,7 +103,7 @@ class Freezer:
         return frozen
 
     def _finish(self, live: object, *pairs: tuple[object, object]) -> object:
-        """Each pair is a part of the copy, and the part of `live` that it stands for."""
+        """Complete a copy. Each pair is a part of it, and the part of `live` that it stands for."""
         made = self._copies[id(live)]
         for part, original in pairs:
             frozen = CellType() if isinstance(part, CellType) else type(part)()

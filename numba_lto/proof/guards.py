@@ -5,16 +5,20 @@ no foreign class. None of it is run. An instruction that is not understood ends 
 """
 
 import dis
+import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FunctionType, ModuleType
+from typing import Any
 
 from . import bytecode
 
 _UNKNOWN = object()
 _ITERATOR, _NOTHING_TRUE, _SOME_ITEMS = object(), object(), object()
 """These stand for an iterator over unknown values, and for generator expressions."""
+_SHORTCUT = object()
+"""Python 3.14 has a faster way for ``any`` and the like, and the usual way does the same."""
 _MOST_STEPS = 2000
 _MOST_DEPTH = 4
 _IGNORED = {
@@ -22,6 +26,8 @@ _IGNORED = {
     *("MAKE_CELL", "COPY_FREE_VARS"),
 }
 _BINARY = ("BINARY_SUBSCR", "BINARY_OP", "COMPARE_OP", "IS_OP", "CONTAINS_OP")
+_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
+_GLOBAL, _CELL = (functools.partial(bytecode.look_up, is_global=each) for each in (True, False))
 _Path = tuple[int, list[object], dict[str, object]]
 """The next instruction, the stack and the local variables."""
 
@@ -30,28 +36,34 @@ class _Undecided(Exception):
     pass
 
 
-def needed_classes(function: FunctionType, is_foreign: Callable[[type], bool]) -> set[type] | None:
-    """The classes of which it needs one in order to accept. None if that cannot be shown."""
-    follower = _Follower(is_foreign)
-    try:
-        declines = all(result is None for result in follower.call(function, (), 0))
-    except (_Undecided, IndexError):
-        return None
-    return follower.tested if declines else None
+class Guard:
+    """The classes of which a typing function needs one in order to accept."""
 
+    def __init__(self, function: FunctionType, is_foreign: Callable[[type], bool]) -> None:
+        self._tested: set[type] = set()
+        self._test, self._steps = is_foreign, 0
+        self._answers: dict[tuple[Any, ...], object] = {}
+        try:
+            declines = all(result is None for result in self._results(function, (), 0))
+        except (_Undecided, IndexError):
+            declines = False
+        self.classes = self._tested if declines else None
+        """It is None if no such need can be shown."""
 
-class _Follower:
-    def __init__(self, is_foreign: Callable[[type], bool]) -> None:
-        self.tested: set[type] = set()
-        self._is_foreign = is_foreign
-        self._steps = 0
+    def is_current(self) -> bool:
+        """Say whether all that was looked up is still the same."""
+        return all(ask(*given) is answer for (ask, *given), answer in self._answers.items())
 
-    def call(self, function: FunctionType, given: Sequence[object], depth: int) -> list[object]:
+    def _ask(self, question: Callable[..., Any], *arguments: object) -> Any:
+        answer = self._answers[question, *arguments] = question(*arguments)
+        return answer
+
+    def _results(self, function: FunctionType, given: Sequence[object], depth: int) -> list[object]:
         """Return what each path returns. A path that raises has no result."""
-        code = function.__code__
+        code = self._ask(getattr, function, "__code__")
         if code.co_exceptiontable or code.co_flags & inspect.CO_GENERATOR:
             raise _Undecided
-        names = {n: bytecode.look_up(function, n, is_global=False) for n in code.co_freevars}
+        names = {n: self._ask(_CELL, function, n) for n in code.co_freevars}
         names |= dict(zip(code.co_varnames[: code.co_argcount], given, strict=False))
         return self._follow(code, names, function, depth)
 
@@ -107,7 +119,7 @@ class _Follower:
         if operation in ("LOAD_CONST", "LOAD_SMALL_INT"):
             stack.append(argument)
         elif operation == "LOAD_GLOBAL":
-            stack.append(bytecode.look_up(function, argument, is_global=True))
+            stack.append(self._ask(_GLOBAL, function, argument))
         elif operation.startswith(("LOAD_FAST", "LOAD_DEREF")) and "CLEAR" not in operation:
             loaded = argument if isinstance(argument, tuple) else [argument]
             stack += [names.get(name, _UNKNOWN) for name in loaded]
@@ -115,8 +127,8 @@ class _Follower:
             names[argument] = stack.pop()
         elif operation == "STORE_FAST_STORE_FAST":
             names.update({name: stack.pop() for name in argument})
-        elif operation in ("LOAD_ATTR", "LOAD_METHOD"):
-            stack.append(_attribute(stack.pop(), argument))
+        elif operation in _ATTRIBUTE and isinstance(stack[-1], ModuleType):
+            stack[-1] = self._ask(getattr, stack[-1], argument, bytecode.MISSING)
         elif operation == "BUILD_TUPLE":
             stack.append(tuple(_take(stack, argument)))
         elif operation == "UNPACK_SEQUENCE" and stack[-1] is _UNKNOWN:
@@ -129,6 +141,8 @@ class _Follower:
             stack.append(_UNKNOWN)
         elif operation in ("MAKE_FUNCTION", "SET_FUNCTION_ATTRIBUTE") and not (step.arg or 0) & 7:
             del stack[-1 - bool(step.arg) : -1]  # the cells, which `names` stands for
+        elif operation == "LOAD_COMMON_CONSTANT":
+            stack.append(_SHORTCUT)
         elif operation == "SWAP":
             stack[-1], stack[-argument] = stack[-argument], stack[-1]
         elif operation == "COPY":
@@ -149,10 +163,12 @@ class _Follower:
         elif operation == "CALL":
             callee, *given = _take(stack, argument + 1)
             stack.append(self._call(callee, given, depth))
-        elif operation not in _IGNORED:
+        elif not (operation in _IGNORED or (operation in _ATTRIBUTE and stack[-1] is _UNKNOWN)):
             raise _Undecided
 
     def _combine(self, step: dis.Instruction, left: object, right: object) -> object:
+        if right is _SHORTCUT and step.opname == "IS_OP":
+            return False
         if step.opname.startswith("BINARY"):
             if left is _UNKNOWN and not isinstance(right, type | tuple):
                 return _UNKNOWN
@@ -161,23 +177,23 @@ class _Follower:
             raise _Undecided
         other = right if left is _UNKNOWN else left if right is _UNKNOWN else None
         is_equality = step.opname == "IS_OP" or step.argval in ("==", "!=")
-        if is_equality and self._is_foreign(type(other)):
-            self.tested.add(type(other))
+        if is_equality and self._ask(self._test, type(other)):
+            self._tested.add(type(other))
             return step.argval in ("!=", 1)
         return _UNKNOWN
 
     def _call(self, callee: object, given: list[object], depth: int) -> object:
         if callee is isinstance and len(given) == 2 and given[0] is _UNKNOWN:
             classes = list(_flattened(given[1]))
-            foreign = [c for c in classes if isinstance(c, type) and self._is_foreign(c)]
-            self.tested.update(foreign)
+            foreign = [c for c in classes if isinstance(c, type) and self._ask(self._test, c)]
+            self._tested.update(foreign)
             return False if len(foreign) == len(classes) else _UNKNOWN
         if callee is any and len(given) == 1 and given[0] is _NOTHING_TRUE:
             return False
         if any(callee is each for each in (len, hasattr, any, all)):
             return _UNKNOWN
         if isinstance(callee, FunctionType):
-            results = self.call(callee, given, depth + 1)
+            results = self._results(callee, given, depth + 1)
             if all(result is _UNKNOWN or isinstance(result, bool | None) for result in results):
                 return results[0] if len(set(results)) == 1 else _UNKNOWN
         raise _Undecided
@@ -200,16 +216,8 @@ def _flattened(classes: object) -> Iterator[object]:
         yield classes
 
 
-def _attribute(owner: object, name: str) -> object:
-    if isinstance(owner, ModuleType):
-        return getattr(owner, name, bytecode.MISSING)
-    if owner is not _UNKNOWN:
-        raise _Undecided
-    return _UNKNOWN
-
-
 def _branches(operation: str, stack: list[object]) -> Iterator[tuple[bool, list[object]]]:
-    """For each way that is open: whether it jumps, and the stack."""
+    """Yield each way that is open, as whether it jumps and the stack."""
     if "_IF_" not in operation:
         yield True, stack
         return

@@ -55,12 +55,12 @@ class Library:
         return package in self._packages and ".tests" not in name
 
     def has_code(self, function: Callable[..., object]) -> bool:
-        """Whether the function was written in the library, whatever it has captured."""
+        """Say whether the function was written in the library, whatever it has captured."""
         home = function.__globals__
         return self.has_module(home.get("__name__")) and _is_at_home(function)
 
     def is_pythons(self, value: type | FunctionType) -> bool:
-        """Whether it is from the standard library."""
+        """Say whether it is from the standard library."""
         home = value.__module__ if isinstance(value, type) else value.__globals__.get("__name__")
         return is_standard(str(home)) and not (
             isinstance(value, type)
@@ -69,12 +69,12 @@ class Library:
         )
 
     def is_derived(self, cls: type) -> bool:
-        """Whether only its own subclasses pass ``isinstance``, unlike an abstract base class's."""
+        """Say whether only its own subclasses pass ``isinstance``."""
         is_own_check = self.foreign_part(type(cls)) is None and "__subclasshook__" not in vars(cls)
-        return is_own_check and not (isinstance(cls, abc.ABCMeta) and _has_virtual_subclass(cls))
+        return is_own_check and not has_virtual_subclass(cls)
 
     def name_of(self, value: object) -> str | None:
-        """The name under which the library holds this very function or class."""
+        """Return the name under which the library holds this very function or class."""
         if name := self._names.get(id(value)):
             return name
         module = "numpy" if isinstance(value, np.ufunc) else getattr(value, "__module__", None)
@@ -95,9 +95,7 @@ class Library:
         return is_hosts and not is_type and not hasattr(value, "__name__")
 
     def foreign_part(self, value: object) -> object | None:
-        """The first thing in `value` that cannot be shown to be the library's, if there is one."""
-        if type(value) in _ATOMS or id(value) in self._own:
-            return None
+        """Return the first thing in `value` that cannot be shown to be the library's, if any."""
         pending, seen = [value], {}
         for item in pending:
             if type(item) in _ATOMS or id(item) in self._own or id(item) in seen:
@@ -111,7 +109,7 @@ class Library:
         return None
 
     def _parts(self, value: object) -> Iterable[object] | None:
-        """None if the value is foreign in itself."""
+        """Return what the value is made of, or None if it is foreign in itself."""
         if isinstance(value, FunctionType):
             if not (self.has_code(value) or value.__globals__.get("__name__") in _WRAPPING):
                 return None
@@ -133,8 +131,7 @@ class Library:
             return (value.__self__,)
         if isinstance(value, property):
             return value.fget, value.fset
-        if kind is functools.partial:
-            assert isinstance(value, functools.partial)
+        if type(value) is functools.partial:
             return value.func, *value.args, *value.keywords.values()
         if kind is functools.cached_property:
             return (vars(value)["func"],)
@@ -142,11 +139,11 @@ class Library:
             return (vars(value)["__wrapped__"],)
         if self.has_module(kind.__module__):
             return kind, *(self._parts_of(value) or ())
-        return () if _is_pythons(kind) and not callable(value) else None
+        return () if is_standard(str(kind.__module__)) and not callable(value) else None
 
     def _class_parts(self, cls: type) -> Iterable[object] | None:
         module = cls.__module__
-        if (self.has_module(module) or _is_pythons(cls)) and _name_in(module, cls):
+        if (self.has_module(module) or is_standard(str(module))) and _name_in(module, cls):
             return ()
         if not (self.has_module(module) or module in _WRAPPING):
             return None
@@ -163,16 +160,12 @@ def is_standard(module: str) -> bool:
     return not path.endswith(".py") or path.startswith(os.path.dirname(os.__file__) + os.sep)
 
 
-def _is_pythons(cls: type) -> bool:
-    return is_standard(str(cls.__module__))
-
-
-def _has_virtual_subclass(cls: type) -> bool:
-    return bool(vars(abc)["_get_dump"](cls)[0])
+def has_virtual_subclass(cls: type) -> bool:
+    return isinstance(cls, abc.ABCMeta) and bool(vars(abc)["_get_dump"](cls)[0])
 
 
 def _is_at_home(function: Callable[..., object]) -> bool:
-    """False for code from elsewhere that was put into a function, or given its globals."""
+    """Return False for code from elsewhere that was put into a function, or given its globals."""
     path, home = function.__code__.co_filename, function.__globals__.get("__file__")
     return path == home or path.startswith("<") or _stem(path) == _stem(str(home))
 
@@ -190,7 +183,7 @@ def _name_in(module: str, value: object) -> str | None:
 
 
 def _alias(value: object, modules: Iterable[str]) -> str | None:
-    """What a factory made shares its qualified name with its siblings."""
+    """Return a module's name for what a factory made, whose qualified name its siblings share."""
     for module in filter(None, map(sys.modules.get, modules)):
         if names := [name for name, other in list(vars(module).items()) if other is value]:
             return f"{module.__name__}.{min(names)}"

@@ -111,7 +111,7 @@ class NumbaRules(abc.ABC):
 
     @functools.cached_property
     def _own_pairs(self) -> list[tuple[int, int]]:
-        """The numbers of each two types that the host itself converts. Others are registrations."""
+        """Return the numbers of each two types that the host converts. Others are registered."""
         self.provenance.changed_tables()
         holder = self.provenance.holders.get(id(self.target.typing_context.tm._types))
         own = sorted(holder.held.keys() - holder.originals.keys(), key=str) if holder else []
@@ -242,8 +242,7 @@ def refuse_dumps(config: ModuleType) -> None:
 
 
 def defaults(function: object, at_decoration: inspect.Signature) -> tuple[object, ...]:
-    """Typing takes them from the signature at decoration, lowering from the signature as it is
-    now, and inlining from the function's attributes."""
+    """Return the defaults as typing, lowering and inlining see them, each in its own place."""
     stated = [at_decoration, getattr(function, "__signature__", None)]
     return (
         tuple(map(_parameters, filter(None, stated))),

@@ -61,7 +61,7 @@ _BY_PLAIN_NAME = re.compile(
 
 
 def name_if_pure(value: object) -> str | None:
-    """For a function or class of Python or NumPy whose result follows from its arguments."""
+    """Return the name of what Python or NumPy has, if its result follows from its arguments."""
     name = getattr(value, "__name__", None)
     module = "numpy" if isinstance(value, np.ufunc) else getattr(value, "__module__", None)
     if not (callable(value) and isinstance(name, str) and isinstance(module, str)):

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import bytecode, guards
+from . import bytecode
+from .guards import Guard
 from .library import Library
 
 _PLAIN_DATA = (
@@ -71,6 +72,7 @@ class Foreign:
         self.author = library.foreign_part(members) or library.foreign_part(code) or code
         self.typer = _typer(code)
         """What looks at the types of a call, and may decline."""
+        self._guard: Guard | None = None
         self.is_rival = self.function is None and not self.classes
         """Whether it is for the host's own functions and types, and so competes with the host."""
         self.precedes_host = self.is_rival and not precedence[0]
@@ -82,16 +84,16 @@ class Foreign:
         return bytecode.place(code) if code else ""
 
     def guards(self) -> set[type] | None:
-        """The foreign classes of which a call needs one. Globals decide, so this is not kept."""
+        """Return the foreign classes of which a call needs one, if that can be shown."""
         typer, cases = self.typer, getattr(self.registration.code, "cases", None)
         if typer is None and isinstance(cases, list | tuple):
             parts = {self._library.foreign_part(case.args) for case in cases}
-            return (
-                {p for p in parts if isinstance(p, type)} if all(map(_is_closed, parts)) else None
-            )
-        if isinstance(typer, FunctionType):
-            return guards.needed_classes(typer, self._is_foreign)
-        return None
+            # Nothing converts to a class that does not say so.
+            closed = {p for p in parts if isinstance(p, type) and "can_convert_from" not in vars(p)}
+            return closed if closed == parts else None
+        if typer and not (self._guard and self._guard.is_current()):
+            self._guard = Guard(typer, self._is_foreign)
+        return self._guard.classes if self._guard else None
 
     def _is_foreign(self, cls: type) -> bool:
         # A class that only says what its instances can do may take the host's types too.
@@ -117,7 +119,7 @@ class Reach:
         return named.union(*map(_operations_in, self._codes))
 
     def uses(self, foreign: Foreign, operations: Iterable[str] | None = None) -> bool:
-        """Whether it could apply, if the front end asks for these operations and no others.
+        """Say whether it could apply, if the front end asks for these operations and no others.
 
         They default to those that the code names. The host's own code asks for more.
         """
@@ -147,13 +149,8 @@ def _typer(code: object) -> FunctionType | None:
     return found if isinstance(found, FunctionType) else None
 
 
-def _is_closed(cls: object) -> bool:
-    """Whether it is a type to which nothing converts."""
-    return isinstance(cls, type) and "can_convert_from" not in vars(cls)
-
-
 def operation_name(subject: object) -> str:
-    """The short name of a function, an operator or an attribute. Empty if it has none."""
+    """Return the short name of a function, an operator or an attribute, if it has one."""
     subject = getattr(subject, "typing_key", subject)
     subject = subject[-1] if isinstance(subject, tuple) and subject else subject
     name = subject if isinstance(subject, str) else getattr(subject, "__name__", "")

@@ -85,7 +85,7 @@ class Registries:
 
     @property
     def count(self) -> int:
-        """How many foreign ones have been noticed."""
+        """Return how many foreign ones have been noticed."""
         return len(self._foreign)
 
     def foreign(self) -> list[Foreign]:

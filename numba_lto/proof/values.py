@@ -107,7 +107,7 @@ def name_of(value: object) -> str:
 
 
 def data_class(cls: Any) -> tuple[object, ...] | None:
-    """What a kernel can see of an enum or a namedtuple class. None for anything else."""
+    """Return what a kernel can see of an enum or a namedtuple class, or None for another."""
     if isinstance(cls, enum.EnumMeta):
         table: Mapping[str, enum.Enum] = cls.__members__
         members = tuple((name, member.value) for name, member in table.items())

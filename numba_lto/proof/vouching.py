@@ -91,7 +91,7 @@ def key_of(value: object) -> str | None:
 
 
 def nvmath_contents(value: object) -> object | None:
-    """What stands for one of nvmath-python's objects, beside `nvmath_parts`."""
+    """Return what stands for one of nvmath-python's objects, beside `nvmath_parts`."""
     if isinstance(value, FunctionType):
         home, kind = value.__globals__.get("__name__"), value.__code__.co_qualname
     else:

@@ -5,7 +5,6 @@ compile. An *extension* runs in Python during the compile, so it must be pure. W
 through a value with a registered key is walked last, and there what cannot be read is *waived*.
 """
 
-import abc
 import collections
 import contextlib
 import functools
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from ..cache import keys
 from . import attachments, bytecode, contents, purity, values, vouching
+from .library import has_virtual_subclass
 from .numba_rules import NumbaRules
 from .purity import VOUCH
 from .values import Unprovable
@@ -389,7 +389,7 @@ class Walk:
                 return
         elif contents.is_pythons(cls, library):
             raise Unprovable(f"{node.read_as} is not known to be pure", VOUCH, node.place)
-        elif isinstance(cls, abc.ABCMeta) and vars(abc)["_get_dump"](cls)[0]:
+        elif has_virtual_subclass(cls):
             raise Unprovable(f"{title} has virtual subclasses", VOUCH, node.place)
         else:
             head = title, cls.__name__, cls.__bases__, type(cls)

@@ -80,8 +80,15 @@ ACCEPTING = [
 
 
 def test_which_typing_functions_are_shown_to_decline():
-    needed = [guards.needed_classes(f, lambda cls: cls is Tile) for f in DECLINING + ACCEPTING]
+    needed = [guards.Guard(f, lambda cls: cls is Tile).classes for f in DECLINING + ACCEPTING]
     assert needed == [{Tile}] * len(DECLINING) + [None] * len(ACCEPTING)
+
+
+def test_a_guard_is_followed_again_once_its_class_is_another(monkeypatch):
+    guard = guards.Guard(DECLINING[3], lambda cls: cls.__name__ == "Tile")
+    assert guard.is_current() and guard.classes == {Tile}
+    monkeypatch.setitem(globals(), "Tile", types.Float)
+    assert not guard.is_current()
 
 
 @pytest.mark.slow

@@ -114,7 +114,7 @@ def test_an_unknown_opcode_is_unprovable():
     kernel.__code__ = kernel.__code__.replace(co_code=kernel.__code__.co_code + unknown)
     with pytest.raises(Unprovable, match="uses SETUP_ANNOTATIONS, an opcode"):
         Fingerprint(RULES, cuda.jit(kernel))
-    assert guards.needed_classes(kernel, lambda cls: True) is None
+    assert guards.Guard(kernel, lambda cls: True).classes is None
 
 
 def test_ordinary_code_has_only_known_opcodes():

@@ -114,7 +114,7 @@ class _Rules(NumbaRules):
 
 
 def link_kind(item: object) -> str:
-    """It decides on LTO, and so on the code that the front end makes."""
+    """Return the kind of a link item, which decides on LTO and so on the front end's code."""
     is_path = isinstance(item, str | os.PathLike)
     return os.path.splitext(str(item))[1].lower() if is_path else type(item).__name__
 

@@ -15,7 +15,7 @@ _lock = forks.lock()
 
 
 def settled(dispatcher: Any) -> dict[ArgTypes, Any]:
-    """Its ``overloads`` from before any compile that is under way."""
+    """Return its ``overloads`` from before any compile that is under way."""
     live = dispatcher.overloads  # asking may compile, so not under the lock
     with _lock:
         return dict(vars(dispatcher).get(_SETTLED, live))
@@ -28,7 +28,7 @@ def signatures(dispatcher: object) -> tuple[tuple[object, ...], ...]:
 
 @contextlib.contextmanager
 def compiling(dispatcher: Any, args: ArgTypes, *, anew: bool) -> Iterator[None]:
-    """`anew` hides the signature from the host. It keeps its place, which breaks ties in typing."""
+    """Settle the results for a compile. `anew` hides the signature, which keeps its place."""
     live = dispatcher.overloads
     with _lock:
         before = dict(live)

@@ -52,7 +52,7 @@ _TABLES = Tables(
 
 
 def twin(dispatcher: object) -> CUDADispatcher:
-    """Numba compiles a CPU function for the GPU through a hidden twin, made at the first call."""
+    """Return what compiles it for the GPU. A CPU function gets a twin at its first call."""
     return getattr(dispatcher, "_CUDATypingContext__dispatcher", dispatcher)
 
 

@@ -17,6 +17,7 @@ WATCHED = {
     "numba.cuda.libdeviceimpl": "numba_cuda",
     "numba_cuda_mlir.cuda": "mlir",
     "numba_cuda_mlir.ufunc_db": "mlir",
+    "numba_cuda_mlir.numba_cuda._internal.cuda_fp8": "mlir",
 }
 """The modules whose import a host must see, each with that host's folder in ``host/``."""
 PACKAGES = {

@@ -238,7 +238,8 @@ def changes(calls, config):
     for function in functions:
         if function.__code__ in calls and "<" not in function.__code__.co_qualname:
             path = f"{function.__globals__['__name__']}.{function.__code__.co_qualname}"
-            yield "code", path, functools.partial(edited, function), False
+            is_listed = any(step in harmless.NAMES for step in path.split("."))
+            yield "code", path, functools.partial(edited, function), is_listed
 
 
 def _run_check(number):

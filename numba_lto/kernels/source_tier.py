@@ -16,6 +16,7 @@ from ..cache.entry import Entry
 from ..cache.keys import Key
 from ..cache.layers import Cache, Claim
 from ..errors import CacheError
+from ..pipeline.nvvm_stage import libdevice_identity
 from ..process import activity
 from ..process.activity import Cause, Miss
 from ..proof import bytecode
@@ -64,12 +65,15 @@ def _key_for(spec: KernelSpec, fingerprint: Fingerprint, cache: Cache, *, has_to
         "module names": repr(modules),
         "libNVVM": libraries.find("nvvm").identity if has_tools else "",
     }
+    # numba-cuda-mlir's entries have been through NVVM.
+    if has_tools and (libdevice := spec.request.environment.libdevice):
+        parts["libdevice"] = libdevice_identity(libdevice)
     return Key("frontend", spec.request.name, parts)
 
 
 def as_portable(key: Key, host: Host[Spec, Result], release: str) -> Key:
     """Return the key that a portable bundle from this major release of CUDA has in its place."""
-    left_out = {"libNVVM", FOLLOWS_RELEASES, NVMATH_COMPILER, *host.versions()}
+    left_out = {"libNVVM", "libdevice", FOLLOWS_RELEASES, NVMATH_COMPILER, *host.versions()}
     parts = {name: part for name, part in key.parts.items() if name not in left_out}
     return Key(key.stage, key.subject, {**parts, **host.versions(is_portable=True), CUDA: release})
 

@@ -43,7 +43,7 @@ def compile_kernel(request: BuildRequest, cache: Cache, *, lto: bool) -> KernelC
         raise ToolchainError(
             f"libdevice was not found. To install it: {libraries.INSTALL_TOOLKIT}."
         )
-    identity = _libdevice_identity(libdevice)
+    identity = libdevice_identity(libdevice)
     parts = {
         "IR": keys.digest(*modules),
         "options": repr(flags),
@@ -73,7 +73,7 @@ def compile_kernel(request: BuildRequest, cache: Cache, *, lto: bool) -> KernelC
 
 
 @functools.cache
-def _libdevice_identity(path: str) -> str:
+def libdevice_identity(path: str) -> str:
     return keys.digest(_read(path))
 
 
@@ -93,6 +93,6 @@ def _run(
     libdevice: str,
     identity: str,
 ) -> Result:
-    if _libdevice_identity(libdevice) != identity:
+    if libdevice_identity(libdevice) != identity:
         raise ToolchainError(f"{libdevice} changed while this program ran. Restart the program.")
     return nvvm.compile_modules(library, modules, flags, _read(libdevice))

@@ -19,9 +19,8 @@ def _within(package: str, modules: str) -> str:
 
 _BESIDE_THE_FRONT_END = (
     # These talk to the GPU, stand in for it, or keep files.
-    "api simulator* testing cuda_paths cloudpickle* core.caching misc.appdirs cudadrv.devicearray "
-    "cudadrv.devices cudadrv.driver cudadrv.dummyarray cudadrv.libs cudadrv.ndarray "
-    "cudadrv.runtime "
+    "api simulator* testing cloudpickle* core.caching misc.appdirs cudadrv.devicearray "
+    "cudadrv.devices cudadrv.driver cudadrv.dummyarray cudadrv.ndarray cudadrv.runtime "
     # These make kernels, which are then proven as any other.
     "kernels* deviceufunc vectorizers np.ufunc.* "
     # No kernel has a Python object.
@@ -29,6 +28,7 @@ _BESIDE_THE_FRONT_END = (
 )
 MODULES = Names(
     _within("numba.cuda", _BESIDE_THE_FRONT_END),
+    _within("numba.cuda", "cuda_paths cudadrv.libs"),  # its front end reads no libdevice
     _within("numba_cuda_mlir.numba_cuda", _BESIDE_THE_FRONT_END),
     _within("numba_cuda_mlir", "caching cuda.cudadrv* memory_management.rtsys"),
     # Only Numba's compiler for the CPU runs these.

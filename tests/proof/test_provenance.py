@@ -109,6 +109,24 @@ if sys.argv[1] == "numba_cuda_mlir":
     assert with_key(code, host) == "False" + " True" * 6
 
 
+def test_libdevice_and_what_is_loaded_on_demand_are_in_the_key_for_mlir(tmp_path):
+    pytest.importorskip("numba_cuda_mlir")
+    code = """
+from numba_cuda_mlir import types
+from numba_cuda_mlir.numba_cuda.cudadrv import libs
+from numba_lto.kernels import source_tier
+for identity in "one", "one", "another":
+    source_tier.libdevice_identity = lambda path: identity
+    build(lambda a: None)
+keys = [key()]
+types.bfloat16_raw_type = types.float32
+keys.append(key())
+libs.get_libdevice = lambda: "another.bc"
+print(numba_lto.stats()["frontend"], keys[0] == plain, len({*keys, key()}))
+"""
+    assert with_key(code, "numba_cuda_mlir") == "2 True 3"
+
+
 def test_a_type_is_keyed_by_all_that_it_holds():
     code = """
 from numba.cuda import types

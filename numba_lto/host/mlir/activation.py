@@ -27,6 +27,10 @@ class _Mlir(Activation):
             yield
         if module == "numba_cuda_mlir.ufunc_db" and self._obstacle is None:
             sys.modules[module].get_ufuncs()  # made here, its table is noted as the host's own
+        elif module.endswith(".cuda_fp8"):  # and so are the names that `types` takes from there
+            types = sys.modules.get("numba_cuda_mlir.types")
+            for name in getattr(types, "_FP8_ATTRS", ()):
+                getattr(types, name, None)
 
     def find_obstacle(self) -> str | None:
         version = str(getattr(sys.modules["numba_cuda_mlir"], "__version__", ""))

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -17,6 +18,7 @@ from test_binary_generation.generate import Binaries
 
 numba_lto.enable()  # with NumPy 2.5, some of numba-cuda's modules cannot be imported otherwise
 HAS_GPU = cuda.is_available()
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 
 
 def pytest_addoption(parser):

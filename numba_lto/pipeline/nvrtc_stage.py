@@ -75,7 +75,8 @@ def compile_source(
     compiler = compilers.for_source(source, request, lto=lto)
     search = compiler.search
     recipe = {"source": source.digest, **compiler.recipe}
-    placed = {"name": source.name, "location": repr(search.roots) if compiler.keeps_path else ""}
+    location = repr((source.label, search.roots)) if compiler.keeps_path else ""
+    placed = {"name": source.name, "location": location}
     key = keys.Key("nvrtc", source.name, recipe | placed)
 
     def mismatch(entry: Entry) -> str | None:

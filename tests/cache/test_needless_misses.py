@@ -1,5 +1,6 @@
 """An unchanged program gets the same keys, and repeats no work."""
 
+import os
 import tempfile
 import warnings
 
@@ -45,6 +46,14 @@ def test_under_any_temporary_name(suffix, runs):
             runs()
             build(cuda.jit(link=[file.name])(kernel))
     assert runs() == {}
+
+
+def test_but_line_tables_name_the_temporary_file_that_was_given():
+    for _ in range(2):
+        with tempfile.NamedTemporaryFile(suffix=".cu", buffering=0) as file:
+            file.write(F_SOURCE.encode())
+            cubin = build(calls_f(file.name, lineinfo=True, lto=False)).cubin
+        assert os.path.basename(file.name).encode() in cubin
 
 
 def test_a_link_that_is_known_to_fail_is_not_repeated(f_cu, runs):

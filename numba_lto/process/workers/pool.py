@@ -174,8 +174,15 @@ class _Pool:
 
 
 _pool = _Pool()
-size, has_idle_worker = _pool.size, _pool.has_idle_worker
-atexit.register(_pool.kill_workers)
+atexit.register(lambda: _pool.kill_workers())
+
+
+def size() -> int:
+    return _pool.size()
+
+
+def has_idle_worker() -> bool:
+    return _pool.has_idle_worker()
 
 
 def become_own_worker() -> None:

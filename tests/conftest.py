@@ -42,7 +42,11 @@ def fresh_state(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_LTO_WORKERS", "2")
     monkeypatch.chdir(tmp_path)
     numba_lto.enable()
-    decorated.expected.clear()  # or a test would count the sources of those before it
+    # A test must not count the sources and the skipped compiles of those before it.
+    decorated.expected.clear()
+    for host in "numba_cuda", "mlir":
+        if rules := sys.modules.get(f"numba_lto.host.{host}.proof_rules"):
+            rules.HISTORY._pending.clear()
 
 
 @pytest.fixture(scope="session")

@@ -55,12 +55,16 @@ class Foreign:
         self.registration, self._library, self.number = entry, library, number
         subject, code = entry.subject, entry.code
         is_own = isinstance(subject, tuple) or library.foreign_part(subject) is None
-        is_own = is_own and not library.is_product(subject)
-        self.function = None if is_own or not callable(subject) else subject
-        for kind in entry.signature:  # as `vectorize` gives each of its products attributes
-            typed = None if isinstance(kind, type) else getattr(kind, "typing_key", None)
-            if self.function is None and callable(typed) and not library.name_of(typed):
-                self.function = typed
+        # Kernels call what a host makes for a library of MLIR, though Python cannot.
+        is_called = library.is_product(subject) or (callable(subject) and not is_own)
+        self.function = subject if is_called else None
+        for kind in entry.signature:  # The type of one function, or of one such library.
+            if self.function is None and not isinstance(kind, type):
+                typed, held = getattr(kind, "typing_key", None), getattr(kind, "object", None)
+                if callable(typed) and not library.name_of(typed):
+                    self.function = typed
+                elif library.is_product(held):
+                    self.function = held
         parts = [
             part if library.is_product(part) else library.foreign_part(part)
             for part in entry.signature

@@ -291,6 +291,35 @@ def test_what_was_built_ahead_serves_with_any_chip(cuda, gpu, f_cu, runs, caplog
     assert f"for {linked_for}: hit" in caplog.text
 
 
+@pytest.mark.parametrize("cuda", ["mlir"], indirect=True)
+def test_a_library_of_mlir_concerns_only_the_kernels_that_call_it(cuda, runs):
+    def multiplier(factor):
+        return (
+            importlib.import_module("numba_cuda_mlir.compiler")
+            .declare_mlir_library(f"""
+            func.func private @scale(%x: f32) -> f32 attributes {{always_inline}} {{
+                %factor = arith.constant {factor}.0 : f32
+                %product = arith.mulf %x, %factor : f32
+                return %product : f32
+            }}""")
+            .scale
+        )
+
+    def unrelated(a):
+        a[0] = a[1] + 1
+
+    def calls(a):
+        a[0] = scale(a[1])
+
+    build(cuda.jit(unrelated))
+    for factor in 111, 222:
+        scale = multiplier(factor)
+        assert multiplies_by(build(cuda.jit(calls)).cubin, factor)
+    runs()
+    build(cuda.jit(unrelated))
+    assert runs() == {}
+
+
 def test_the_hosts_share_no_entry(runs):
     for package in PACKAGES.values():
         build(importlib.import_module(package).jit(lambda a: None))

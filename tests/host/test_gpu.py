@@ -130,16 +130,23 @@ def test_half_by_value(lto):
 
 
 @both_ways
-def test_nrt_reshape_and_float16_from_the_cache(nrt, runs, lto):
-    def kernel(a):
-        rows = a[1:].reshape((2, 2))
-        scratch = np.ones(int(rows[0, 0]), np.float32)
-        a[0] = scratch.sum() + types.float16(rows[1, 0]) / types.float16(rows[1, 1])
-
-    for _ in range(2):
-        runs()
-        assert run(cuda.jit(lto=lto, cache=True)(kernel), 3, 0, 1, 4) == 3.25
-    assert runs() == {}
+def test_nrt_reshape_and_float16_from_the_cache(lto):
+    """It has processes of its own, since a kernel falls back if NRT came after others."""
+    code = f"""
+        import numpy as np, numba_lto
+        numba_lto.enable()
+        from numba import cuda, types
+        @cuda.jit(lto={lto})
+        def kernel(a):
+            rows = a[1:].reshape((2, 2))
+            scratch = np.ones(int(rows[0, 0]), np.float32)
+            a[0] = scratch.sum() + types.float16(rows[1, 0]) / types.float16(rows[1, 1])
+        values = cuda.to_device(np.array([0, 3, 0, 1, 4], np.float32))
+        kernel[1, 1](values)
+        print(values.copy_to_host()[0], any(numba_lto.stats().values()))
+    """
+    for compiles in True, False:
+        assert python(code, NUMBA_CUDA_ENABLE_NRT="1") == f"3.25 {compiles}"
 
 
 @both_ways

@@ -143,7 +143,7 @@ def compile_subroutine(
     shared = self.cached_internal_func
     self.cached_internal_func = _subroutines.setdefault(flags and flags.summary(), {})
     try:
-        with HISTORY.compiling(impl, args[:1]) as trace:
+        with HISTORY.compiling(getattr(impl, "py_func", impl), args[:1]) as trace:
             result = stock(self, builder, impl, *args, **kwargs)
     finally:
         self.cached_internal_func = shared

@@ -5,6 +5,7 @@ import re
 
 import pytest
 from numba import cuda, types
+from numba.cuda.extending import intrinsic
 from support import F_SOURCE, build, multiplies_by
 
 import numba_lto
@@ -28,6 +29,22 @@ def test_the_result_is_stocks_and_the_second_call_compiles_nothing(function, run
     numba_lto.disable()
     ptx, return_type = compile()
     assert (instructions(ptx), return_type) == (instructions(first[0]), first[1])
+
+
+def test_an_intrinsic_may_compile_a_device_function_as_a_subroutine():
+    """cuda.compute wraps its operators in this way."""
+    inner, signature = cuda.jit(device=True)(lambda x: x * 111), types.int32(types.int32)
+
+    @intrinsic
+    def call(context, x):
+        def codegen(context, builder, _, args):
+            compiled = context.compile_subroutine(builder, inner, signature, caching=False)
+            return context.call_internal(builder, compiled.fndesc, signature, args)
+
+        return signature, codegen
+
+    ptx, _ = cuda.compile_ptx(lambda x: call(x), signature, device=True, cc=(9, 0), abi="numba")
+    assert re.search(r"mul\S+\s.*, 111;", ptx)
 
 
 def test_a_kernel_must_return_nothing():

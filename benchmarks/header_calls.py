@@ -143,24 +143,23 @@ def loops():
     }
 
 
-def milliseconds(kernel, x):
-    out = cuda.device_array_like(x)
-    times = []
-    for _ in range(21):
-        start, end = cuda.event(), cuda.event()
-        kernel[BLOCKS, THREADS](x, out, W)  # keeps the GPU busy, so that launching is not measured
-        start.record()
-        kernel[BLOCKS, THREADS](x, out, W)
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end))
-    return statistics.median(times), out.copy_to_host()
+def milliseconds(kernel, x, out):
+    start, end = cuda.event(), cuda.event()
+    kernel[BLOCKS, THREADS](x, out, W)  # keeps the GPU busy, so that launching is not measured
+    start.record()
+    kernel[BLOCKS, THREADS](x, out, W)
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end)
 
 
 def compare_loops():
     x = cuda.to_device(np.random.default_rng(0).random(BLOCKS * THREADS, dtype=np.float32))
     for name, pair in loops().items():
-        (ours, got), (theirs, expected) = (milliseconds(cuda.jit(loop), x) for loop in pair)
+        runs = [(cuda.jit(loop), x, cuda.device_array_like(x)) for loop in pair]
+        # The two take turns, so that a change in the GPU's clock or load falls on both.
+        ours, theirs = np.median([[milliseconds(*run) for run in runs] for _ in range(21)], axis=0)
+        got, expected = (out.copy_to_host() for _, _, out in runs)
         np.testing.assert_allclose(got, expected, rtol=1e-5)
         print(f"| loop over {name} | {ours:.2f} ms | {theirs:.2f} ms | {ours / theirs:.3f} |")
 

@@ -7,6 +7,7 @@ import ctypes
 import re
 import runpy
 import statistics
+import time
 from pathlib import Path
 
 import numpy as np
@@ -81,13 +82,12 @@ def cxx_cubin(example, arch):
     return Program(IN_CXX, "c++", options).compile("cubin").code
 
 
-def milliseconds(cuda, launch):
+def milliseconds(cuda, launch, keep_busy):
     launch(True)
     times = []
     for _ in range(21):
         start, end = cuda.event(), cuda.event()
-        for _ in range(8):  # these keep the GPU busy, so that launching is not measured
-            launch(False)
+        keep_busy()
         start.record()
         for _ in range(8):
             launch(False)
@@ -110,20 +110,29 @@ def main():
     print(f"{cuda.__name__}: {runs} runs of NVRTC,", ", ".join(resources[:2]))
     if not cuda.is_available():
         return
-    ours, theirs = ([cuda.to_device(array) for array in arrays] for _ in range(2))
+    ours, theirs, spare = ([cuda.to_device(array) for array in arrays] for _ in range(3))
     grid, block = (width // 16, height // 8), (16, 8)
     function = checked(
         driver.cuModuleGetFunction(checked(driver.cuModuleLoadData(cubin)), b"render")
     )
-    addresses = [array.__cuda_array_interface__["data"][0] for array in theirs]
     kinds = ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_bool
 
-    def launch_cxx(is_first):
+    def launch_cxx(arrays, is_first, count=1):
+        addresses = [array.__cuda_array_interface__["data"][0] for array in arrays]
         given = (addresses[0], len(balls), *addresses[1:], is_first), kinds
-        checked(driver.cuLaunchKernel(function, *grid, 1, *block, 1, 0, 0, given, 0))
+        for _ in range(count):
+            checked(driver.cuLaunchKernel(function, *grid, 1, *block, 1, 0, 0, given, 0))
 
-    python = milliseconds(cuda, lambda is_first: render[grid, block](*ours, is_first))
-    cxx = milliseconds(cuda, launch_cxx)
+    def keep_busy():
+        """Queue work for the GPU, since a launch from Python can take longer than the kernel."""
+        launch_cxx(spare, True, count=120)
+
+    python = milliseconds(cuda, lambda is_first: render[grid, block](*ours, is_first), keep_busy)
+    cxx = milliseconds(cuda, lambda is_first: launch_cxx(theirs, is_first), keep_busy)
+    started = time.perf_counter()
+    for _ in range(8):
+        render[grid, block](*spare, True)
+    print(f"A launch from Python takes {(time.perf_counter() - started) * 125:.3f} ms of the CPU.")
     means = [arrays[2].copy_to_host().view(np.float32).mean() for arrays in (ours, theirs)]
     np.testing.assert_allclose(*means, rtol=1e-3)
     print(f"| path tracer | {python:.3f} ms | {cxx:.3f} ms in CUDA C++ | {python / cxx:.3f} |")

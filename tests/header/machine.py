@@ -223,6 +223,9 @@ class Machine:
             else:
                 halves = (self.value(part, names) % (1 << width) for part in parts)
                 names[operands[0]] = sum(half << width * n for n, half in enumerate(halves))
+        elif name == "shfl":  # the thread is alone in its warp
+            given = self.value(operands[1], names), 0
+            names.update(zip(operands[0].split("|"), given, strict=False))
         elif name == "atom":
             names[operands[0]] = 0  # only the hosts' own note of an exception uses one
         else:

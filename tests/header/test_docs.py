@@ -42,15 +42,12 @@ def test_the_examples_of_one_thread(page, launch):
 
 
 @pytest.mark.long
-def test_the_examples_of_a_block_build(page):
+def test_the_first_thread_of_a_block_stays_within_its_arrays(page):
     keys, balls = np.zeros(512, np.float32), np.zeros(128, page["Ball"].dtype)
-    given = {
-        "row_sums": (keys.reshape(4, -1), keys),
-        "running_sums": (keys,),
-        "move": (balls, keys),
-    }
-    for name, arguments in (given | {"sort": (keys,)}).items():
-        assert "bar.sync" in machine.modules_of(page[name], arguments)[0][0].replace("rier", "")
+    machine.launch(page["row_sums"], keys.reshape(4, -1), keys[:4].copy())
+    machine.launch(page["running_sums"], keys)
+    machine.launch(page["move"], balls, keys)
+    assert "bar.sync" in machine.modules_of(page["sort"], (keys,))[0][0].replace("rier", "")
 
 
 @pytest.mark.gpu

@@ -334,9 +334,9 @@ WITHOUT_LTO, DEBUG = {"lto": False}, {"debug": True, "opt": False}
 
 def all_cases(cuda, cases, **options):
     """Return a kernel that fills a row of each array for each case."""
-    scope = {
-        f"case{n}": cuda.jit(device=True, **options)(case(cuda)) for n, case in enumerate(cases)
-    }
+    # numba-cuda-mlir 0.6.1 cannot inline a large function that has debug information.
+    inner = {} if "mlir" in cuda.__name__ and "debug" in options else options
+    scope = {f"case{n}": cuda.jit(device=True, **inner)(case(cuda)) for n, case in enumerate(cases)}
     scope |= {f"twin{n}": LIBRARY.function(f"::{case.__name__}") for n, case in enumerate(cases)}
     lines = (f"    case{n}(ours[{n}], x); twin{n}(theirs[{n}], x)\n" for n in range(len(cases)))
     exec(f"def kernel(ours, theirs, x):\n{''.join(lines)}", scope)
@@ -365,7 +365,7 @@ def test_and_with_any_options(cuda, options):
 
 
 def test_a_kernel_for_the_debugger_builds(cuda):
-    kernel = all_cases(cuda, [objects], **DEBUG)
+    kernel = all_cases(cuda, [objects, merges], **DEBUG)
     signature = "void(float64[:, ::1], float64[:, ::1], float64)"
     assert b"numba_lto_" in numba_lto.build(kernel, signature, "sm_90").cubin
 

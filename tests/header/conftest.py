@@ -18,6 +18,8 @@ def quick(request, tmp_path_factory, monkeypatch):
 @pytest.fixture(params=PACKAGES)
 def cuda(request, monkeypatch):
     module = pytest.importorskip(PACKAGES[request.param])
+    if request.param == "mlir":
+        pytest.importorskip("numba_cuda_mlir", minversion="0.5.4")
     # Without a GPU, a function with a signature would be compiled for another one first.
     monkeypatch.setenv("NUMBA_CUDA_DEFAULT_PTX_CC", "9.0")
     numba_of(module, "core.config").reload_config()

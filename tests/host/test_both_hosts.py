@@ -320,6 +320,23 @@ def test_a_library_of_mlir_concerns_only_the_kernels_that_call_it(cuda, runs):
     assert runs() == {}
 
 
+@pytest.mark.parametrize("cuda", ["mlir"], indirect=True)
+def test_header_is_refused_on_a_release_that_cannot_compile_it(cuda):
+    code = """
+        import numba_lto, numba_cuda_mlir
+        from numba_cuda_mlir import cuda
+        numba_cuda_mlir.__version__ = "0.5.2"
+        twice = numba_lto.Header.from_string("#define twice(x) x + x").function("twice($0)")
+        def kernel(a):
+            a[0] = twice(a[1])
+        try:
+            numba_lto.build(cuda.jit(kernel), "void(float32[::1])", "sm_90")
+        except Exception as error:
+            print(error)
+    """
+    assert 'pip install "numba-cuda-mlir>=0.5.4,' in python(code)
+
+
 def test_the_hosts_share_no_entry(runs):
     for package in PACKAGES.values():
         build(importlib.import_module(package).jit(lambda a: None))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numba_cuda_mlir
 from numba_cuda_mlir import lowering_utilities as utilities
 from numba_cuda_mlir._mlir import ir
 from numba_cuda_mlir._mlir.dialects import func, llvm, memref
@@ -12,13 +13,22 @@ from numba_cuda_mlir.mlir_compiler import get_compiler_class
 from numba_cuda_mlir.models import PrimitiveModel, register_model
 from numba_cuda_mlir.numba_cuda import types
 
+from ...errors import ToolchainError
 from ...header import dialect
 from . import targets
 from .declarations import symbol_of
+from .hooks import NEEDS
+
+# Earlier releases cannot translate a stored pointer to a stack slot, or give an array's address.
+_RELEASES = NEEDS._replace(oldest="0.5.4")
 
 
 class CxxType(dialect.CxxType, types.Type):
-    pass
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        if not _RELEASES.admits(numba_cuda_mlir.__version__):
+            fix = f'pip install "{_RELEASES.requirement}"'
+            raise ToolchainError(f"Header needs a later numba-cuda-mlir. To install one: {fix}")
+        super().__init__(*arguments, **named)
 
 
 def _bytes(size: int, alignment: int) -> ir.Type:

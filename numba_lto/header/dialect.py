@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import importlib
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -153,6 +154,8 @@ class Dialect:
         for name, kind in self.vectors.items():
             if not name.startswith("float16"):
                 self._plain[kind] = Vector(name[:-2], int(name[-1]))
+        self.replacing: weakref.WeakSet[Any] = weakref.WeakSet()
+        """The Python functions that replace an object, where their callers cannot see it."""
         self._latest: tuple[object, Session] | None = None
 
     def module(self, name: str) -> Any:

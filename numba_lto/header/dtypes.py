@@ -89,6 +89,12 @@ def _paths(layout: Layout, path: str) -> Iterator[str]:
             yield from _paths(element, inner)
 
 
+def _has_gaps(dtype: np.dtype[Any]) -> bool:
+    parts = [dtype.base[name] for name in dtype.base.names or ()]
+    is_short = bool(parts) and sum(part.itemsize for part in parts) < dtype.base.itemsize
+    return is_short or any(map(_has_gaps, parts))
+
+
 def _dtype(layout: Layout, path: str, public: _Public) -> np.dtype[Any]:
     if layout.shape:
         element = _dtype(layout.members[0].layout, path + "[0]" * len(layout.shape), public)
@@ -96,16 +102,19 @@ def _dtype(layout: Layout, path: str, public: _Public) -> np.dtype[Any]:
     if layout.format:
         return np.dtype(layout.format.replace("enum", "u" if public.get(path) else "i"))
     fields: dict[str, tuple[np.dtype[Any], int]] = {}
-    is_used, is_shown = np.zeros((2, layout.size), bool)
+    uses, is_shown = np.zeros(layout.size, int), np.zeros(layout.size, bool)
+    for _, offset, inner in _members(layout):
+        uses[offset : offset + inner.size] += 1
     for name, offset, inner in _members(layout):
         span, way = slice(offset, offset + inner.size), f"{path}.{name}"
-        is_used[span] = True
         # Of the members of a union, the first is shown.
         is_new = inner.size and name not in fields and not is_shown[span].any()
         if is_new and _element(inner, way)[1] in public:
-            fields[name], is_shown[span] = (_dtype(inner, way, public), offset), True
+            found = _dtype(inner, way, public)
+            if uses[span].max() == 1 or not _has_gaps(found):  # another's data may lie in a gap
+                fields[name], is_shown[span] = (found, offset), True
     # NumPy does not copy the gaps in a record, so all else that has a meaning needs a field too.
-    is_rest = (is_used | (not is_used.any())) & ~is_shown
+    is_rest = ((uses > 0) | (not uses.any())) & ~is_shown
     edges = np.flatnonzero(np.diff(is_rest, prepend=False, append=False))
     for start, end in edges.reshape(-1, 2).tolist():
         fields[f"_bytes_at_{start}"] = np.dtype((np.uint8, (end - start,))), start

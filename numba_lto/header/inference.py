@@ -127,12 +127,18 @@ class Inference(Uses):
         shapes = set(map(self._constant_shape, self._origins(variable, set())))
         return shapes.pop() if len(shapes) == 1 else ()
 
-    def _constant_shape(self, value: Any) -> tuple[int, ...]:
+    def is_static_shared(self, value: Any) -> bool:
+        """Tell whether an expression makes a shared array that has room of its own."""
+        return bool(self._constant_shape(value, (".shared.array",)))
+
+    def _constant_shape(
+        self, value: Any, makers: tuple[str, ...] = (".local.array", ".shared.array")
+    ) -> tuple[int, ...]:
         if getattr(value, "op", None) != "call":
             return ()
         maker = getattr(self.type_of(value.func), "typing_key", None)
         name = f"{getattr(maker, '__module__', '')}.{getattr(maker, '__qualname__', '')}"
-        if not (name.startswith("numba") and name.endswith((".local.array", ".shared.array"))):
+        if not (name.startswith("numba") and name.endswith(makers)):
             return ()
         shape = value.args[0] if value.args else dict(value.kws)["shape"]
         kinds = (kind for _, kind in self.dialect.leaves(self.type_of(shape)))

@@ -99,7 +99,10 @@ class Asking(Inference):
         if key not in session.must_inline:
             session.could_inline.append(key)
             try:
-                return self.run_erased(constraint)
+                self.run_erased(constraint)
+                if dispatcher.py_func in self.dialect.replacing:
+                    self.dialect.replacing.add(self.inferer.func_id.func)
+                return None
             except self.dialect.typing_error:
                 if key not in session.must_inline:
                     raise

@@ -36,6 +36,13 @@ class _Rewriting:
         self._variables: dict[str, Any] = {}
         self._wrappers = Wrappers(inference.relied_on)
         self._slots: dict[Hashable, Any] = {}
+        self._origins: dict[Any, tuple[Any, str]] = {
+            each: (body.dispatcher, each.target.name.partition("_")[2])
+            for body in inference.bodies.values()
+            for block in body.blocks.values()
+            for each in block.find_insts(self._ir.Assign)
+        }
+        """For each assignment that was taken in, its function and the name that it had there."""
 
     def run(self) -> None:
         state, dialect, function_ir = self._state, self._dialect, self._state.func_ir
@@ -44,6 +51,9 @@ class _Rewriting:
             function_ir.blocks = inlining.spliced(self._ir, function_ir.blocks, bodies)
             for body in bodies.values():
                 tracing.current().add_source(body.dispatcher)
+        for statement, (dispatcher, _) in self._origins.items():
+            if isinstance(statement.value, self._ir.Expr):
+                statement.value.fastmath = dispatcher.targetoptions.get("fastmath", False)
         blocks = function_ir.blocks
         for block in blocks.values():
             block.body = [each for statement in block.body for each in self._expanded(statement)]
@@ -52,7 +62,7 @@ class _Rewriting:
         by_value, self._pointers = placement.place(function, self._reads_only)
         for block in blocks.values():
             for statement in block.body:
-                if refusal := self._pointers.refusals.get(statement):
+                if refusal := self._refusal(function, statement):
                     raise dialect.typing_error(refusal, loc=statement.loc)
         for label in function.order:
             blocks[label].body = [*self._placed(function, label, by_value)]
@@ -61,6 +71,18 @@ class _Rewriting:
         state.return_type = dialect.erased(state.return_type)
         function_ir._definitions = dialect.module("core.ir_utils").build_definitions(blocks)
 
+    def _refusal(self, function: Function, statement: Any) -> str | None:
+        callee = getattr(inlining.value_of(statement), "_kws", {}).get("func")
+        dispatcher = callee and getattr(self._typemap[callee.name], "dispatcher", None)
+        if dispatcher and dispatcher.py_func in self._dialect.replacing:
+            live = function.live_after.get(statement, ())
+            if any(isinstance(function.meanings[name], Object) for name in live):
+                return (
+                    "This call may replace an object that is still in use, in a function that has "
+                    "a signature. Leave out the signature, or read the object after the call."
+                )
+        return self._pointers.refusals.get(statement)
+
     def _check_alone(self) -> None:
         """Refuse a function that needs its caller's names, so that the caller takes it in."""
         state, dialect, session = self._state, self._dialect, self._dialect.session
@@ -68,9 +90,19 @@ class _Rewriting:
         assigning = [each for each in planned if planned[each][-1].effect is Effect.ASSIGNMENT]
         key = session.could_inline[-1] if session.could_inline else ()
         returned = dialect.meanings(state.return_type)
-        if key and key[0] is state.func_id.func and (assigning or returned):
+        shared = [each for each in self._origins if self._inference.is_static_shared(each.value)]
+        if key and key[0] is state.func_id.func and (assigning or returned or shared):
             session.must_inline.add(key)
             raise dialect.typing_error("This function must be inlined.")
+        origins = [self._origins[each] for each in shared]
+        if repeated := [each for each in shared if origins.count(self._origins[each]) > 1]:
+            raise dialect.typing_error(
+                "This function works on C++ objects, so each of its calls would get a shared array "
+                "of its own. Make the array in the kernel, and pass it.",
+                loc=repeated[0].loc,
+            )
+        if assigning:
+            dialect.replacing.add(state.func_id.func)
         start = "A function that is recursive, has a signature or is an overload cannot"
         if any(isinstance(each, Object) for each in returned):
             message = f"{start} return a C++ object. Let it change an argument, or write a loop."
@@ -110,6 +142,9 @@ class _Rewriting:
         for step in steps:
             step.operands = [Operand(variable or result, path) for variable, path in step.operands]
             result = self._temporary(step.kind, statement.loc)
+            if step.site:  # all calls of a function have the same shared objects
+                own = self._state.func_id.unique_name, statement.target.name
+                step.site = self._origins.get(statement, own)
             variables = [variable for variable, _ in step.operands]
             yield self._assign(result, self._nothing, variables, step=step)
         if is_assignment:  # the host may have widened its type
@@ -287,8 +322,7 @@ class _Rewriting:
             addresses.append(value)
         is_made = statement in self._pointers.rivals and step.effect is not Effect.ASSIGNMENT
         room = self._room(emitter, statement) if is_made else None
-        site = (self._state.func_id.unique_name, statement.target.name) if step.is_unique else ()
-        result = self._call(emitter, step.header, step.found, kind, addresses, room, site)
+        result = self._call(emitter, step.header, step.found, kind, addresses, room, step.site)
         return addresses[0] if step.effect is Effect.IN_PLACE else result
 
     def _define_callbacks(self, emitter: Emitter, leaf: Functor | Null, operand: Operand) -> None:
@@ -306,7 +340,7 @@ class _Rewriting:
         kind: Any,
         addresses: list[Any],
         room: Any = None,
-        site: tuple[str, ...] = (),
+        site: tuple[object, ...] = (),
     ) -> Any:
         """Call a wrapper, and return its result. A new object is built in `room`."""
         symbol = calls.placeholder(header._contents, found, site)

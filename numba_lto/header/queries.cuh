@@ -40,6 +40,8 @@ template <class $T> using $variable = typename $given<$T>::$held;
 template <class $T> __device__ typename $given<$T>::$type $passed($T&);
 template <class $E> struct $result { static const long $v = 0; typedef $value<$E> $type; };
 template <class $T> struct $result<$T&> { static const long $v = 1; typedef $value<$T&> $type; };
+template <class $T> struct $result<$T&&> { static const long $v = 3; typedef $value<$T> $type; };
+template <class $T> struct $result<const $T&&> : $result<$T> {};
 template <class $T> struct $result<const $T&> {
   static const long $v = 2;
   typedef $value<const $T&> $bare;

@@ -58,7 +58,7 @@ class Answer(NamedTuple):
     has_destructor: int = False
     form: int = 0
     reference: int = 0
-    """It is 1 for an lvalue, and 2 for one that is const."""
+    """It is 1 for an lvalue, 2 for one that is const, and 3 for an rvalue reference."""
     narrows: bool = False
     """Whether braces narrow a float to a type that is not called ``float``."""
     diagnostics: str = ""

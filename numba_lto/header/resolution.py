@@ -44,9 +44,14 @@ def resolve(call: Call, oracle: Oracle) -> Resolved:
         call, answer = found
     call = call.with_form(answer.form)
     # The compiler may have called a float by a typedef, and one float does not narrow to another.
-    singles = dataclasses.replace(call, respelled=(*call.respelled, ("float64", "float")))
-    if answer.narrows and oracle.answers([singles])[0].narrows:
+    # It says nothing about a float of 16 bits, which is a class.
+    singles = call.with_leaves(lambda _, x: Scalar("float32") if values.is_float(x) else x)
+    has_half = any(Scalar(dtype) in call.leaves for dtype in ("float16", "bfloat16"))
+    may_narrow = answer.narrows or (has_half and "{" in call.text())
+    if may_narrow and oracle.answers([singles])[0].narrows:
         raise RefusalError("A float would fill an integer. If that is meant, write int(x).")
+    if answer.reference == 3 and (answer.has_destructor or not answer.is_copyable):
+        answer = answer._replace(reference=0)  # it may be a temporary, which can only be moved
     if answer.is_polymorphic or (answer.has_destructor and not answer.reference):
         raise RefusalError(
             f"A kernel cannot hold a {answer.text}, because it has "
@@ -93,6 +98,8 @@ def value_of(call: Call, answer: Answer, *, has_name: bool = True) -> Plain | Na
 
 def _has_temporaries(call: Call, answer: Answer) -> bool:
     """Tell whether a reference that the call returns could be to an object that it has made."""
+    if answer.reference == 3:
+        return True
     if re.fullmatch(r"\$0\[.*\]", call.forms[0]):
         return False
     if call.is_users_text and expressions.may_construct(call.forms[0]):

@@ -64,11 +64,18 @@ def strip_phis(stock: Callable[..., bool], self: object, state: object) -> bool:
     return stock(self, state)
 
 
-def lower(stock: Callable[..., object], lowerer: object, result: object, expression: Any) -> object:
+def lower(stock: Callable[..., object], lowerer: Any, result: object, expression: Any) -> object:
     """Lower one of the expressions that `strip_phis` has made."""
     if expression.op == OPERATION and (dialect := _dialect()):
         return dialect.emitter(lowerer).lower(result, expression)
-    return stock(lowerer, result, expression)
+    if "fastmath" not in expression._kws:
+        return stock(lowerer, result, expression)
+    # It comes from a device function that was taken in, which keeps its own arithmetic.
+    outer, lowerer.context.fastmath = lowerer.context.fastmath, expression.fastmath
+    try:
+        return stock(lowerer, result, expression)
+    finally:
+        lowerer.context.fastmath = outer
 
 
 def wrappers_among(links: Iterable[object]) -> list[Any]:

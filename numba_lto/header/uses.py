@@ -71,8 +71,8 @@ class Step:
     operands: list[Operand]
     header: Any = None
     found: Resolved | None = None
-    is_unique: bool = False
-    """Whether it needs a wrapper of its own, because that has a shared variable."""
+    site: tuple[object, ...] = ()
+    """It sets apart a wrapper that has a shared variable. Lowering makes it unique."""
 
     @property
     def changed(self) -> int | None:
@@ -372,7 +372,7 @@ class Uses(abc.ABC):
         room = f"__shared__ __align__(alignof({name})) char __nl_room[sizeof({name}) * {number}ull]"
         text = f"*(__nl_h::__nl_is<{name}>*)[] {{ {room}; return (void*)__nl_room; }}()"
         found = Resolved(Call((text,), ()), Result(element, name, is_reference=True))
-        first = Step(Effect.ELEMENT, self.dialect.cxx(header, element), [], header, found, True)
+        first = Step(Effect.ELEMENT, self.dialect.cxx(header, element), [], header, found, (cls,))
         if is_single:
             return [first]
         view = self.dialect.cxx(header, View(element, 1))

@@ -63,9 +63,9 @@ template <class $T, class... $R> $inline bool $reached(const void* $p, $T& $x, $
   return $through($p, $x, 0) || $reached($p, $rest...);
 }
 // Return the address of a result, or of its copy in `room` if it is a temporary of the call.
-template <class $T, class... $A> $inline $T* $kept($T& $x, void* $room, $A&&... $arguments) {
-  $T* $p = $address($x);
-  return $reached($p, $arguments...) || !__isLocal($p) ? $p : ::new ($room) $T($x);
+template <class $T, class... $A> $inline auto* $kept($T&& $x, void* $room, $A&&... $arguments) {
+  auto* $p = $address($x);
+  return $reached($p, $arguments...) || !__isLocal($p) ? $p : ::new ($room) auto(($T&&)$x);
 }
 
 // Return the first of the slots at `room` into which none of the pointers points.

@@ -1,5 +1,6 @@
 """Objects in arrays and in shared memory."""
 
+import importlib
 import random
 
 import machine
@@ -116,6 +117,53 @@ def test_shared_objects_are_aligned_and_apart(cuda, launch):
     assert out.tolist() == [2, 1, 10, 0]
     (ptx,), _ = machine.modules_of(kernel, (out,))
     assert ".shared .align 64" in ptx and "st.shared" in ptx and ".local" not in ptx
+
+
+def test_the_calls_of_a_function_have_the_same_shared_memory(cuda, launch, refusal):
+    storage = cuda.jit(device=True, inline="never")(lambda: numba_lto.shared(Vec))
+
+    @cuda.jit
+    def kernel(out):
+        storage().x = 7
+        out[0] = storage().x
+
+    @cuda.jit(device=True, inline="never")
+    def exchange(vec):
+        room = cuda.shared.array(1, np.float32)
+        vec.x, room[0] = room[0], vec.x
+
+    @cuda.jit(device=True, inline="never")
+    def once():
+        exchange(Vec())
+
+    def twice(a):
+        once()
+        exchange(Vec())
+
+    launch(kernel, out := np.zeros(1))
+    assert out[0] == 7 and "Make the array in the kernel" in str(refusal(twice))
+
+
+def test_a_function_with_a_signature_cannot_replace_what_its_caller_has_read(cuda, refusal):
+    package = cuda.__name__.replace("mlir.cuda", "mlir.numba_cuda")
+    record = importlib.import_module(f"{package}.np.numpy_support").from_dtype(Vec.dtype)
+
+    def clear(records):
+        numba_lto.view(records, Vec)[0] = Vec()
+
+    clear = cuda.jit((record[::1],), device=True, inline="never")(clear)
+
+    def kernel(records):
+        old = numba_lto.view(records, Vec)[0]
+        clear(records)
+        records[1].x = old.x
+
+    assert "Leave out the signature" in str(refusal(kernel, np.zeros(2, Vec.dtype)))
+
+
+def test_no_member_of_a_union_lies_in_the_gaps_of_its_dtype():
+    text = "struct Gapped { char c; int i; }; union Either { Gapped g; long long whole; };"
+    assert numba_lto.Header.from_string(text).type("Either").dtype == [("whole", "i8")]
 
 
 NUMBERS = ["signed char", "unsigned char", "short", "unsigned", "long long", "float", "double"]

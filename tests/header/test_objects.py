@@ -1,6 +1,7 @@
 """Objects mean what they mean in Python, or the kernel is refused."""
 
 import copy
+import math
 
 import machine
 import numpy as np
@@ -159,6 +160,34 @@ def test_objects_with_pointers_stay_where_they_were_built(cuda, launch):
     assert values(launch, kernel, 4) == [1, 2, 3, 5]
 
 
+def test_an_rvalue_reference_is_that_object(cuda, launch):
+    moved, part = map(HEADER.function, ["static_cast<Counter&&>($0)", "Two{(int)$0, 0}.p"])
+
+    @cuda.jit
+    def kernel(out, one):
+        counter, first, second = Counter(one), part(one), part(one + 1)
+        moved(counter).add(2)
+        first.add(3)
+        out[0], out[1], out[2] = counter.n, first.n, second.n
+
+    assert values(launch, kernel, 3) == [3, 4, 2]
+
+
+@pytest.mark.parametrize("is_fast", [False, True])
+def test_a_function_that_takes_an_object_keeps_its_own_fastmath(cuda, is_fast):
+    sine = cuda.jit(device=True, inline="never", fastmath=is_fast)(lambda _, x: math.sin(x))
+
+    def with_number(a):
+        a[0] = sine(1, a[1])
+
+    def with_object(a):
+        a[0] = sine(Counter(1), a[1])
+
+    kernels = map(cuda.jit(fastmath=not is_fast), (with_number, with_object))
+    stock, ours = (machine.modules_of(each, "void(float32[::1])")[0][0] for each in kernels)
+    assert ("sin.approx" in ours) == ("sin.approx" in stock)
+
+
 def test_a_null_pointer_is_none_and_false(cuda, launch):
     is_missing = cuda.jit(device=True, inline="never")(lambda pointer: pointer is None)
 
@@ -244,6 +273,7 @@ def test_a_float_does_not_fill_an_integer(cuda, refusal):
         Counter(1).where()[0] = a[0]
 
     assert all("write int(x)" in str(refusal(each)) for each in (braces, field, element))
+    assert "write int(x)" in str(refusal(lambda a: Hit(np.float16(2.5), 3).index))
     newer = numba_lto.Header.from_string("struct Hit { int index; float distance; };", std=20)
     Newer = newer.type("Hit")
     assert "write int(x)" in str(refusal(lambda a: Newer(1.5, 3).index))

@@ -54,6 +54,7 @@ class Result(NamedTuple):
     """Whether it is an object that exists already, whose address the wrapper gives."""
     may_be_temporary: bool = False
     """Whether that object may end with the call. The wrapper then copies it to a last address."""
+    is_lvalue: bool = False
 
 
 @dataclass(frozen=True)

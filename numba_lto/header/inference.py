@@ -6,6 +6,7 @@ statement. Otherwise the host does, and sees an enum as its number and a pointer
 
 import abc
 import collections
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -129,16 +130,30 @@ class Inference(Uses):
 
     def is_static_shared(self, value: Any) -> bool:
         """Tell whether an expression makes a shared array that has room of its own."""
-        return bool(self._constant_shape(value, (".shared.array",)))
+        return self._space(value) == "shared" and bool(self._constant_shape(value))
 
-    def _constant_shape(
-        self, value: Any, makers: tuple[str, ...] = (".local.array", ".shared.array")
-    ) -> tuple[int, ...]:
+    def alignments(self, variable: Any) -> list[int]:
+        seen: set[str] = set()
+        found, origins = [], self._origins(variable, seen)
+        for value in origins:
+            if getattr(value, "op", None) in ("getitem", "static_getitem"):
+                origins += self._origins(value.value, seen)
+            elif self._space(value):
+                given = value.args[2] if value.args[2:] else dict(value.kws).get("alignment")
+                found.append(getattr(given and self.type_of(given), "literal_value", 1))
+        return found
+
+    def _space(self, value: Any) -> str | None:
+        """Return "local" or "shared", if an expression makes such an array."""
         if getattr(value, "op", None) != "call":
-            return ()
+            return None
         maker = getattr(self.type_of(value.func), "typing_key", None)
         name = f"{getattr(maker, '__module__', '')}.{getattr(maker, '__qualname__', '')}"
-        if not (name.startswith("numba") and name.endswith(makers)):
+        match = re.fullmatch(r"numba.*\.(local|shared)\.array", name)
+        return match[1] if match else None
+
+    def _constant_shape(self, value: Any) -> tuple[int, ...]:
+        if not self._space(value):
             return ()
         shape = value.args[0] if value.args else dict(value.kws)["shape"]
         kinds = (kind for _, kind in self.dialect.leaves(self.type_of(shape)))

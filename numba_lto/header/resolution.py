@@ -77,7 +77,8 @@ def resolve(call: Call, oracle: Oracle) -> Resolved:
     is_reference = isinstance(value, Object) and bool(answer.reference)
     may_be_temporary = is_reference and bool(answer.is_copyable) and _has_temporaries(call, answer)
     spelling = value.spelling if isinstance(value, Named) else answer.text
-    return Resolved(call, Result(value, spelling, is_reference, may_be_temporary))
+    result = Result(value, spelling, is_reference, may_be_temporary, bool(answer.reference))
+    return Resolved(call, result)
 
 
 def value_of(call: Call, answer: Answer, *, has_name: bool = True) -> Plain | Named | None:

@@ -99,6 +99,10 @@ class Uses(abc.ABC):
         """Return the constant shape with which a local or shared array was made, if any."""
 
     @abc.abstractmethod
+    def alignments(self, variable: Any) -> list[int]:
+        """Return the alignment of each local or shared array that a variable may be a part of."""
+
+    @abc.abstractmethod
     def resolve(self, header: Header, call: Call, title: str, effect: Effect) -> Resolved: ...
 
     @abc.abstractmethod
@@ -275,6 +279,11 @@ class Uses(abc.ABC):
         is_number = isinstance(old.value, Scalar | Enum)
         if is_number and values.is_float(new.value) and not values.is_float(old.value):
             raise RefusalError(f"A float cannot fill {title}. If that is meant, write int(x).")
+        if not old.is_lvalue and _is_no_proxy(old.value, new.value):
+            raise RefusalError(
+                f"{title} is a copy, so assigning to it would change nothing. Set a field, or use "
+                "a method or an operator[] that returns a reference."
+            )
         forms = [f"void({text} = ${last})"]
         if not isinstance(new.value, Braced):
             forms.append(f"void({text} = __nl_h::__nl_converted<decltype({text})>(${last}))")
@@ -358,6 +367,11 @@ class Uses(abc.ABC):
                     f"An array of {found} does not have the layout of {element.name}. Make the "
                     "array with the class's dtype."
                 )
+            if any(each < element.alignment for each in self.alignments(array)):
+                raise RefusalError(
+                    f"A local or shared array is not aligned for {element.name}. Make it with "
+                    f"alignment={max(element.alignment, 8)}, or use numba_lto.shared."
+                )
             element = dataclasses.replace(element, is_const=element.is_const or not kind.mutable)
         view = self.dialect.cxx(header, View(element, kind.ndim))
         return Step(Effect.PACK, view, [Operand(array)])
@@ -381,6 +395,14 @@ class Uses(abc.ABC):
 
 def _operands(arguments: Sequence[Argument]) -> list[Operand]:
     return [operand for argument in arguments for operand in argument.operands]
+
+
+def _is_no_proxy(old: object, new: values.Value) -> bool:
+    """Tell whether an assignment to such a temporary can change only the temporary."""
+    if not isinstance(old, Object):
+        return isinstance(old, Vector | values.Complex)
+    is_alike = isinstance(new, Braced) or getattr(new, "name", None) == old.name
+    return is_alike and bool(old.traits.digest) and not old.traits.targets
 
 
 def _shown(arguments: Sequence[Argument]) -> str:

@@ -119,6 +119,23 @@ def test_shared_objects_are_aligned_and_apart(cuda, launch):
     assert ".shared .align 64" in ptx and "st.shared" in ptx and ".local" not in ptx
 
 
+def test_a_view_of_a_shared_array_needs_its_alignment(cuda, refusal):
+    dtype = Wide.dtype
+
+    def unaligned(a):
+        numba_lto.view(cuda.shared.array(3, dtype)[1:], Wide)[0].c = 1
+
+    @cuda.jit
+    def kernel(out):
+        wide = numba_lto.view(cuda.shared.array(3, dtype, alignment=64), Wide)
+        wide[int(out[0])].c = 7
+        out[0] = wide[int(out[1])].c
+
+    machine.launch(kernel, out := np.ones(2))
+    assert out[0] == 7 and "alignment=64" in str(refusal(unaligned))
+    assert ".shared .align 64" in machine.modules_of(kernel, (out,))[0][0]
+
+
 def test_the_calls_of_a_function_have_the_same_shared_memory(cuda, launch, refusal):
     storage = cuda.jit(device=True, inline="never")(lambda: numba_lto.shared(Vec))
 

@@ -262,6 +262,22 @@ def test_no_write_to_a_number_is_lost(refusal):
     assert all("keep a reference" in str(refusal(each)) for each in (kept, pointed_to, *converted))
 
 
+def test_no_write_to_an_element_that_is_a_copy_is_lost(refusal):
+    header = numba_lto.Header.from_string("""
+    struct Cell { int n; };
+    template <class T> struct Copies { __device__ T operator[](int) const { return {}; } };
+    """)
+    Cell, Cells, Points = map(header.type, ["Cell", "Copies<Cell>", "Copies<float2>"])
+
+    def cell(a):
+        Cells()[0] = Cell(1)
+
+    def point(a):
+        Points()[0] = Points()[1]
+
+    assert all("would change nothing" in str(refusal(each)) for each in (cell, point))
+
+
 def test_a_float_does_not_fill_an_integer(cuda, refusal):
     def braces(a):
         a[0] = Hit(a[1], 3).distance

@@ -142,6 +142,10 @@ def _may_keep_a_conversion(call: Call, result: Plain | Named | None, oracle: Ora
         return False
     if any(isinstance(each, values.Braced) for each in call.arguments):
         return True
+    if isinstance(result, Object) and not any(isinstance(x, Named | Pointer) for x in given):
+        vectors = {values.spell(each) for each in given if isinstance(each, values.Vector)}
+        if vectors & result.traits.const_classes:  # it has nothing else to point to
+            return True
 
     def wrapped(_: int, leaf: values.Leaf) -> values.Leaf:
         """Return a number as an object, which C++ does not convert on to another class."""

@@ -36,6 +36,7 @@ struct Node { const Node* next; int n; };
 struct Cursor { const int* data; int at; };
 struct Kept { const int& n; __device__ Kept(const int& n) : n(n) {} };
 struct Borrowed { const Counter* c; __device__ Borrowed(const Counter& c) : c(&c) {} };
+struct Aimed { const int2* at; __device__ Aimed(const int2& at) : at(&at) {} };
 template <class T> struct One { T n; };
 struct Unsigned { One<unsigned> p, q; };
 typedef float real;
@@ -258,7 +259,9 @@ def test_no_write_to_a_number_is_lost(refusal):
 
     assert "C++ writes to $1 and $2" in str(refusal(expression))
     assert 'function("increase($0), $0")' in str(refusal(forwarded))
+    aimed, pair = HEADER.type("Aimed"), HEADER.function("make_int2")
     converted = (lambda a: Borrowed(5).c.n), (lambda a: Borrowed((5,)).c.n)
+    converted += (lambda a: aimed(pair(1, 2)).at[0].x,)
     assert all("keep a reference" in str(refusal(each)) for each in (kept, pointed_to, *converted))
 
 

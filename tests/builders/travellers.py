@@ -11,6 +11,7 @@ import functools
 import operator
 import os
 import types as python_types
+from importlib.metadata import version
 
 import numpy as np
 
@@ -208,6 +209,9 @@ def header(a):
     box.x = a[1]
     a[0] = (copy.copy(box) * np.float32(FACTOR)).x
 
+
+if IS_MLIR and version("numba-cuda-mlir") in ("0.5.2", "0.5.3"):
+    del KERNELS["header"]  # Header needs a later release
 
 if not IS_MLIR:
     on_the_cpu = njit(lambda x: x * FACTOR)

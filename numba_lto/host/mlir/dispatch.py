@@ -88,7 +88,7 @@ class _Result:
                 callbacks.append(mlir_optimization._nrt_memsys_setup_callback)
             self.metadata[f"{moment}_callbacks"] = callbacks
         if not lowered.fresh:
-            self.metadata["gpu_target"] = tools.resolve_gpu_target(options)
+            self.metadata["gpu_target"] = tools.resolve_gpu_target(dict(kernel.spec.options))
             self.metadata["linked_external_link_items"] = tuple(lowered.items)
         self.metadata.update(cubin=kernel.built.linked.output, targetoptions=options)
         if kernel.built.linked.syncs_grid and not lowered.cooperative:

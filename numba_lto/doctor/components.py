@@ -24,7 +24,6 @@ _PATTERNS = {
     "cudadevrt": ("libcudadevrt.a", "cudadevrt.lib"),
     "cudart": ("cuda_runtime_api.h",),
 }
-_CAPABILITY = "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_"
 _SUBFOLDERS = ("lib", "lib64", "bin", "lib/x64", "include", "nvvm/lib64", "nvvm/libdevice")
 
 
@@ -51,12 +50,16 @@ def gpus() -> list[tuple[str, int]]:
 
     if libraries.driver_version() is None or driver.cuInit(0)[0]:
         return []
+    attribute = driver.CUdevice_attribute
     found = []
     for index in range(driver.cuDeviceGetCount()[1]):
         device = driver.cuDeviceGet(index)[1]
         major, minor = (
-            driver.cuDeviceGetAttribute(driver.CUdevice_attribute[_CAPABILITY + part], device)[1]
-            for part in ("MAJOR", "MINOR")
+            driver.cuDeviceGetAttribute(which, device)[1]
+            for which in (
+                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            )
         )
         name = driver.cuDeviceGetName(128, device)[1].split(b"\0")[0].decode()
         found.append((name, major * 10 + minor))

@@ -84,7 +84,7 @@ def name_if_pure(value: object) -> str | None:
 def check(function: FunctionType) -> None:
     """Raise `Unprovable` if the function imports, keeps state or reads what no key holds."""
     code = function.__code__
-    names: object = function.__builtins__  # type: ignore[attr-defined]
+    names: object = getattr(function, "__builtins__")  # noqa: B009
     if type(function.__globals__) is not dict or names is not vars(builtins):
         what = f"{code.co_qualname} has globals or built-ins of an unusual kind"
         raise Unprovable(what, VOUCH, bytecode.place(code))

@@ -4,8 +4,10 @@ import json
 import re
 import tomllib
 
+from cuda.bindings import driver
 from support import ROOT, command, python
 
+from numba_lto.doctor import components
 from numba_lto.toolkit import libraries
 
 
@@ -16,6 +18,19 @@ def test_doctor_on_a_sound_installation():
     assert parts["nvJitLink"]["path"] == libraries.find("nvJitLink").path
     assert parts["libNVVM"]["version"] == str(libraries.nvrtc_version())
     assert {part["origin"] for part in parts.values()} <= {"wheel", "conda", "system"}
+
+
+def test_doctor_lists_a_gpu(monkeypatch):
+    def attribute(which, device):
+        return 0, 8 if which.name.endswith("MAJOR") else 6
+
+    monkeypatch.setattr(libraries, "driver_version", lambda: (13, 0))
+    monkeypatch.setattr(driver, "cuInit", lambda flags: (0,))
+    monkeypatch.setattr(driver, "cuDeviceGetCount", lambda: (0, 1))
+    monkeypatch.setattr(driver, "cuDeviceGet", lambda index: (0, index))
+    monkeypatch.setattr(driver, "cuDeviceGetName", lambda size, device: (0, b"A10\0  "))
+    monkeypatch.setattr(driver, "cuDeviceGetAttribute", attribute)
+    assert components.gpus() == [("A10", 86)]
 
 
 def test_doctor_finds_a_newer_cudadevrt_and_shadowed_copies(skewed):

@@ -337,6 +337,16 @@ def test_header_is_refused_on_a_release_that_cannot_compile_it(cuda):
     assert 'pip install "numba-cuda-mlir>=0.5.4,' in python(code)
 
 
+@pytest.mark.parametrize("cuda", ["mlir"], indirect=True)
+def test_verify_agrees_whatever_strings_and_callbacks_came_before(cuda, monkeypatch):
+    def kernel(a):
+        a[0] = "one".upper() == "ONE"
+
+    first = build(cuda.jit(link=[cuda.CUSource("", setup_callback=id)])(kernel)).cubin
+    monkeypatch.setenv("NUMBA_LTO_CACHE", "verify")
+    assert build(cuda.jit(link=[cuda.CUSource("")])(kernel)).cubin == first
+
+
 def test_the_hosts_share_no_entry(runs):
     for package in PACKAGES.values():
         build(importlib.import_module(package).jit(lambda a: None))

@@ -61,7 +61,9 @@ def to_entry(spec: Spec, lowered: Lowered, fingerprint: Fingerprint) -> Entry:
         for item in lowered.items
         if not (lowered.units and item in lowered.units.links)
     ]
-    metadata = {**lowered.metadata, METADATA_NAMES: sorted(fresh.metadata)}
+    # Callbacks are no part of the key, and a hit takes them from the items.
+    names = sorted(name for name in fresh.metadata if not name.endswith("_callbacks"))
+    metadata = {**lowered.metadata, METADATA_NAMES: names}
     fields = lowered.is_ltoir, metadata, lowered.link_options, lowered.needs_runtime
     description = json.dumps([*fields, items, lowered.declarations]).encode()
     entry = Entry((description, lowered.code, *links.blobs), notes)

@@ -34,7 +34,7 @@ KEPT = (
     *("has_runtime_sized_shared_memory", "required_dynamic_shared_memory", IR_WITH_LINES),
 )
 """What a launch and the ``inspect`` methods read of a result's metadata."""
-_COUNTED = re.compile(r"(static_shared_memory_|constant_array_)\d+")
+_COUNTED = re.compile(r"(static_shared_memory_|constant_array_|__numba_cuda_mlir_str_)\d+")
 _ADDRESS = re.compile(r"(?<=_)\d{9,}")
 
 

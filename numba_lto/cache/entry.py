@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ..process.activity import Miss, Origin
 
+REPEATABLE = "repeatable"
 Notes = TypeVar("Notes", bound=NamedTuple)
 FORMAT = 1
 HEAD = b"NLTO" + struct.pack("<I", FORMAT)
@@ -31,6 +32,11 @@ class Entry:
     @property
     def size(self) -> int:
         return sum(map(len, self.blobs))
+
+    @property
+    def as_verified(self) -> object:
+        """Return what a fresh build must repeat: the blobs, or a digest that stands for them."""
+        return self.notes.get(REPEATABLE, self.blobs)
 
     def notes_as(self, record: type[Notes]) -> Notes:
         """Read the notes that a stage stored with the ``_asdict`` of its record."""

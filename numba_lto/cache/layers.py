@@ -204,7 +204,7 @@ class Cache:
         self, key: Key, conditions: Conditions | None, entry: Entry, stored: Entry | None
     ) -> None:
         """Store a fresh entry, or compare it with the one that is `stored` if that is verified."""
-        if stored and entry.storable and stored.blobs != entry.blobs:
+        if stored and entry.storable and stored.as_verified != entry.as_verified:
             raise CacheError(
                 f"NUMBA_LTO_CACHE=verify: the cached {key.stage} result for {key.subject} differs "
                 f"from a fresh build (key {key.digest}). If you use numba_lto.register_key, put "

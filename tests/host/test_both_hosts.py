@@ -23,7 +23,9 @@ from support import (
 
 import numba_lto
 from numba_lto.binaries.model import Arch
+from numba_lto.cache.keys import Key
 from numba_lto.host import hosts
+from numba_lto.kernels import source_tier
 from numba_lto.pipeline.link import runner
 
 pytest.importorskip("numba_cuda_mlir")
@@ -345,6 +347,29 @@ def test_verify_agrees_whatever_strings_and_callbacks_came_before(cuda, monkeypa
     first = build(cuda.jit(link=[cuda.CUSource("", setup_callback=id)])(kernel)).cubin
     monkeypatch.setenv("NUMBA_LTO_CACHE", "verify")
     assert build(cuda.jit(link=[cuda.CUSource("")])(kernel)).cubin == first
+
+
+@pytest.mark.parametrize("cuda", ["mlir"], indirect=True)
+def test_verify_passes_over_the_whims_of_nvvm_and_sees_another_value(cuda, monkeypatch):
+    def kernel(a, b):
+        copy = cuda.local.array(1000, np.float64)
+        for i in range(1000):
+            copy[i] = a[i]
+        for i in range(1000):
+            b[i] = copy[i]
+        a[0] = FACTOR
+
+    def built():
+        numba_lto.build(cuda.jit(kernel), "void(int32[::1], int32[::1])", "sm_90")
+
+    key = Key("frontend", "a key that leaves everything out", {})
+    monkeypatch.setattr(source_tier, "_key_for", lambda *_, **__: key)
+    monkeypatch.setenv("NUMBA_LTO_CACHE", "verify")
+    for _ in range(10):
+        built()
+    monkeypatch.setitem(globals(), "FACTOR", 222)
+    with pytest.raises(numba_lto.CacheError, match="differs from a fresh build"):
+        built()
 
 
 def test_the_hosts_share_no_entry(runs):

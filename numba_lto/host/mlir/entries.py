@@ -9,7 +9,8 @@ from numba_cuda_mlir.numba_cuda import types
 from numba_cuda_mlir.numba_cuda.core import config
 from numba_cuda_mlir.numba_cuda.cudadrv import linkable_code
 
-from ...cache.entry import Entry
+from ...cache import keys
+from ...cache.entry import REPEATABLE, Entry
 from ...header import seams
 from ...pipeline.request import Declaration
 from ...proof.fingerprint import Fingerprint
@@ -66,6 +67,9 @@ def to_entry(spec: Spec, lowered: Lowered, fingerprint: Fingerprint) -> Entry:
     metadata = {**lowered.metadata, METADATA_NAMES: names}
     fields = lowered.is_ltoir, metadata, lowered.link_options, lowered.needs_runtime
     description = json.dumps([*fields, items, lowered.declarations]).encode()
+    # NVVM can optimise the same MLIR differently each time, so `verify` compares the rest.
+    rest = metadata | {"ptx": None}, lowered.link_options, items, lowered.declarations
+    notes[REPEATABLE] = keys.digest(json.dumps(rest), *links.blobs)
     entry = Entry((description, lowered.code, *links.blobs), notes)
     if lowered.units:
         lowered.units.store(entry, fingerprint.externs)

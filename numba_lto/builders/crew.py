@@ -173,11 +173,12 @@ class _Feeder:
             if wanted := errand.wanted:
                 self._build(errand, wanted)
         except Unavailable:
-            guess.obstacle = "the build server is lost"
+            guess.obstacle = "" if SERVER.is_dismissed else "the build server is lost"
         except (Unprovable, pickle.PicklingError) as why:
             guess.obstacle = str(why)
         except Exception as error:
-            guess.obstacle = f"its builder is lost ({type(error).__name__}: {error})"
+            if not SERVER.is_dismissed:
+                guess.obstacle = f"its builder is lost ({type(error).__name__}: {error})"
             self.close()
         if guess.obstacle:
             activity.logger.debug("%s is not built ahead: %s", guess.name, guess.obstacle)

@@ -70,7 +70,7 @@ class Server:
         if self._process:
             self._process.returncode = 0  # a forked child leaves it running
         self._process = self._scratch_folder = None
-        self.has_ended = self.is_ready = self.started_early = False
+        self.has_ended = self.is_dismissed = self.is_ready = self.started_early = False
 
     def _close(self) -> None:
         for file in filter(None, [*self._requests, self._stderr]):
@@ -132,8 +132,9 @@ class Server:
             return ours
 
     def end(self, cause: str = "", *, waits: bool = True) -> None:
-        """Kill the server with all its builders. No other is started."""
+        """Kill the server with all its builders. With no `cause`, it is just no longer needed."""
         with self._lock:
+            self.is_dismissed |= not (cause or self.has_ended)
             if self._process and not self.has_ended:
                 with contextlib.suppress(OSError):
                     os.killpg(self.pid, signal.SIGKILL)

@@ -387,6 +387,8 @@ def test_in_a_program(name, tmp_path):
 @pytest.mark.parametrize("ending", ["pass", "os.kill(os.getpid(), 9)"])
 def test_builders_end_with_the_program_and_the_profile_shows_them(ending, tmp_path):
     (tmp_path / "app.py").write_text(f"""{KERNELS}
+import atexit, time
+atexit.register(time.sleep, 0.3)  # the server's end is noticed before the profile is shown
 kernels = [make(index) for index in range(30)]
 for kernel in kernels[: int(sys.argv[1])]:
     numba_lto.build(kernel, "void(f4[::1])", "sm_90")
@@ -401,6 +403,7 @@ if sys.argv[1] == "2":
     wait_until(lambda: not with_marker(str(tmp_path)))
     if not status:
         assert "Built ahead: " in done.stderr and "; not used" in done.stderr
+        assert "is lost" not in done.stderr
         assert json.loads((tmp_path / "t.json").read_text())["traceEvents"]
 
 

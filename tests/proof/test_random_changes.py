@@ -57,7 +57,7 @@ def of_host(host):
     return changes.VALUES, changes.MLIR_HOST
 
 
-@pytest.mark.parametrize("host", ["numba", "numba_cuda_mlir"])
+@pytest.mark.parametrize("host", ["numba", pytest.param("numba_cuda_mlir", marks=pytest.mark.long)])
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 2, 3))])
 def test_each_run_gives_the_same_cubins(tmp_path, host, seed):
     """The four seeds together have each change once."""

@@ -103,7 +103,7 @@ def write(folder, state, host):
         os.utime(folder / name, (1e9, 1e9))  # and most edits keep the size too
 
 
-@pytest.mark.parametrize("host", ["numba", "numba_cuda_mlir"])
+@pytest.mark.parametrize("host", ["numba", pytest.param("numba_cuda_mlir", marks=pytest.mark.long)])
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.long)])
 def test_cached_builds_match_uncached_ones(tmp_path, seed, host):
     """Each project gets one kind of edit, so that no other edit can hide a missed one."""

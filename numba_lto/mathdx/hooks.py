@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from .. import settings
-from ..cache import bundles
+from ..cache import bundles, keys
 from ..host import switch
 
 # The functions that are left out compile nothing, and some of them run in finalizers.
@@ -20,6 +20,20 @@ def attach(module: ModuleType) -> None:
     for name, value in list(vars(module).items()):
         if name == "Program" or (_MAY_COMPILE.match(name) and callable(value)):
             setattr(module, name, _through("shim" if name == "Program" else "interception", value))
+    if get_code := vars(module).get("commondx_get_code_ltoir"):
+        vars(module)["commondx_get_code_ltoir"] = _noting_code(get_code)
+
+
+def _noting_code(stock: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(stock, updated=())
+    def wrapper(*args: Any, **kwargs: Any) -> None:
+        stock(*args, **kwargs)
+        if switch.is_enabled() and isinstance(buffer := args and args[-1], bytearray):
+            from ..host.numba_core import linkables
+
+            linkables.from_libmathdx.add(keys.digest(bytes(buffer)))
+
+    return wrapper
 
 
 def _through(module: str, stock: Callable[..., Any]) -> Callable[..., Any]:

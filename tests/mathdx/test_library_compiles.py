@@ -14,6 +14,7 @@ from types import SimpleNamespace
 import pytest
 from cuda import pathfinder
 from cuda.core import ProgramOptions
+from numba import cuda
 from support import command, cubin, forget, multiplies_by, source, together, with_preamble
 
 import numba_lto
@@ -21,6 +22,7 @@ from numba_lto import _startup
 from numba_lto.binaries.model import Version
 from numba_lto.cache import layers
 from numba_lto.cache.entry import Entry
+from numba_lto.host.numba_core import linkables
 from numba_lto.mathdx import interception
 from numba_lto.process import activity
 from numba_lto.toolkit import libraries
@@ -39,6 +41,8 @@ def cufftdx_compile(source, headers, options, signal=0):
     given = len(headers), array(headers.values()), array(headers), len(options), array(options)
     size = library.compile(source.encode(), *given, output, signal)
     return output.raw[:size]
+def commondx_get_code_ltoir(code, size, buffer):
+    buffer[:] = code
 """
 LINKS_A_TEMPORARY_FILE = """
 from cuda.core import Program, ProgramOptions
@@ -238,6 +242,19 @@ def test_each_thread_gets_its_own_code(compile_it):
         return lambda: name.encode() in compile_it(SOURCE, HEADERS, [*PTX, f"-Dvariable={name}"])
 
     assert together(*(task(f"name{number % 3}") for number in range(6))) == [True] * 6
+
+
+@pytest.mark.parametrize("own", ["", "__device__ int users_variable;"])
+def test_only_the_librarys_unused_variables_are_left_out(compile_it, own):
+    code = compile_it(f"__device__ int unused_table[9];{source(111)}", {}, LTO)
+    links = [cuda.LTOIR(code), *([cuda.CUSource(own)] if own else [])]
+    assert b"unused_table" in cubin(*links)
+    bindings = sys.modules["nvmath.bindings.mathdx"]
+    bindings.commondx_get_code_ltoir(code, len(code), bytearray(len(code)))
+    linked = cubin(*links)
+    linkables.from_libmathdx.clear()
+    assert multiplies_by(linked, 111) and b"unused_table" not in linked
+    assert (b"users_variable" in linked) == bool(own)
 
 
 def test_a_portable_bundle_serves_another_nvrtc(load, library, tmp_path, monkeypatch, runs):

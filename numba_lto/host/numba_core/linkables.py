@@ -1,5 +1,6 @@
 """Turn what users put in ``link=`` into the pipeline's inputs."""
 
+import dataclasses
 import os
 import re
 import weakref
@@ -7,9 +8,11 @@ from typing import NamedTuple, cast
 
 from ...binaries.buffers import as_bytes
 from ...binaries.model import Kind
+from ...cache import keys
 from ...errors import InputError, _InputTypeError
 from ...pipeline import inputs
 from ...pipeline.request import Input
+from ...toolkit.unused_variables import LIBMATHDX
 from ..link_items import Linkable
 from ..source import Source
 
@@ -26,6 +29,8 @@ _KINDS: dict[object, Kind] = {
 }
 # Kernels keep their inputs for later inspection, and should not each keep a copy.
 _in_use: weakref.WeakValueDictionary[object, Input] = weakref.WeakValueDictionary()
+from_libmathdx: set[str] = set()
+"""These are the digests of the LTO-IR that libmathdx has handed to this process."""
 
 
 class KeptFile(NamedTuple):
@@ -39,6 +44,13 @@ def kind_of(stock_kind: object, name: str) -> Kind:
     if kind := _KINDS.get(getattr(stock_kind, "name", stock_kind)):
         return kind
     raise InputError(f"Don't know how to link {name}, whose kind is {stock_kind}.")
+
+
+def name_of(code: Linkable) -> str:
+    """Return the name of linkable code. nvmath gives none to what it has from libmathdx."""
+    if from_libmathdx and type(code.data) is bytes and keys.digest(code.data) in from_libmathdx:
+        return LIBMATHDX
+    return os.fspath(code.name)
 
 
 def from_data(data: object, kind: Kind, name: str, *, builtin: bool = False) -> Input:
@@ -61,8 +73,10 @@ def read(item: object, linkable_code: type, *, builtin: bool = False) -> Input:
         found = item._read()
     elif isinstance(item, linkable_code) and hasattr(item, "kind"):
         code = cast(Linkable, item)
-        name = os.fspath(code.name)
+        name = name_of(code)
         found = from_data(code.data, kind_of(code.kind, name), name, builtin=builtin)
+        if name == LIBMATHDX:
+            found = dataclasses.replace(found, made_by="nvrtc")
     else:
         raise _InputTypeError(
             f"Expected path to file or a LinkableCode object, and got {type(item).__name__}. "

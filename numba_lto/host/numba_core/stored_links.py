@@ -3,13 +3,15 @@
 import os
 from collections.abc import Iterable, Sequence
 from types import ModuleType
+from typing import cast
 
 from ...binaries.buffers import as_bytes
 from ...pipeline import inputs
 from ...proof.fingerprint import Fingerprint
 from ...proof.purity import VOUCH
 from ...proof.values import Unprovable
-from .linkables import KeptFile
+from ..link_items import Linkable
+from .linkables import KeptFile, name_of
 
 Described = list[list[str | int]]
 
@@ -40,7 +42,7 @@ class StoredLinks:
         found = getattr(item, "data", None)
         if isinstance(found, os.PathLike) or (isinstance(found, str) and os.path.isfile(found)):
             raise Unprovable(f"an extension links {found} through a {kind}", VOUCH)
-        name = os.fspath(getattr(item, "name", ""))
+        name = name_of(cast(Linkable, item))
         return [kind, name, self._add(as_bytes(found, name))]
 
     def _add(self, data: bytes) -> int:

@@ -13,72 +13,48 @@ from . import _startup
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._version import __version__ as __version__
-    from .builders.precompiling import precompile
-    from .cache.bundles import add_bundle
-    from .errors import (
-        CacheError,
-        CompileError,
-        Error,
-        InputError,
-        LinkError,
-        PrecompileError,
-        PrototypeError,
-        SettingError,
-        ToolchainError,
-        VersionMismatchError,
-        WorkerError,
-    )
-    from .host.header import Header, shared, view
-    from .host.numba_cuda.public import Linker
-    from .host.source import Source
-    from .host.switch import disable, enable, is_enabled
-    from .kernels.offline import build
-    from .process.activity import stats
-    from .proof.vouching import register_key
+    from .builders.precompiling import precompile as precompile
+    from .cache.bundles import add_bundle as add_bundle
+    from .errors import CacheError as CacheError
+    from .errors import CompileError as CompileError
+    from .errors import Error as Error
+    from .errors import InputError as InputError
+    from .errors import LinkError as LinkError
+    from .errors import PrecompileError as PrecompileError
+    from .errors import PrototypeError as PrototypeError
+    from .errors import SettingError as SettingError
+    from .errors import ToolchainError as ToolchainError
+    from .errors import VersionMismatchError as VersionMismatchError
+    from .errors import WorkerError as WorkerError
+    from .host.header import Header as Header
+    from .host.header import shared as shared
+    from .host.header import view as view
+    from .host.numba_cuda.public import Linker as Linker
+    from .host.source import Source as Source
+    from .host.switch import disable as disable
+    from .host.switch import enable as enable
+    from .host.switch import is_enabled as is_enabled
+    from .kernels.offline import build as build
+    from .process.activity import stats as stats
+    from .proof.vouching import register_key as register_key
 
-__all__ = [
-    "CacheError",
-    "CompileError",
-    "Error",
-    "Header",
-    "InputError",
-    "LinkError",
-    "Linker",
-    "PrecompileError",
-    "PrototypeError",
-    "SettingError",
-    "Source",
-    "ToolchainError",
-    "VersionMismatchError",
-    "WorkerError",
-    "add_bundle",
-    "build",
-    "disable",
-    "enable",
-    "is_enabled",
-    "precompile",
-    "register_key",
-    "shared",
-    "stats",
-    "view",
-]
-
-_HOMES = {
-    "__version__": "_version",
-    "Header": "host.header",
-    "Linker": "host.numba_cuda.public",
-    "Source": "host.source",
-    "add_bundle": "cache.bundles",
-    "build": "kernels.offline",
-    "disable": "host.switch",
-    "enable": "host.switch",
-    "is_enabled": "host.switch",
-    "precompile": "builders.precompiling",
-    "register_key": "proof.vouching",
-    "shared": "host.header",
-    "stats": "process.activity",
-    "view": "host.header",
+_NAMES = {
+    "builders.precompiling": "precompile",
+    "cache.bundles": "add_bundle",
+    "errors": (
+        "CacheError CompileError Error InputError LinkError PrecompileError PrototypeError "
+        "SettingError ToolchainError VersionMismatchError WorkerError"
+    ),
+    "host.header": "Header shared view",
+    "host.numba_cuda.public": "Linker",
+    "host.source": "Source",
+    "host.switch": "disable enable is_enabled",
+    "kernels.offline": "build",
+    "process.activity": "stats",
+    "proof.vouching": "register_key",
 }
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> object:
@@ -86,7 +62,7 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from importlib import import_module
 
-    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'errors')}"), name)
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, '_version')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -10,16 +10,10 @@ if TYPE_CHECKING:
     from types import ModuleType
 
 WATCHED = {
-    "numba.core.config": "numba_cuda",
-    "numba.cuda": "numba_cuda",
-    "numba.cuda.np.arrayobj": "numba_cuda",
-    "numba.cuda.np.npdatetime_helpers": "numba_cuda",
-    "numba.cuda.libdeviceimpl": "numba_cuda",
+    **dict.fromkeys(["numba.core.config", "numba.cuda"], "numba_cuda"),
     "numba_cuda_mlir.cuda": "mlir",
-    "numba_cuda_mlir.ufunc_db": "mlir",
-    "numba_cuda_mlir.numba_cuda._internal.cuda_fp8": "mlir",
 }
-"""The modules whose import a host must see, each with that host's folder in ``host/``."""
+"""The modules that show that a program uses a host, each with that host's folder in ``host/``."""
 PACKAGES = {
     **dict.fromkeys(["numba", "numba_cuda", "llvmlite"], "numba_cuda"),
     "numba_cuda_mlir": "mlir",
@@ -67,12 +61,8 @@ class _WatchedLoader:
         provenance = __import__(f"{__package__}.proof.provenance", fromlist=["of"])
         noting = provenance.of(folder).importing(module)
         activation = host_module(folder, "activation").ACTIVATION
-        with activation.tuned(name), noting:
-            if name in WATCHED or name in PACKAGES:
-                with activation.importing(name):
-                    self._loader.exec_module(module)
-            else:
-                self._loader.exec_module(module)
+        with activation.tuned(name), noting, activation.importing(name):
+            self._loader.exec_module(module)
 
 
 class _Finder:

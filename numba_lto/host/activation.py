@@ -3,7 +3,6 @@
 It is loaded while its host is being imported, so it imports the host only inside functions.
 """
 
-import abc
 import importlib
 import os
 import sys
@@ -45,32 +44,36 @@ class _Switch:
 SWITCH = _Switch()
 
 
-class Activation(abc.ABC):
+class Activation:
     name: str
     package: str
     """The module that has the host's ``jit``."""
     patches: Patches
     target: str
     """The place of the object that has the host's typing context and target context."""
+    dispatcher_class: tuple[str, str]
+    cu_source_class: tuple[str, str]
+    """Each of these two is a module and a name in it."""
 
     def __init__(self) -> None:
         self._lock = forks.lock()
         self._is_attached = self._is_hooked = self._has_warned = False
         self._obstacle: str | None = None
 
-    @abc.abstractmethod
     def find_obstacle(self) -> str | None:
         """Say why numba_lto cannot work with the host as it is installed, and give the fix."""
+        top_level = importlib.import_module(self.name.replace("-", "_"))
+        return self.patches.obstacle(str(getattr(top_level, "__version__", "")))
 
-    @abc.abstractmethod
-    def owns(self, kernel: object) -> bool: ...
+    def is_simulated(self) -> bool:
+        return False
 
-    @abc.abstractmethod
-    def is_simulated(self) -> bool: ...
+    def owns(self, kernel: object) -> bool:
+        return isinstance(kernel, _if_imported(*self.dispatcher_class) or ())
 
-    @abc.abstractmethod
     def source_class(self) -> type | None:
         """Return the host's ``CUSource``, if it is to take ``Source`` as one."""
+        return _if_imported(*self.cu_source_class)
 
     def is_wanted(self) -> bool:
         SWITCH.read_variable()
@@ -89,9 +92,8 @@ class Activation(abc.ABC):
 
     @contextmanager
     def importing(self, module: str) -> Iterator[None]:
-        """Wrap the import of each module that `_startup` watches."""
-        SWITCH.read_variable()
-        if SWITCH.is_on:
+        """Wrap the import of each of the host's modules, inside `tuned`."""
+        if SWITCH.is_on and (module in _startup.WATCHED or module in _startup.PACKAGES):
             self._start_server_if_edited()
         yield
         if module == self.package:
@@ -151,6 +153,10 @@ class Activation(abc.ABC):
     def require_support(self, what: str) -> None:
         if cause := self.obstacle():
             raise ToolchainError(f"{what} cannot run: {cause}")
+
+
+def _if_imported(module: str, name: str) -> type | None:
+    return getattr(sys.modules.get(module), name, None)
 
 
 def _is_ours_and_half_imported(name: str) -> bool:

@@ -24,13 +24,12 @@ class When(enum.Enum):
     ON = "while on"
 
 
-class Hook(NamedTuple):
-    places: str
-    """Each as module:attribute. The first is the original, and the rest are copies of it."""
-    parameters: str | None
-    """The original's parameters, such as "self *args". None for an attribute of instances."""
-    replacement: str
-    """A function gets the original as its first argument. Anything else takes its place."""
+Hooks = Mapping[str, str]
+"""The replacement for each row, such as ``module:Class.method(self, *args)``.
+
+A row with no parameters is an attribute of instances, and the places after the parameters hold
+copies. A function gets the original as its first argument. Anything else takes its place.
+"""
 
 
 class Reliance(NamedTuple):
@@ -39,8 +38,8 @@ class Reliance(NamedTuple):
     distribution: str
     oldest: str
     first_untested: str
-    functions: Mapping[str, str]
-    """The parameters of each function that is called or overridden, by its place."""
+    functions: Sequence[str]
+    """A row for each function that is called or overridden."""
     private_names: Mapping[str, str]
     """The private attributes that are used, by the place of their module, class or object."""
 
@@ -56,10 +55,15 @@ def _numbers(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)[:3]]
 
 
+def places(row: str) -> list[str]:
+    """Return the place of the original, and then those of its copies."""
+    return re.sub(r"\(.*\)", "", row).split()
+
+
 def _parameters(function: Any) -> str:
     """Spell a function's parameters. For a ``functools.wraps`` wrapper they are the original's."""
     parameters = inspect.signature(function).parameters.values()
-    return " ".join(_STARS.get(each.kind.name, "") + each.name for each in parameters)
+    return ", ".join(_STARS.get(each.kind.name, "") + each.name for each in parameters)
 
 
 def _has_attribute(owner: object, name: str) -> bool:
@@ -73,7 +77,7 @@ def _has_attribute(owner: object, name: str) -> bool:
 
 class Patches:
     def __init__(
-        self, package: str, home: str, hooks: Mapping[When, Sequence[Hook]], needs: Reliance
+        self, package: str, home: str, hooks: Mapping[When, Hooks], needs: Reliance
     ) -> None:
         """Take places that start with "." or ":" from `package`, and replacements from `home`."""
         self._package, self._home, self._hooks, self.needs = package, home, hooks, needs
@@ -96,14 +100,9 @@ class Patches:
 
     def functions(self) -> dict[str, str]:
         """Return the parameters of each function that is patched or relied on, by its place."""
-        patched = {
-            place: hook.parameters
-            for hooks in self._hooks.values()
-            for hook in hooks
-            for place in hook.places.split()
-            if hook.parameters is not None
-        }
-        return {**patched, **self.needs.functions}
+        rows = [*(row for hooks in self._hooks.values() for row in hooks), *self.needs.functions]
+        spelled = [(row, re.search(r"\((.*)\)", row)) for row in rows]
+        return {place: found[1] for row, found in spelled if found for place in places(row)}
 
     def _changed_place(self) -> str | None:
         """Return the first place that is missing or has other parameters, if there is one."""
@@ -134,12 +133,12 @@ class Patches:
             )
         return None
 
-    def _replacement(self, hook: Hook, when: When) -> object:
-        module, _, name = hook.replacement.partition(":")
+    def _replacement(self, row: str, when: When) -> object:
+        module, _, name = self._hooks[when][row].partition(":")
         ours = operator.attrgetter(name)(importlib.import_module(f".{module}", self._home))
         if not (inspect.isfunction(ours) or inspect.ismethod(ours)):
             return ours
-        original = getattr(*self.locate(hook.places.split()[0]))
+        original = getattr(*self.locate(places(row)[0]))
 
         @functools.wraps(original)
         def hooked(*args: object, **kwargs: object) -> object:
@@ -152,9 +151,9 @@ class Patches:
     def install(self, when: When) -> None:
         with self._lock:
             if not self._users[when]:
-                replacements = {hook: self._replacement(hook, when) for hook in self._hooks[when]}
-                for hook, replacement in replacements.items():
-                    for place in hook.places.split():
+                replacements = {row: self._replacement(row, when) for row in self._hooks[when]}
+                for row, replacement in replacements.items():
+                    for place in places(row):
                         owner, name = self.locate(place)
                         self._installed[place] = vars(owner).get(name, _INHERITED), replacement
                         setattr(owner, name, replacement)
@@ -165,7 +164,7 @@ class Patches:
             self._users[when] -= 1
             if self._users[when]:
                 return
-            for place in (place for hook in self._hooks[when] for place in hook.places.split()):
+            for place in (place for row in self._hooks[when] for place in places(row)):
                 owner, name = self.locate(place)
                 original, replacement = self._installed.pop(place)
                 if vars(owner).get(name) is not replacement:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FunctionType
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
@@ -39,11 +39,8 @@ class KernelSpec:
     """What the user passed as ``link=``. The front end finds more."""
     request: BuildRequest
     """The name, target and options, with no code yet."""
-
-    @property
-    def is_kernel(self) -> bool:
-        """Return False for ``cuda.compile``, whose code goes to the caller and is not linked."""
-        return True
+    is_kernel: bool = field(default=True, kw_only=True)
+    """It is False for ``cuda.compile``, whose code goes to the caller and is not linked."""
 
     def __str__(self) -> str:
         arguments = ", ".join(map(str, self.argtypes))
@@ -55,9 +52,6 @@ class Lowered(Protocol):
 
     @property
     def entry_name(self) -> str: ...
-
-    @property
-    def cooperative(self) -> bool: ...
 
 
 Spec = TypeVar("Spec", bound=KernelSpec)

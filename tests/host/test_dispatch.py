@@ -11,7 +11,7 @@ from support import F_SOURCE, calls_f, multiplies_by, source, together, wait_unt
 
 import numba_lto
 from numba_lto.cache import layers
-from numba_lto.host.numba_cuda import kernel_link, locks, lowering
+from numba_lto.host.numba_cuda import adapter, locks, lowering
 from numba_lto.kernels import prefetch
 from numba_lto.process.workers import pool
 
@@ -24,8 +24,8 @@ def before_the_tools(monkeypatch):
     """Runs a function on the compiling thread, between the front end and the real tools."""
 
     def install(function):
-        real = kernel_link.build
-        monkeypatch.setattr(kernel_link, "build", lambda *a, **k: (function(), real(*a, **k))[1])
+        real = adapter.build
+        monkeypatch.setattr(adapter, "build", lambda *a, **k: (function(), real(*a, **k))[1])
 
     return install
 

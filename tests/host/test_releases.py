@@ -13,7 +13,7 @@ from support import ROOT
 
 from numba_lto.host.mlir import hooks as mlir_hooks
 from numba_lto.host.numba_cuda import hooks as numba_cuda_hooks
-from numba_lto.host.patching import Hook, Patches, Reliance, When
+from numba_lto.host.patching import Patches, Reliance, When
 
 both_hosts = pytest.mark.parametrize(
     "hooks", [numba_cuda_hooks, mlir_hooks], ids=["numba_cuda", "mlir"]
@@ -38,8 +38,8 @@ def host(monkeypatch):
 
 def obstacle(version="1.2.0"):
     private = {":Dispatcher": "_cache", "some_host": "_lock", "._native": ""}
-    hooks = {When.ON: [Hook(":Dispatcher.compile", "self args", "")]}
-    needs = Reliance("some-host", "1.1.9", "1.3", {}, private)
+    hooks = {When.ON: {":Dispatcher.compile(self, args)": ""}}
+    needs = Reliance("some-host", "1.1.9", "1.3", [], private)
     return Patches("some_host", "", hooks, needs).obstacle(version)
 
 

@@ -10,7 +10,7 @@ from support import finish, python, start_python
 import numba_lto
 from numba_lto import settings
 from numba_lto.host.numba_cuda import hooks
-from numba_lto.host.patching import When
+from numba_lto.host.patching import When, places
 from numba_lto.process import tuning
 
 pytestmark = pytest.mark.slow
@@ -104,8 +104,8 @@ def test_disable_restores_numba_cuda():
     assert is_hooked() and nrt._Linker is numba_lto.Linker
     numba_lto.disable()
     assert not is_hooked() and not config.CUDA_ENABLE_PYNVJITLINK
-    for hook in [*hooks.HOOKS[When.FRONT_END], *hooks.HOOKS[When.ON]]:
-        for place in hook.places.split():
+    for row in [*hooks.HOOKS[When.FRONT_END], *hooks.HOOKS[When.ON]]:
+        for place in places(row):
             found = getattr(*hooks.PATCHES.locate(place), None)
             found = getattr(found, "fget", found)
             assert "numba_lto" not in getattr(getattr(found, "__code__", None), "co_filename", "")

@@ -17,8 +17,7 @@ import numba_lto
 from numba_lto.binaries.model import Arch
 from numba_lto.cache import layers
 from numba_lto.cxx import probe
-from numba_lto.host.numba_cuda import kernel_link
-from numba_lto.host.numba_cuda.adapter import HOST
+from numba_lto.host.numba_cuda.adapter import HOST, link_kernel
 from numba_lto.kernels import routes
 from numba_lto.pipeline.nvvm_stage import compile_kernel
 
@@ -254,7 +253,7 @@ def ptx_of(kernel, arch="sm_90"):
     arguments = (types.float64[::1],)
     done = routes.provide(HOST, kernel, arguments, Arch.parse(arch), is_launch=False)
     if done.request.options.lto:
-        return kernel_link.link(done.request, layers.current(), to_ptx=True).linked.output.decode()
+        return link_kernel(done.request, layers.current(), to_ptx=True).linked.output.decode()
     return compile_kernel(done.request, layers.current(), lto=False)[0][0].data.decode()
 
 

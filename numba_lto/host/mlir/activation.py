@@ -11,15 +11,8 @@ from . import hooks
 class _Mlir(Activation):
     name, package, patches = "numba-cuda-mlir", "numba_cuda_mlir.cuda", hooks.PATCHES
     target = ".descriptor:mlir_target"
-
-    def is_simulated(self) -> bool:
-        return False
-
-    def owns(self, kernel: object) -> bool:
-        return isinstance(kernel, sys.modules["numba_cuda_mlir.descriptor"].MLIRDispatcher)
-
-    def source_class(self) -> type | None:
-        return getattr(sys.modules.get(self.package), "CUSource", None)
+    dispatcher_class = "numba_cuda_mlir.descriptor", "MLIRDispatcher"
+    cu_source_class = package, "CUSource"
 
     @contextmanager
     def importing(self, module: str) -> Iterator[None]:
@@ -27,14 +20,10 @@ class _Mlir(Activation):
             yield
         if module == "numba_cuda_mlir.ufunc_db" and self._obstacle is None:
             sys.modules[module].get_ufuncs()  # made here, its table is noted as the host's own
-        elif module.endswith(".cuda_fp8"):  # and so are the names that `types` takes from there
+        elif module.endswith("_internal.cuda_fp8"):  # and so is what `types` takes from there
             types = sys.modules.get("numba_cuda_mlir.types")
             for name in getattr(types, "_FP8_ATTRS", ()):
                 getattr(types, name, None)
-
-    def find_obstacle(self) -> str | None:
-        version = str(getattr(sys.modules["numba_cuda_mlir"], "__version__", ""))
-        return self.patches.obstacle(version)
 
 
 ACTIVATION = _Mlir()

@@ -1,18 +1,22 @@
-"""What a function needs beside its code, noted as it is lowered and passed on to its callers."""
+"""What a function links and needs beside its code, noted and passed on to its callers."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from numba_cuda_mlir.compiler import CompileResult, ExternFunction
 from numba_cuda_mlir.descriptor import MLIRDispatcher
-from numba_cuda_mlir.linker import Linker
+from numba_cuda_mlir.linker import Linker, ResolvedLinkPlan
 from numba_cuda_mlir.mlir_lowering import MLIRLower
 from numba_cuda_mlir.numba_cuda.core import sigutils
+from numba_cuda_mlir.numba_cuda.cudadrv import linkable_code
 
+from ...header import seams
 from ...kernels.protocol import ArgTypes
-from ...pipeline.request import Declaration
-from ..link_items import link_list
-from ..numba_core import overloads, toolkit, tracing
+from ...pipeline.request import Declaration, Input
+from ..link_items import is_settled_source, link_list
+from ..numba_core import linkables, overloads, toolkit, tracing
+from ..source import Source, SourceText
 from . import declarations, targets
 from .decorators import CHIP
 from .proof_rules import HISTORY
@@ -107,3 +111,36 @@ def traced(stock: Callable[[], object], function: object, argtypes: ArgTypes) ->
     if linker := getattr(result, "metadata", {}).get("linker"):
         needs_of(linker).traces.append(trace)
     return result
+
+
+def read(item: object) -> Input:
+    return linkables.read(item, linkable_code.LinkableCode)
+
+
+def resolve_plan(
+    stock: Callable[..., ResolvedLinkPlan],
+    targetoptions: Mapping[str, object],
+    link_items: Iterable[object] = (),
+    *args: object,
+) -> ResolvedLinkPlan:
+    """Show the host each item under a name by which it can decide on LTO."""
+    return stock(targetoptions, [*map(_recognisable, link_items)], *args)
+
+
+def _recognisable(item: object) -> object:
+    if isinstance(item, str | os.PathLike):
+        return os.fsdecode(item).lower()
+    return "source.cu" if isinstance(item, Source) or seams.wrappers_among([item]) else item
+
+
+def add_file(
+    stock: Callable[..., None], self: object, item: object, *args: object, **named: object
+) -> None:
+    """Leave a kernel's items to the pipeline, and give the host those of ``cuda.compile``."""
+    if targets.is_in_front_end():
+        return
+    if is_settled_source(item):
+        with targets.TOOLKIT.stock_errors():
+            source = read(item)
+        item = linkable_code.CUSource(SourceText.of(source), source.name)
+    stock(self, os.fspath(item) if isinstance(item, os.PathLike) else item, *args, **named)

@@ -21,12 +21,10 @@ from ...kernels import routes
 from ...kernels.building import BuiltKernel
 from ...kernels.protocol import ArgTypes
 from ...pipeline.build import build
-from . import callees, grid_sync, spec, targets
-from .adapter import HOST
-from .entries import METADATA_NAMES
+from . import adapter, callees, grid_sync, targets
+from .adapter import HOST, METADATA_NAMES, Spec
 from .lowering import Lowered
 from .proof_rules import HISTORY
-from .spec import Spec
 
 # With one of these the user wants to see the host's own steps, or wants no kernel.
 _LEFT_TO_THE_HOST = (
@@ -178,12 +176,12 @@ def compile(
     arch = Arch.parse(tools.resolve_gpu_target(targetoptions)["linker_arch"])
     assert arch
     arch = arch.specific  # as when building ahead; the host's 0.6.0 leaves out the suffix
-    token, _thread.kernel = spec.at_launch.set((kernel, targetoptions)), None
+    token, _thread.kernel = adapter.at_launch.set((kernel, targetoptions)), None
     try:
         with targets.unlocked() if _thread.may_unlock else nullcontext():
             built = routes.provide(HOST, kernel, argtypes, arch, is_launch=True)
     finally:
-        spec.at_launch.reset(token)
+        adapter.at_launch.reset(token)
         _thread.kernel = kernel
     if built.report.hit and kernel._cache_misses[argtypes]:  # the host has counted a miss
         kernel._cache_misses -= {argtypes: 1}

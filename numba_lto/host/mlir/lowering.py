@@ -48,8 +48,8 @@ class Lowered:
     """All that it links, but for the device runtime."""
     needs_runtime: bool
     declarations: Sequence[Declaration]
-    fresh: CUDACompileResult | None = None
     skipped: "Skipped[Lowered] | None" = None
+    fresh: CUDACompileResult | None = None
     units: "seams.Units | None" = None
     """Those of the items that it calls through a ``Header``."""
 

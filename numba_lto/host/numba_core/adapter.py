@@ -3,14 +3,17 @@
 import contextlib
 import importlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
 
 from ... import _startup
 from ...cache import identity, layers
 from ...errors import SettingError
-from ...kernels.protocol import ArgTypes
+from ...header import seams
+from ...kernels.protocol import ArgTypes, Spec
+from ...pipeline.request import BuildRequest
 from ...process.concurrency import in_background
-from ...proof.numba_rules import NumbaRules
+from ...proof.fingerprint import Fingerprint
+from ...proof.numba_rules import NumbaRules, refuse_dumps
 from ...proof.values import Unprovable
 from ...proof.walk import Walk
 from ...toolkit import libraries
@@ -34,11 +37,11 @@ class _CacheRequested:
             return None
 
 
-class NumbaHost:
+class NumbaHost(Generic[Spec]):
     def __init__(self, toolkit: Toolkit, rules: NumbaRules, history: History) -> None:
         self._toolkit, self._rules, self._types = toolkit, rules, TypeText(toolkit.package)
         self.before_compile, self.stock_errors = history.before_compile, toolkit.stock_errors
-        self._is_warm = False
+        self._history, self._is_warm = history, False
         self.types_to_json = self._types.all_to_json
         self.types_from_json = self._types.all_from_json
         no_cache = importlib.import_module(f"{toolkit.package}.core.caching").NullCache
@@ -68,13 +71,20 @@ class NumbaHost:
             libraries.find("nvvm")
             libraries.supported_architectures()
 
-    def declared_links(self, dispatcher: object) -> list[object]:
-        """Return the links of the declarations that a kernel names, as far as it can be walked."""
+    def prove(self, spec: Spec) -> Fingerprint:
+        refuse_dumps(self._rules.config)
+        fingerprint = self._history.prove(spec.dispatcher, spec.argtypes)
+        fingerprint.conditions = seams.conditions(self._toolkit, spec.request, fingerprint.externs)
+        return fingerprint
+
+    def foresee(self, spec: Spec) -> tuple[list[object], BuildRequest]:
+        """Add the links of the declarations that the kernel names, as far as it can be walked."""
         walk = Walk(self._rules)
         with contextlib.suppress(Unprovable, RecursionError):
-            walk.add("the kernel", dispatcher)
+            walk.add("the kernel", spec.dispatcher)
         links = (getattr(each, "links", None) or getattr(each, "link", ()) for each in walk.externs)
-        return [item for link in links for item in link_list(link)]
+        declared = [item for link in links for item in link_list(link)]
+        return [*spec.link_items, *declared], spec.request
 
     def current_device(self) -> int:
         return int(self._toolkit.devices.get_context().device.id)

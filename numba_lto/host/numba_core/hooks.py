@@ -1,8 +1,25 @@
-"""What numba_lto patches and relies on in both hosts. `copy` is where a host has its Numba."""
+"""What numba_lto patches and relies on in both hosts. Places start at a host's copy of Numba."""
 
-from ..patching import Hook
+from ..patching import Hooks
 
-_NAMES = {
+TRACING, HEADER = ".numba_core.tracing:", "..header.seams:"
+_TYPING, _INFERER = ".typing.context:BaseContext.", ".core.typeinfer:TypeInferer."
+_INLINER = ".core.untyped_passes:InlineInlinables."
+
+FRONT_END = {
+    _INFERER + "constrain_statement(self, inst)": HEADER + "constrain",
+    _INFERER + "propagate(self, raise_errors)": HEADER + "propagate",
+    ".core.typed_passes:PreLowerStripPhis.run_pass(self, state)": HEADER + "strip_phis",
+    _INLINER + "_do_work(self, state, work_list, block, i, expr, inline_worker)": (
+        TRACING + "inline"
+    ),
+    _TYPING + "resolve_function_type(self, func, args, kws)": TRACING + "ask_for_function",
+    _TYPING + "resolve_getattr(self, typ, attr)": TRACING + "ask_for_attribute",
+    ".core.byteflow:Flow._prune_phis(self, runner)": ".numba_core.set_order:prune_phis",
+    ".core.targetconfig:TargetConfig.values(self)": "..process.tuning:flag_values",
+    ".core.errors:NumbaWarning.__init__(self, msg, loc, highlighting)": TRACING + "make_warning",
+}
+PRIVATE_NAMES = {
     ".core.base:BaseContext": "_casts _defns _get_constants _getattrs _registries _setattrs",
     ".core.byteflow:State": "_outgoing_phis",
     ".core.ir:FunctionIR": "_definitions",
@@ -19,57 +36,16 @@ _NAMES = {
 }
 
 
-def private_names(copy: str) -> dict[str, str]:
-    return {copy + place: names for place, names in _NAMES.items()}
+def within(copy: str, table: dict[str, str]) -> dict[str, str]:
+    return {copy + place: value for place, value in table.items()}
 
 
-def for_front_end(copy: str) -> list[Hook]:
-    typing, tracing = f"{copy}.typing.context:BaseContext.", ".numba_core.tracing:"
-    inferer, header = f"{copy}.core.typeinfer:TypeInferer.", "..header.seams:"
-    return [
-        Hook(inferer + "constrain_statement", "self inst", header + "constrain"),
-        Hook(inferer + "propagate", "self raise_errors", header + "propagate"),
-        Hook(
-            f"{copy}.core.typed_passes:PreLowerStripPhis.run_pass",
-            "self state",
-            header + "strip_phis",
-        ),
-        Hook(
-            f"{copy}.core.untyped_passes:InlineInlinables._do_work",
-            "self state work_list block i expr inline_worker",
-            tracing + "inline",
-        ),
-        Hook(typing + "resolve_function_type", "self func args kws", tracing + "ask_for_function"),
-        Hook(typing + "resolve_getattr", "self typ attr", tracing + "ask_for_attribute"),
-        Hook(
-            f"{copy}.core.byteflow:Flow._prune_phis",
-            "self runner",
-            ".numba_core.set_order:prune_phis",
-        ),
-        Hook(
-            f"{copy}.core.targetconfig:TargetConfig.values", "self", "..process.tuning:flag_values"
-        ),
-        Hook(
-            f"{copy}.core.errors:NumbaWarning.__init__",
-            "self msg loc highlighting",
-            tracing + "make_warning",
-        ),
-    ]
-
-
-def while_on(copy: str, dispatcher: str) -> list[Hook]:
-    return [
-        Hook(dispatcher + "overloads", None, "dispatch:overloads"),
-        Hook(dispatcher + "enable_caching", "self", "adapter:HOST.enable_caching"),
-        Hook(dispatcher + "__reduce__", "self", ".transport:reduce_dispatcher"),
-        Hook(
-            ".compiler:ExternFunction.__reduce_ex__",
-            "self protocol",
-            ".transport:reduce_declaration",
-        ),
-        Hook(
-            f"{copy}.cudadrv.nvrtc:compile",
-            "src name cc ltoir lineinfo debug",
-            "targets:TOOLKIT.compile_with_nvrtc",
-        ),
-    ]
+def while_on(copy: str, dispatcher: str) -> Hooks:
+    nvrtc = f"{copy}.cudadrv.nvrtc:compile(src, name, cc, ltoir, lineinfo, debug)"
+    return {
+        dispatcher + "overloads": "dispatch:overloads",
+        dispatcher + "enable_caching(self)": "adapter:HOST.enable_caching",
+        dispatcher + "__reduce__(self)": ".transport:reduce_dispatcher",
+        ".compiler:ExternFunction.__reduce_ex__(self, protocol)": ".transport:reduce_declaration",
+        nvrtc: "targets:TOOLKIT.compile_with_nvrtc",
+    }

@@ -2,13 +2,16 @@
 
 import importlib.util
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
+from ...process import interrupts
 from ..activation import SWITCH, Activation
-from . import hooks, numpy_compat
+from . import hooks
 
 _CONFIG, _FLAG = "numba.core.config", "CUDA_ENABLE_PYNVJITLINK"
+_NEED_OLD_NUMPY = "numba.cuda.np.arrayobj", "numba.cuda.np.npdatetime_helpers"
 _INSTALL = f'To use numba_lto: pip install "{hooks.NEEDS.requirement}"'
 _REDIRECT = "Its .pth file was not read, so import _numba_cuda_redirector before numba."
 
@@ -16,6 +19,8 @@ _REDIRECT = "Its .pth file was not read, so import _numba_cuda_redirector before
 class _NumbaCuda(Activation):
     name, package, patches = "numba-cuda", "numba.cuda", hooks.PATCHES
     target = ".descriptor:cuda_target"
+    dispatcher_class = "numba.cuda.dispatcher", "CUDADispatcher"
+    cu_source_class = "numba.cuda.cudadrv.linkable_code", "CUSource"
     _turns_seen = 0
 
     def is_wanted(self) -> bool:
@@ -27,18 +32,10 @@ class _NumbaCuda(Activation):
     def is_simulated(self) -> bool:
         return bool(sys.modules[_CONFIG].ENABLE_CUDASIM)
 
-    def owns(self, kernel: object) -> bool:
-        return isinstance(
-            kernel, getattr(sys.modules.get("numba.cuda.dispatcher"), "CUDADispatcher", ())
-        )
-
-    def source_class(self) -> type | None:
-        return getattr(sys.modules.get("numba.cuda.cudadrv.linkable_code"), "CUSource", None)
-
     @contextmanager
     def importing(self, module: str) -> Iterator[None]:
-        is_affected = module in numpy_compat.AFFECTED and self.is_wanted()
-        with numpy_compat.old_numpy() if is_affected else nullcontext(), super().importing(module):
+        is_affected = module in _NEED_OLD_NUMPY and self.is_wanted()
+        with _old_numpy() if is_affected else nullcontext(), super().importing(module):
             yield
         if module == _CONFIG:
             self.is_wanted()
@@ -52,9 +49,32 @@ class _NumbaCuda(Activation):
         if getattr(sys.modules["numba.cuda"], "implementation", None) != "NVIDIA":
             fix = _REDIRECT if importlib.util.find_spec("numba_cuda") else _INSTALL
             return f"numba.cuda is Numba's built-in target, and not numba-cuda. {fix}"
-        from numba_cuda import __version__
+        return super().find_obstacle()
 
-        return self.patches.obstacle(__version__)
+
+@contextmanager
+def _old_numpy() -> Iterator[None]:
+    """Allow the ``np.row_stack`` and the NaT without a unit that numba-cuda's imports use."""
+    import numpy
+
+    missing = not hasattr(numpy, "row_stack")
+    if missing:
+        numpy.row_stack = lambda arrays: numpy.vstack(arrays)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            yield
+    finally:
+        if missing:
+            del numpy.row_stack
+
+
+def import_for_old_numpy() -> None:
+    """Import the modules that NumPy 2.5 would break, also while numba_lto is off."""
+    for name in _NEED_OLD_NUMPY:
+        if name not in sys.modules:
+            with interrupts.deferred(), _old_numpy():
+                importlib.import_module(name)
 
 
 ACTIVATION = _NumbaCuda()

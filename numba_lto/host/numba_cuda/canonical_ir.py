@@ -5,7 +5,7 @@ meaning. String constants, the names of external symbols and all that the user n
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ...cache import keys
 
@@ -23,8 +23,17 @@ _DEBUG_ADDRESS = re.compile(r"(?<= at 0x)[0-9a-fA-F]{6,}(?=>)")
 _DEBUG_NAMES = ("identifier: ", " name: ", "(name: ")
 _OUR_LOCAL = re.compile(r"\.l\d+")
 
-Counters = Mapping[str, Sequence[tuple[int, int]]]
+_counters: dict[str, tuple[tuple[int, int], ...]] = {}
 """The names that Numba made up for variables, and where in each a counter starts and ends."""
+
+
+def name_inlined_variable(stock: Callable[[str, str], str], function: str, variable: str) -> str:
+    """Note the name as it is made, since it looks like a user's, such as ``scale_v12_x``."""
+    name, rest = stock(function, variable), len(stock(function, ""))
+    digits = len(function.rpartition("$")[2])
+    inner = _counters.get(variable.partition(".")[0], ())
+    _counters[name] = (rest - 1 - digits, rest - 1), *((rest + a, rest + b) for a, b in inner)
+    return name
 
 
 def _numbering(prefix: str = "") -> Callable[[str], str]:
@@ -33,22 +42,22 @@ def _numbering(prefix: str = "") -> Callable[[str], str]:
 
 
 def for_export(
-    modules: Sequence[str], entry_name: str, counters: Counters, keeps_entry_name: bool
+    modules: Sequence[str], entry_name: str, keeps_entry_name: bool
 ) -> tuple[list[str], str]:
-    """Canonical IR that can be linked with other such IR.
+    """Return canonical IR that can be linked with other such IR.
 
     Linkers merge functions of one name, so each name has a digest of all the code.
     """
-    plain, _ = canonicalize(modules, entry_name, counters)
+    plain, _ = canonicalize(modules, entry_name)
     prefix = str(int(keys.digest(*plain)[:16], 16))
-    texts, new_name = canonicalize(modules, entry_name, counters, prefix)
+    texts, new_name = canonicalize(modules, entry_name, prefix)
     if keeps_entry_name:
         return [text.replace(new_name, entry_name) for text in texts], entry_name
     return texts, new_name
 
 
 def canonicalize(
-    modules: Sequence[str], entry_name: str, counters: Counters, prefix: str = ""
+    modules: Sequence[str], entry_name: str, prefix: str = ""
 ) -> tuple[list[str], str]:
     """Return the modules in a fixed order and the entry's new name. The kernel's comes first."""
     texts = [re.sub(r"\A; ModuleID = .*\n", "", module) for module in modules]
@@ -63,7 +72,7 @@ def canonicalize(
     )
     debug_number = _numbering()
     for text in ordered:
-        _rename_debug_information(split[text], counters, debug_number)
+        _rename_debug_information(split[text], debug_number)
     return [_rename(split[text], symbols) for text in ordered], symbols[entry_name]
 
 
@@ -121,9 +130,7 @@ def _split_mangled(symbol: str) -> tuple[str, str]:
     return symbol[:end], symbol[end:]
 
 
-def _rename_debug_information(
-    pieces: list[str], counters: Counters, number: Callable[[str], str]
-) -> None:
+def _rename_debug_information(pieces: list[str], number: Callable[[str], str]) -> None:
     fields = [i for i in range(1, len(pieces), 2) if pieces[i - 1].endswith(_DEBUG_NAMES)]
     # The variants of a union are identified by an address, which also names their tag.
     addresses = {pieces[i] for i in fields if pieces[i - 1].endswith("identifier: ")}
@@ -132,7 +139,7 @@ def _rename_debug_information(
         name = pieces[index]
         if (address := name.removeprefix("discriminator-")) in addresses:
             name = name.replace(address, number(address))
-        for start, end in reversed(counters.get(name, ())):
+        for start, end in reversed(_counters.get(name, ())):
             name = name[:start] + number(name[start:end]) + name[end:]
         pieces[index] = _DEBUG_ADDRESS.sub(lambda m: number(m[0]), name)
 

@@ -35,10 +35,8 @@ def compile(stock: Callable[..., object], self: CUDADispatcher, sig: object) -> 
     if kernel is None:
         kernel = _shared(key, lambda: _build_and_publish(self, argtypes, sig))
     # The thread that built it may have had another launch configuration.
-    if launch := launchconfig.current_launch_config():
-        suitable = (
-            self._select_launch_config_dispatcher(launch) if launch.dispatcher is self else self
-        )
+    if (launch := launchconfig.current_launch_config()) and launch.dispatcher is self:
+        suitable = self._select_launch_config_dispatcher(launch)
         if suitable is not self:
             return suitable.compile(sig)
     return kernel
@@ -54,39 +52,21 @@ def _build_and_publish(dispatcher: CUDADispatcher, argtypes: ArgTypes, sig: obje
     kernel = this_thread.setting_up[dispatcher, argtypes] = Kernel(built)
     try:
         kernel.bind()
-        _publish(dispatcher, kernel, sig, is_hit=built.report.hit)
+        with _publish_lock:
+            if argtypes not in dispatcher.overloads:  # a thread that could not wait may be first
+                (dispatcher._cache_hits if built.report.hit else dispatcher._cache_misses)[sig] += 1
+                if launch := launchconfig.current_launch_config():
+                    dispatcher._update_launch_config_sensitivity(kernel, launch)
+                dispatcher.add_overload(kernel, argtypes)
     finally:
         del this_thread.setting_up[dispatcher, argtypes]
     return dispatcher.overloads[argtypes]
-
-
-def _publish(dispatcher: CUDADispatcher, kernel: Kernel, sig: object, *, is_hit: bool) -> None:
-    with _publish_lock:
-        if kernel.argtypes not in dispatcher.overloads:  # a thread that could not wait may be first
-            (dispatcher._cache_hits if is_hit else dispatcher._cache_misses)[sig] += 1
-            if launch := launchconfig.current_launch_config():
-                dispatcher._update_launch_config_sensitivity(kernel, launch)
-            dispatcher.add_overload(kernel, kernel.argtypes)
 
 
 overloads = HISTORY.overloads(may_wait)
 
 
 def specialize(stock: Callable[..., object], self: CUDADispatcher, *args: object) -> object:
-    """Specialize as numba-cuda does, but once for all threads, and keep ``cache=True``."""
-    argtypes = tuple(map(self.typeof_pyval, args))
-    if self.specialized:
-        raise RuntimeError("Dispatcher already specialized")
-    key = targets.current_capability(), argtypes
-
-    def make() -> object:
-        if key not in self.specializations:
-            specialization = CUDADispatcher(self.py_func, targetoptions=self.targetoptions)
-            specialization._cache = self._cache
-            specialization.compile(argtypes)
-            specialization.disable_compile()
-            specialization._specialized = True
-            self.specializations.setdefault(key, specialization)
-        return self.specializations[key]
-
-    return self.specializations.get(key) or _shared((self, *key), make)
+    """Specialize once for all threads."""
+    key = targets.current_capability(), tuple(map(self.typeof_pyval, args))
+    return self.specializations.get(key) or _shared((self, *key), lambda: stock(self, *args))

@@ -8,8 +8,9 @@ import inspect
 import os
 import warnings
 from collections.abc import Callable
+from types import SimpleNamespace
 
-from numba.cuda import compiler, types
+from numba.cuda import compiler
 from numba.cuda.core import bytecode, config, sigutils
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.core.errors import NumbaInvalidConfigWarning
@@ -22,10 +23,8 @@ from ...kernels import routes
 from ...toolkit import architectures
 from ...toolkit.architectures import Capability
 from ..source import SourceText
-from . import links
 from .adapter import HOST
-from .lowering import Lowered
-from .spec import Export
+from .lowering import Export, Lowered
 
 _CLASSES = {
     Kind.PTX: linkable_code.PTXSource,
@@ -35,6 +34,7 @@ _CLASSES = {
     Kind.OBJECT: linkable_code.Object,
     Kind.ARCHIVE: linkable_code.Archive,
 }
+_AS_FOR_JIT = "lineinfo", "fastmath", "forceinline", "launch_bounds"
 _TAKES_LOCK = global_compiler_lock(print).__code__
 
 
@@ -44,39 +44,29 @@ def compile(stock: Callable[..., object], *args: object, **kwargs: object) -> ob
     return (vars(stock)["__wrapped__"] if is_locked else stock)(*args, **kwargs)
 
 
-def compile_function(
-    stock: Callable[..., tuple[object, types.Type]],
-    pyfunc: object,
-    sig: object,
-    *,
-    debug: bool | None,
-    device: bool,
-    cc: Capability | None,
-    opt: bool | None,
-    abi: str,
-    abi_info: dict[str, object] | None,
-    lto: bool,
-    **options: object,
-) -> tuple[object, types.Type]:
-    function = bytecode.get_function_object(pyfunc)
-    is_valid = abi in ("numba", "c") if device else abi == "numba" and not options["forceinline"]
+def compile_function(stock: Callable[..., object], *args: object, **kwargs: object) -> object:
+    bound = inspect.signature(stock).bind(*args, **kwargs)
+    bound.apply_defaults()
+    given = SimpleNamespace(**bound.arguments)
+    function, abi = bytecode.get_function_object(given.pyfunc), given.abi
+    is_valid = abi in ("numba", "c") if given.device else abi == "numba" and not given.forceinline
     if not (is_valid and inspect.isfunction(function)):  # numba-cuda says what is wrong
-        given = {"debug": debug, "device": device, "cc": cc, "opt": opt, "abi": abi, "lto": lto}
-        return stock(pyfunc, sig, abi_info=abi_info, **given, **options)
-    debug = config.CUDA_DEBUGINFO_DEFAULT if debug is None else debug
-    opt = config.OPT != 0 if opt is None else opt
+        return stock(*args, **kwargs)
+    debug = config.CUDA_DEBUGINFO_DEFAULT if given.debug is None else given.debug
+    opt = config.OPT != 0 if given.opt is None else given.opt
     if debug and opt:
         message = (
             "debug=True with opt=True is not supported by CUDA. This may result in a crash - set "
             "debug=False or opt=False."
         )
         warnings.warn(NumbaInvalidConfigWarning(message), stacklevel=1)
-    argtypes, return_type = sigutils.normalize_signature(sig)
-    export = Export(bool(device), abi, tuple((abi_info or {}).items()), return_type, lto)
+    argtypes, return_type = sigutils.normalize_signature(given.sig)
+    abi_info = tuple((given.abi_info or {}).items())
+    export = Export(bool(given.device), abi, abi_info, return_type, given.lto)
     # The source tier proves a dispatcher, with these options as a part of it.
-    options |= {"debug": debug, "opt": opt, "export": export}
-    dispatcher = CUDADispatcher(function, targetoptions=options)
-    arch = architectures.from_tuple(compiler._default_cc(cc))
+    options = {name: bound.arguments[name] for name in _AS_FOR_JIT}
+    dispatcher = CUDADispatcher(function, options | {"debug": debug, "opt": opt, "export": export})
+    arch = architectures.from_tuple(compiler._default_cc(given.cc))
     done = routes.provide(HOST, dispatcher, tuple(argtypes), arch, is_launch=False)
     if done.built.kernel_log:
         warnings.warn(done.built.kernel_log, NvvmWarning, stacklevel=1)
@@ -110,7 +100,7 @@ class _Library:
 
 def _as_linkable(item: object) -> linkable_code.LinkableCode:
     """Wrap an item for the caller. A source keeps its path and options for NVRTC's stage."""
-    found = links.read(item)
+    found = HOST.read(item)
     is_path = isinstance(item, str | os.PathLike)
     name = os.path.splitext(found.name)[0] if is_path else found.name
     if found.kind is Kind.SOURCE:

@@ -1,94 +1,70 @@
 """Every place where numba-cuda is patched, and the others that numba_lto relies on."""
 
 from ..numba_core import hooks as shared
-from ..patching import Hook, Patches, Reliance, When
+from ..numba_core.hooks import HEADER, TRACING
+from ..patching import Patches, Reliance, When
 
 _DISPATCHER = ".dispatcher:CUDADispatcher."
-_ASK = ".numba_core.tracing:ask_for_function"
-_JIT = (
-    "func_or_sig device inline forceinline link debug opt lineinfo cache launch_bounds "
-    "lto shared_memory_carveout **kws"
-)
-_ALWAYS = [
-    Hook(".decorators:jit .device_init:jit :jit", _JIT, "decorators:jit"),
-    Hook(
-        ".decorators:declare_device_function",
-        "name restype argtypes link use_cooperative abi",
-        "decorators:declare_device_function",
+_TO_COMPILE = "pyfunc, sig, debug, lineinfo, device, fastmath, cc, opt, abi, abi_info"
+
+_ALWAYS = {
+    ".decorators:jit(func_or_sig, device, inline, forceinline, link, debug, opt, lineinfo, cache, "
+    "launch_bounds, lto, shared_memory_carveout, **kws) .device_init:jit :jit": "decorators:jit",
+    ".decorators:declare_device_function(name, restype, argtypes, link, use_cooperative, abi)": (
+        "decorators:declare_device_function"
     ),
-]
-_FRONT_END = [
-    *shared.for_front_end(""),
-    Hook(".dispatcher:get_current_device", "", "targets:get_current_device"),
-    Hook(_DISPATCHER + "compile_device", "self args return_type", "callees:compile_device"),
-    Hook(_DISPATCHER + "get_call_template", "self args kws", "callees:get_call_template"),
-    Hook(
-        ".target:CUDATargetContext.compile_subroutine",
-        "self builder impl sig locals flags caching",
-        "callees:compile_subroutine",
+}
+_FRONT_END = {
+    **shared.FRONT_END,
+    ".dispatcher:get_current_device()": "targets:get_current_device",
+    _DISPATCHER + "compile_device(self, args, return_type)": "callees:compile_device",
+    _DISPATCHER + "get_call_template(self, args, kws)": "callees:get_call_template",
+    ".target:CUDATargetContext.compile_subroutine(self, builder, impl, sig, locals, flags, "
+    "caching)": "callees:compile_subroutine",
+    ".core.inline_closurecall:_created_inlined_var_name(function_name, var_name)": (
+        "canonical_ir:name_inlined_variable"
     ),
-    Hook(
-        ".core.inline_closurecall:_created_inlined_var_name",
-        "function_name var_name",
-        "inlined_names:create",
+    ".lowering:Lower.lower_expr(self, resty, expr)": HEADER + "lower",
+    ".core.base:BaseContext.get_function(self, fn, sig, _firstcall)": TRACING + "ask_for_function",
+    ".lowering:Lower.pre_block(self, block)": "lowering:pre_block",
+    "numba.core.errors:NumbaWarning.__init__(self, msg, loc, highlighting)": (
+        TRACING + "make_warning"
     ),
-    Hook(".lowering:Lower.lower_expr", "self resty expr", "..header.seams:lower"),
-    Hook(".core.base:BaseContext.get_function", "self fn sig _firstcall", _ASK),
-    Hook(".lowering:Lower.pre_block", "self block", "set_order:pre_block"),
-    Hook(
-        "numba.core.errors:NumbaWarning.__init__",
-        "self msg loc highlighting",
-        ".numba_core.tracing:make_warning",
+    ".core.base:BaseContext.refresh(self)": "..process.interrupts:refresh",
+    ".typing.context:BaseContext.refresh(self)": "..process.interrupts:refresh",
+}
+_ON = {
+    **shared.while_on("", _DISPATCHER),
+    _DISPATCHER + "compile(self, sig)": "dispatch:compile",
+    _DISPATCHER + "specialize(self, *args)": "dispatch:specialize",
+    ".device_init:is_available() :is_available": "..kernels.decorated:is_available",
+    ".decorators:_have_nvjitlink()": "decorators:have_nvjitlink",
+    f".compiler:compile({_TO_COMPILE}, output, forceinline, launch_bounds) :compile": (
+        "export:compile"
     ),
-    Hook(".core.base:BaseContext.refresh", "self", "..process.interrupts:refresh"),
-    Hook(".typing.context:BaseContext.refresh", "self", "..process.interrupts:refresh"),
-]
-_ON = [
-    *shared.while_on("", _DISPATCHER),
-    Hook(_DISPATCHER + "compile", "self sig", "dispatch:compile"),
-    Hook(_DISPATCHER + "specialize", "self *args", "dispatch:specialize"),
-    Hook(".device_init:is_available :is_available", "", "..kernels.decorated:is_available"),
-    Hook(".decorators:_have_nvjitlink", "", "decorators:have_nvjitlink"),
-    Hook(
-        ".compiler:compile :compile",
-        "pyfunc sig debug lineinfo device fastmath cc opt abi abi_info output forceinline "
-        "launch_bounds",
-        "export:compile",
+    f".compiler:_compile_pyfunc_with_fixup({_TO_COMPILE}, forceinline, launch_bounds, lto)": (
+        "export:compile_function"
     ),
-    Hook(
-        ".compiler:_compile_pyfunc_with_fixup",
-        "pyfunc sig debug lineinfo device fastmath cc opt abi abi_info forceinline "
-        "launch_bounds lto",
-        "export:compile_function",
-    ),
-    Hook(
-        ".cudadrv.driver:_Linker .memory_management.nrt:_Linker",
-        "max_registers lineinfo cc lto additional_flags",
-        "linker:Linker",
-    ),
-]
+    ".cudadrv.driver:_Linker(max_registers, lineinfo, cc, lto, additional_flags) "
+    ".memory_management.nrt:_Linker": "linker:Linker",
+}
 HOOKS = {When.ALWAYS: _ALWAYS, When.FRONT_END: _FRONT_END, When.ON: _ON}
 
 # These are not patched, but called or overridden.
-_FUNCTIONS = {
-    ".compiler:compile_cuda": (
-        "pyfunc return_type args debug lineinfo forceinline inline fastmath nvvm_options cc "
-        "max_registers lto abi abi_info"
-    ),
-    ".compiler:_default_cc": "cc",
-    ".compiler:kernel_fixup": "kernel debug",
-    ".dispatcher:_Kernel.__init__": (
-        "self py_func argtypes link debug lineinfo inline forceinline fastmath extensions "
-        "max_registers lto opt device launch_bounds shared_memory_carveout"
-    ),
-    ".dispatcher:_Kernel._rebuild": (
-        "cooperative name signature codelibrary debug lineinfo call_helper extensions "
-        "shared_memory_carveout launch_config_sensitive"
-    ),
-    ".codegen:CUDACodeLibrary.get_cubin": "self cc",
-    ".cudadrv.nvvm:llvm_replace": "llvmir",
-}
-_PRIVATE_NAMES = shared.private_names("") | {
+_FUNCTIONS = [
+    ".compiler:compile_cuda(pyfunc, return_type, args, debug, lineinfo, forceinline, inline, "
+    "fastmath, nvvm_options, cc, max_registers, lto, abi, abi_info)",
+    ".compiler:_default_cc(cc)",
+    ".compiler:kernel_fixup(kernel, debug)",
+    ".dispatcher:_Kernel.__init__(self, py_func, argtypes, link, debug, lineinfo, inline, "
+    "forceinline, fastmath, extensions, max_registers, lto, opt, device, launch_bounds, "
+    "shared_memory_carveout)",
+    ".dispatcher:_Kernel._rebuild(cooperative, name, signature, codelibrary, debug, lineinfo, "
+    "call_helper, extensions, shared_memory_carveout, launch_config_sensitive)",
+    ".codegen:CUDACodeLibrary.get_cubin(self, cc)",
+    ".cudadrv.nvvm:llvm_replace(llvmir)",
+]
+_PRIVATE_NAMES = shared.PRIVATE_NAMES | {
     ".cext._typeconv": "check_compatible",
     ".codegen:CUDACodeLibrary": (
         "_cubin_cache _ensure_cc _finalized _linkerinfo_cache _linking_files _linking_libraries "

@@ -22,11 +22,9 @@ from ...kernels.building import BuiltKernel
 from ...pipeline.request import BuildRequest
 from ...toolkit import architectures, libraries, remedies
 from ...toolkit.architectures import Capability
-from . import targets
-from .adapter import HOST
-from .kernel_link import link
+from .adapter import HOST, Spec, link_kernel
 from .lowering import Fresh, Lowered
-from .spec import Spec
+from .targets import TOOLKIT
 
 _Dim3 = tuple[int, int, int]
 
@@ -47,8 +45,7 @@ class KernelLibrary(CUDACodeLibrary):
             options.lto,
             options.for_nvvm,
         )
-        self._first, self._request = kernel, kernel.request
-        self._lowered = lowered
+        self._first, self._lowered = kernel, lowered
         self.use_cooperative = self.needs_cudadevrt = lowered.cooperative
         for item in dict.fromkeys([*lowered.found_links, *lowered.own_links]):  # callbacks' order
             self.add_linking_file(item)
@@ -85,13 +82,13 @@ class KernelLibrary(CUDACodeLibrary):
     @property
     def llvm_strs(self) -> list[str]:
         """Return the IR, with Numba's own names unless a global has changed since the build."""
-        fresh, built = self.front_end(), self._request.ir
+        fresh, built = self.front_end(), self._first.request.ir
         assert built
         return fresh.modules if self._lowered.ir == built else list(built.modules)
 
     def _request_for(self, cc: Capability | None) -> BuildRequest:
-        target = targets.TOOLKIT.target(architectures.from_tuple(self._ensure_cc(cc)))
-        return dataclasses.replace(self._request, target=target)
+        target = TOOLKIT.target(architectures.from_tuple(self._ensure_cc(cc)))
+        return dataclasses.replace(self._first.request, target=target)
 
     def _keep(self, cc: Capability, kernel: BuiltKernel[Spec, Lowered]) -> None:
         built, self._entry_names[cc] = kernel.built, kernel.lowered.entry_name
@@ -106,7 +103,7 @@ class KernelLibrary(CUDACodeLibrary):
         print(f"{heading} {self.name}".center(80, "-"), *texts, "=" * 80, sep="\n")
 
     def _compile(self, cc: Capability | None, *, lto: bool) -> list[bytes]:
-        with targets.TOOLKIT.stock_errors():
+        with TOOLKIT.stock_errors():
             code, *_ = [  # a bundle that is being made needs it for each of its GPUs
                 portable.unlinked_code(request, layers.current(), lto=lto)
                 for request in (self._request_for(cc), *self._first.for_other_gpus)
@@ -127,8 +124,8 @@ class KernelLibrary(CUDACodeLibrary):
     def get_lto_ptx(self, cc: Capability | None = None) -> str:
         if not self._lto:
             raise RuntimeError("LTO is not enabled")
-        with targets.TOOLKIT.stock_errors():
-            built = link(self._request_for(cc), layers.current(), to_ptx=True)
+        with TOOLKIT.stock_errors():
+            built = link_kernel(self._request_for(cc), layers.current(), to_ptx=True)
         return built.linked.output.decode()
 
     def get_cubin(self, cc: Capability | None = None) -> ObjectCode:

@@ -14,13 +14,14 @@ from ...cache import layers
 from ...cxx import source_options
 from ...errors import Error
 from ...pipeline import inputs, nvrtc_stage
-from ...pipeline.link.stage import Link, Linked, left_out
+from ...pipeline.link.stage import Link, left_out
 from ...pipeline.request import BuildRequest, Input, Options
 from ...toolkit import architectures
 from ...toolkit.architectures import Capability
 from ..numba_core.linkables import from_data, kind_of
 from ..source import SourceText
-from . import links, targets
+from . import targets
+from .adapter import HOST
 
 
 class Linker(driver._Linker):
@@ -52,8 +53,7 @@ class Linker(driver._Linker):
         cc = cc or targets.current_capability()
         super().__init__(max_registers, lineinfo, cc, lto, additional_flags)
         self._inputs: dict[str, Input] = {}
-        self._linked: Linked | None = None
-        self._failure: Error | None = None
+        self._logs: tuple[str, str] | None = None
 
     def _request(self) -> BuildRequest:
         flags = source_options.words(self.additional_flags, "additional_flags")
@@ -66,12 +66,11 @@ class Linker(driver._Linker):
             # numba-cuda passes -ptx here and then calls get_linked_ptx, which implies it.
             link_options=tuple(flag for flag in flags if flag != "-ptx"),
         )
-        return targets.TOOLKIT.bare_request(
-            "the module", architectures.from_tuple(self.cc), options
-        )
+        arch = architectures.from_tuple(self.cc)
+        return targets.TOOLKIT.bare_request("the module", arch, options)
 
     def _add(self, read: Callable[[], Input], ignore_nonlto: bool = False) -> None:
-        with targets.TOOLKIT.stock_errors():
+        with HOST.stock_errors():
             item = read()
             identity = item.digest
             if item.kind is Kind.SOURCE:
@@ -87,7 +86,7 @@ class Linker(driver._Linker):
 
     def add_file_guess_ext(self, path_or_code: object, ignore_nonlto: bool = False) -> None:
         """Add a path or a ``LinkableCode``. Its content decides its kind, then its extension."""
-        self._add(lambda: links.read(path_or_code), ignore_nonlto)
+        self._add(lambda: HOST.read(path_or_code), ignore_nonlto)
 
     def add_file(self, path: str | os.PathLike[str], kind: object) -> None:
         self._add(lambda: inputs.from_file(os.fspath(path), kind_of(kind, os.fspath(path))))
@@ -102,41 +101,37 @@ class Linker(driver._Linker):
         if isinstance(cu, SourceText):
             self._add(lambda: cu.input)
         else:
-            self._add_bytes(cu, Kind.SOURCE, name)
+            self.add_data(cu, Kind.SOURCE, name)
 
     def add_ptx(self, ptx: object, name: str = "<cudapy-ptx>") -> None:
-        self._add_bytes(ptx, Kind.PTX, name)
+        self.add_data(ptx, Kind.PTX, name)
 
     def add_cubin(self, cubin: object, name: str = "<cudapy-cubin>") -> None:
-        self._add_bytes(cubin, Kind.CUBIN, name)
+        self.add_data(cubin, Kind.CUBIN, name)
 
     def add_ltoir(self, ltoir: object, name: str = "<cudapy-ltoir>") -> None:
-        self._add_bytes(ltoir, Kind.LTOIR, name)
+        self.add_data(ltoir, Kind.LTOIR, name)
 
     def add_fatbin(self, fatbin: object, name: str = "<cudapy-fatbin>") -> None:
-        self._add_bytes(fatbin, Kind.FATBIN, name)
+        self.add_data(fatbin, Kind.FATBIN, name)
 
     def add_object(self, obj: object, name: str = "<cudapy-object>") -> None:
-        self._add_bytes(obj, Kind.OBJECT, name)
+        self.add_data(obj, Kind.OBJECT, name)
 
     def add_library(self, lib: object, name: str = "<cudapy-lib>") -> None:
-        self._add_bytes(lib, Kind.ARCHIVE, name)
-
-    def _add_bytes(self, data: object, kind: Kind, name: str) -> None:
-        self._add(lambda: from_data(data, kind, name))
+        self.add_data(lib, Kind.ARCHIVE, name)
 
     def _link(self, *, to_ptx: bool) -> bytes:
-        self._linked = self._failure = None
-        with targets.TOOLKIT.stock_errors():
+        with HOST.stock_errors():
             try:
                 targets.TOOLKIT.prepare_to_link()
                 items = list(self._inputs.values())
-                self._linked = Link(self._request(), items, (), layers.current(), to_ptx).run()
+                linked = Link(self._request(), items, (), layers.current(), to_ptx).run()
             except Error as error:
-                self._failure = error
+                self._logs = "", str(error)
                 raise
-        self._complete = True
-        return self._linked.output
+        self._logs = linked.log, linked.error_log
+        return linked.output
 
     def complete(self) -> ObjectCode:
         return ObjectCode.from_cubin(self._link(to_ptx=False))
@@ -149,18 +144,16 @@ class Linker(driver._Linker):
 
     @property
     def info_log(self) -> str:
-        return self._logs()[0]
+        return self._finished_logs()[0]
 
     @property
     def error_log(self) -> str:
-        return self._logs()[1]
+        return self._finished_logs()[1]
 
-    def _logs(self) -> tuple[str, str]:
-        if self._linked:
-            return self._linked.log, self._linked.error_log
-        if self._failure:
-            return "", str(self._failure)
-        raise ValueError("Not Initialized: the logs exist once the link has run.")
+    def _finished_logs(self) -> tuple[str, str]:
+        if self._logs is None:
+            raise ValueError("Not Initialized: the logs exist once the link has run.")
+        return self._logs
 
 
 def _may_have_ltoir(item: Input) -> bool:

@@ -1,18 +1,21 @@
-"""Numba's front end, the only work done under its global lock, and its frozen result."""
+"""Numba's front end, the only work done under its global lock, with its options and its result."""
 
+import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba.cuda import compiler, types, utils
 from numba.cuda.codegen import CodeLibrary, ExternalCodeLibrary
+from numba.cuda.core import ir as numba_ir
 from numba.cuda.core.callconv import _MinimalCallHelper
 from numba.cuda.cudadrv import nvvm
 from numba.cuda.descriptor import cuda_target
 from numba.cuda.dispatcher import CUDADispatcher, _Kernel, reshape_funcs
+from numba.cuda.lowering import Lower
 
 from ...header import seams
 from ...kernels.protocol import ArgTypes
@@ -22,13 +25,47 @@ from ..link_items import link_list
 from ..numba_core import tracing
 from ..numba_core.history import Skipped
 from ..patching import When
-from . import callees, declarations, hooks, inlined_names, links, locks, numpy_compat, targets
+from . import activation, callees, declarations, hooks, locks, targets
 from .canonical_ir import canonicalize, for_export
 from .decorators import Extern
 from .proof_rules import HISTORY, REGISTRIES
-from .spec import JitOptions
 
 _PASSED_ON = ("debug", "lineinfo", "forceinline", "fastmath", "max_registers", "lto")
+_SHIM_MODULES = ("cuda_fp16", "cuda_bf16", "cuda_fp8")
+
+
+class Export(NamedTuple):
+    """The arguments of ``cuda.compile`` that ``cuda.jit`` lacks."""
+
+    is_device: bool
+    abi: str
+    abi_info: tuple[tuple[str, object], ...]
+    return_type: types.Type | None
+    to_ltoir: bool
+
+
+class JitOptions(NamedTuple):
+    """The arguments of ``cuda.jit``, as they were given: Numba mangles them into symbols."""
+
+    py_func: Callable[..., None]
+    debug: bool
+    lineinfo: bool
+    forceinline: bool
+    fastmath: bool
+    opt: bool
+    lto: bool
+    max_registers: int | None
+    launch_bounds: int | tuple[int, ...] | None
+    shared_memory_carveout: int | str | None
+    extensions: Sequence[object] | None
+    export: Export | None = None
+    """Set if the code goes to the caller of ``cuda.compile``, and not to a link."""
+
+    @property
+    def for_nvvm(self) -> dict[str, object]:
+        debug = {"g": None} if self.debug else {}
+        lto = {"gen-lto": None} if self.export and self.export.to_ltoir else {}
+        return {"fastmath": self.fastmath, "opt": 3 if self.opt else 0, **debug, **lto}
 
 
 class Fresh(NamedTuple):
@@ -91,7 +128,7 @@ def _front_end() -> Iterator[bool]:
     with locks.locked() as stack:
         stack.enter_context(tuning.interpreter(is_loading=REGISTRIES not in sys.modules))
         is_temporary = stack.enter_context(hooks.PATCHES.installed(When.FRONT_END))
-        numpy_compat.import_affected_modules()
+        activation.import_for_old_numpy()
         yield is_temporary
 
 
@@ -136,17 +173,17 @@ def lower(options: JitOptions, argtypes: ArgTypes, capability: tuple[int, int]) 
         texts = [str(module) for module in modules]
         called = {f.name for module in modules for f in module.functions if f.is_declaration}
         added = result.library._linking_files.difference(wrappers)
-        shims = {item: links.shim_part(item, called) for item in added}
+        shims = {item: _shim_part(item, called) for item in added}
 
     externs = _externs(libraries)
     used = [extern for extern in externs if extern.name in called]
     edited = list(map(nvvm.llvm_replace, texts))
     if export:
         is_named = "abi_name" in dict(export.abi_info)
-        canonical, entry_name = for_export(edited, entry.name, inlined_names.counters, is_named)
+        canonical, entry_name = for_export(edited, entry.name, is_named)
     else:
         edited = [declarations.ready_to_link(text, used) for text in edited]
-        canonical, entry_name = canonicalize(edited, entry.name, inlined_names.counters)
+        canonical, entry_name = canonicalize(edited, entry.name)
     units, canonical = seams.gather(wrappers, canonical)
     described = tuple(dict.fromkeys(declarations.describe(each, modules) for each in used))
     traces = [trace, *(found.trace for found in map(callees.origin, libraries) if found)]
@@ -167,6 +204,17 @@ def lower(options: JitOptions, argtypes: ArgTypes, capability: tuple[int, int]) 
         added_links=others,
         units=units,
     )
+
+
+def pre_block(stock: Callable[..., None], self: Lower, block: numba_ir.Block) -> None:
+    """Make the stack slots in the order of their names. Numba's order follows the hash seed."""
+    if block == self.firstblk:
+        self._cur_ir_block = block
+        self.builder.position_at_end(self.blkmap[self.firstblk])
+        deleted = (each.find_insts(numba_ir.del_types) for each in self.blocks.values())
+        for name in sorted({statement.value for found in deleted for statement in found}):
+            self._alloca_var(name, self.typeof(name))
+    stock(self, block)
 
 
 def _make_kernel(entry: ir.Function, return_type: types.Type, options: JitOptions) -> None:
@@ -201,3 +249,21 @@ def _externs(libraries: list[CodeLibrary]) -> list[Extern]:
     external = [library for library in libraries if isinstance(library, ExternalCodeLibrary)]
     externs = filter(None, (getattr(library, "_numba_lto_extern", None) for library in external))
     return sorted(externs, key=lambda extern: (extern.name, extern.number))
+
+
+def _shim_part(item: Any, called: Collection[str]) -> tuple[str, str] | None:
+    """If `item` is one of Numba's shims, return a name and the part of it that is `called`.
+
+    A shim holds every function that any kernel of this process has used so far, in that order.
+    """
+    for name in _SHIM_MODULES:
+        module = sys.modules.get(f"numba.cuda._internal.{name}")
+        if module and item is module.shim_obj:
+            head, *functions = re.split(r'(?=extern "C" __device__)', item.data)
+            wanted = {
+                function.strip()
+                for function in functions
+                if any(word in called for word in re.findall(r"\w+", function.partition("(")[0]))
+            }
+            return f"{name}_shim.cu", "\n".join([head.strip(), *sorted(wanted), ""])
+    return None

@@ -9,7 +9,8 @@ import pytest
 from numba import cuda
 
 from numba_lto.binaries.model import Arch
-from numba_lto.host.numba_cuda import lowering, spec
+from numba_lto.host.numba_cuda import lowering
+from numba_lto.host.numba_cuda.adapter import HOST
 from numba_lto.host.numba_cuda.canonical_ir import canonicalize
 
 
@@ -19,22 +20,20 @@ def lowered():
 
 
 def lower_for_floats(kernel):
-    options = spec.describe(kernel, order_sensitive.FLOATS, Arch(90)).options
+    options = HOST.describe(kernel, order_sensitive.FLOATS, Arch(90)).options
     return lowering.lower(options, order_sensitive.FLOATS, (9, 0))
 
 
 def canonical(lowered, modules):
     entry = lowered.fresh.result.fndesc.llvm_func_name
     as_lowered = [module.replace(lowered.ir.entry_name, entry) for module in modules]
-    return canonicalize(as_lowered, entry, {})[0]
+    return canonicalize(as_lowered, entry)[0]
 
 
 def test_it_is_valid_ir_and_a_fixed_point(lowered):
     for module in lowered.ir.modules:
         llvm.parse_assembly(module).verify()
-    assert canonicalize(lowered.ir.modules, lowered.ir.entry_name, {})[0] == list(
-        lowered.ir.modules
-    )
+    assert canonicalize(lowered.ir.modules, lowered.ir.entry_name)[0] == list(lowered.ir.modules)
 
 
 def test_the_order_of_modules_does_not_matter(lowered):
@@ -78,7 +77,7 @@ bra loop; }", ""()
   ret void
 }
 """
-    (text,), entry = canonicalize([module], "_Z1kB2v7B1x", {})
+    (text,), entry = canonicalize([module], "_Z1kB2v7B1x")
     assert entry not in ("_Z1kB2v7B1x", "_Z1kB2v1B1x")
     for kept in 'c"_Z1kB2v7B"', "_cudapy_smem_9", "\nloop:\n", 'call void @"_Z1kB2v1B1x"':
         assert kept in text
@@ -89,7 +88,7 @@ def test_dynamic_shared_memory_gets_the_same_name_each_time():
     def kernel(a):
         a[0] = cuda.shared.array(0, "float32")[1]
 
-    options = spec.describe(cuda.jit(kernel), (), Arch(90)).options
+    options = HOST.describe(cuda.jit(kernel), (), Arch(90)).options
     first, second = (lowering.lower(options, order_sensitive.FLOATS, (9, 0)) for _ in range(2))
     assert first.ir == second.ir
 
@@ -122,6 +121,6 @@ def test_names_that_the_user_wrote_are_kept_and_numbas_counters_are_not():
 def test_only_addresses_are_renumbered_in_debug_information():
     names = "77", "x at 0x77", "discriminator-77", "discriminator-1400", "<function f at 0x7f00ab>"
     module = "\n".join(f'!DIDerivedType(name: "{name}")' for name in names)
-    (text,), _ = canonicalize([module + '!DICompositeType(identifier: "1400")'], "k", {})
+    (text,), _ = canonicalize([module + '!DICompositeType(identifier: "1400")'], "k")
     renamed = ["discriminator-1", "<function f at 0x2>", "1"]
     assert text.split('"')[1::2] == [*names[:3], *renamed]

@@ -79,7 +79,9 @@ def entries(
     kept = []
     for key, conditions, entry in used:
         if key.stage == "frontend":
-            kept.append(Used(source_tier.as_portable(key, host, release), None, entry))
+            # The cubin's entry checks the headers, but not the files that an extension has added.
+            needed = conditions if built.unlinked or "files" in entry.notes else None
+            kept.append(Used(source_tier.as_portable(key, host, release), needed, entry))
         elif built.unlinked or not (key.stage == "link" or (key.stage, key.subject) in replaced):
             kept.append(Used(key, conditions, entry))
     if built.unlinked:

@@ -74,12 +74,12 @@ def _save(
             tool = f"NVRTC for {step.subject}" if step.stage == "nvrtc" else "Numba's front end"
             draft.tell("note", f"{spec} still needs {tool}: {step.miss}")
     proven = [u for u in used if (u.key.stage, u.key.subject) == ("frontend", spec.request.name)]
+    if proven and proven[-1].conditions:
+        proven[-1].conditions.mismatch(proven[-1].entry)  # a hit reads the entries that this does
     needs = versions(folder, is_portable=draft.is_portable)
     if draft.is_portable:
         needs[CUDA] = portable.own_release()
         used = portable.entries(host, done.request, done.built, used)
-    elif proven and proven[-1].conditions:
-        proven[-1].conditions.mismatch(proven[-1].entry)  # a hit reads the entries that this does
     entries = sorted(set(map(layers.save_to_draft, used)))
     signature, arch = ", ".join(map(str, spec.argtypes)), str(spec.request.target.arch)
     names = spec.request.name, _variable(done) or _captures(done, proven), signature, arch, folder

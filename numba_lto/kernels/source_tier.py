@@ -115,6 +115,7 @@ class Lookup(Generic[Spec, Result]):
             self.key = _key_for(spec, proof, cache, has_tools=not self._portable)
             if self._portable:
                 self.key = as_portable(self.key, self._host, self._portable)
+            if self._portable and spec.is_kernel and not proof.registered_keys:
                 proof.conditions = None  # they need NVRTC, so the cubin's entry checks the files
             if entry := cache.look_up(self.key, proof.conditions):
                 return self._host.from_entry(spec, entry, proof)

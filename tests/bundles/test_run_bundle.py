@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support import F_SOURCE, command, multiplies_by, posix_only, python
+from support import F_SOURCE, command, multiplies_by, posix_only, python, source
 
 pytestmark = pytest.mark.slow
 
@@ -151,6 +151,40 @@ def test_portable_code_serves_other_releases_where_the_driver_can_load_it(tmp_pa
     assert python(USE.format(-10), **STRICT) == "0 1 0 0"  # PTX needs the minor release too
     assert python(USE.format(-1000), **lenient) == "1 2 0 1"
     assert not (tmp_path / "cache").exists()
+
+
+UNLINKED_FILES = """
+import os, numba_lto
+from numba import cuda
+from numba.cuda import extending
+convert = numba_lto.Header("convert.cuh").function("convert")
+def scale(x): pass
+@extending.overload(scale)
+def _(x):
+    f = cuda.declare_device("f", "f4(f4)", link=os.path.abspath("f.cu"))
+    return lambda x: f(x)
+numba_lto.register_key(scale, lambda _: "the same")
+@cuda.jit
+def kernel(a):
+    a[0] = scale(a[1])
+print(cuda.compile(lambda x: convert(x), "(f4,)", cc=(9, 0))[1])
+print(numba_lto.build(kernel, "void(f4[::1])", "sm_90").cubin.hex(), numba_lto.stats()["frontend"])
+"""
+
+
+def test_a_portable_bundle_sees_edits_to_files_that_only_the_front_end_reads(tmp_path):
+    def run(*options, result, factor):
+        (tmp_path / "convert.cuh").write_text(f"__device__ {result} convert(float x);")
+        (tmp_path / "f.cu").write_text(source(factor))
+        output = command("run", *options, "app.py", NUMBA_LTO_BUNDLES="b", NUMBA_LTO_CACHE="off")
+        returned, cubin, front_ends = output.stdout.split()
+        assert multiplies_by(bytes.fromhex(cubin), factor)
+        return returned, front_ends
+
+    (tmp_path / "app.py").write_text(UNLINKED_FILES)
+    run("--bundle", "b", "--portable", result="int", factor=3)
+    assert run(result="int", factor=3) == ("int32", "0")
+    assert run(result="double", factor=5) == ("float64", "2")
 
 
 def test_a_bad_folder_or_option_stops_it_before_the_program_runs(tmp_path):

@@ -27,13 +27,13 @@ from ..process.workers.main import STACK_SIZE
 from ..proof.fingerprint import Fingerprint
 from ..proof.values import Unprovable
 from ..toolkit import libraries
-from .messages import Channel, Done, Idle, Order
+from .messages import IDLE, Channel, Done, Order
 
 
 def import_hosts(folders: Sequence[str]) -> None:
     settings.fix(settings.Settings(ahead=False))
     takeover.draft = None  # the program saves what it goes on to use
-    pool.become_own_worker()
+    pool.is_own_worker = True
     switch.enable()
     for folder in folders:
         hosts.load(folder)
@@ -52,20 +52,16 @@ def load(folders: Sequence[str]) -> None:
 
 
 def serve(end: socket.socket) -> NoReturn:
-    """Build what the program orders, until it closes the socket or a build fails."""
+    """Build what the program orders, until it closes the socket."""
     try:
         _settle_in()
         channel = Channel(end, None)
         cores.idle = lambda: _idle(channel)
         channel.send(os.getpid())
-        unpacker, is_fit = None, True
-        while is_fit:
-            order = channel.receive()
-            assert isinstance(order, Order)
+        unpacker = None
+        while isinstance(order := channel.receive(), Order):
             unpacker = unpacker or Unpacker(hosts.load(order.host).carrier)
-            done = _fill(order, unpacker)
-            channel.send(done)
-            is_fit = done.report is not None  # a failed link can leave nvJitLink holding a lock
+            channel.send(_fill(order, unpacker))
     finally:
         os._exit(0)
 
@@ -86,11 +82,11 @@ def _settle_in() -> None:
 
 @contextlib.contextmanager
 def _idle(channel: Channel) -> Iterator[None]:
-    channel.send(Idle())
+    channel.send(IDLE)
     try:
         yield
     finally:
-        channel.send(Idle())
+        channel.send(IDLE)
         channel.receive()  # the reply comes with a core
 
 
@@ -99,7 +95,6 @@ def _fill(order: Order, unpacker: Unpacker) -> Done:
     reports: list[activity.KernelReport] = []
     activity.listeners[:] = [reports.append]
     try:
-        order.surroundings.adopt()
         _build(hosts.load(order.host), order, unpacker)
     except (Unprovable, pickle.UnpicklingError) as why:
         return Done(None, str(why), {})
@@ -114,6 +109,7 @@ def _fill(order: Order, unpacker: Unpacker) -> Done:
 
 
 def _build(host: SomeHost, order: Order, unpacker: Unpacker) -> None:
+    order.surroundings.adopt()
     toolkit.assume_always(order.arch.capability)
     host.carrier.adopt_settings(order.settings)
     if order.parcel.extensions:

@@ -5,7 +5,6 @@ import os
 import select
 import signal
 import time
-import weakref
 from collections.abc import Collection
 from pathlib import Path
 
@@ -16,11 +15,12 @@ from ..process import forks
 from ..process.workers import cores, pool
 from ..proof.fingerprint import Fingerprint
 from ..proof.registrations import Foreign
-from .messages import Channel, Done, Idle, Order
+from .messages import IDLE, Channel, Done, Order
 from .server import SERVER, Unavailable
 
 STALL_SECONDS = 2.0
 _MOST_INHERITED_EXTENSIONS = 64
+_open: "set[Connection]" = set()
 
 
 class Connection:
@@ -37,11 +37,10 @@ class Connection:
         SERVER.start(_startup.imported_hosts())
         is_loaded = not any(each.precedes_host for each in self._extensions)
         self._channel = Channel(SERVER.request_builder(is_loaded=is_loaded), STALL_SECONDS)
-        self._is_lost = False
         _open.add(self)
 
     def suits(self, host: SomeHost, extensions: Collection[Foreign]) -> bool:
-        return host is self.host and self._extensions.issuperset(extensions) and not self._is_lost
+        return host is self.host and self._extensions.issuperset(extensions) and self in _open
 
     def wait_until_ready(self) -> None:
         """Wait until the server has forked the builder, or raise `Unavailable`."""
@@ -54,19 +53,17 @@ class Connection:
             assert isinstance(pid, int)
             self.pid, SERVER.is_ready = pid, True
 
-    def fill(self, order: Order, core: cores.Turn) -> Done:
-        """Have the builder fill the order on this core, which is then released."""
-        try:
-            self._channel.send(order)
-            while isinstance(message := self._receive(self.pid), Idle):
-                cores.release(core)
-                self._receive(self.pid, is_idle=True)
-                core = cores.take(max(pool.size(), 1))
-                self._channel.send(None)
-        finally:
-            cores.release(core)
+    def fill(self, order: Order, core: contextlib.ExitStack) -> Done:
+        """Have the builder fill the order. `core` holds its core, except while it is idle."""
+        self._channel.send(order)
+        while (message := self._receive(self.pid)) == IDLE:
+            core.close()
+            self._receive(self.pid, is_idle=True)
+            core.enter_context(cores.one_of(pool.size()))
+            self._channel.send(None)
         assert isinstance(message, Done)
-        self._is_lost = message.report is None
+        if message.report is None:
+            self.close()  # a failed link can leave nvJitLink holding a lock
         return message
 
     def _receive(self, pid: int, *, is_idle: bool = False) -> object:
@@ -94,18 +91,13 @@ class Connection:
     def close(self) -> None:
         self.kill()
         self._channel.close()
-        self._is_lost = True
         _open.discard(self)
 
 
-class _Open(weakref.WeakSet[Connection]):
-    def disown(self) -> None:
-        while self:
-            self.pop()._channel.close()
-
-
-_open = _Open()
-forks.reset_in_child(_open.disown)
+@forks.reset_in_child
+def _disown_all() -> None:
+    while _open:
+        _open.pop()._channel.close()
 
 
 def kill_all() -> None:

@@ -4,6 +4,7 @@ This is loaded while the host is being imported, so it imports neither the host 
 """
 
 import contextlib
+import functools
 import hashlib
 import os
 import sys
@@ -19,6 +20,9 @@ from .record import program_name
 
 _MOST_FILES = 256
 _LARGEST_FILE = 4 << 20
+_lock = forks.lock()
+_known: "dict[str, _Files]" = {}
+"""Those that were read, by the folder of their store."""
 
 
 def builds_ahead() -> bool:
@@ -26,53 +30,48 @@ def builds_ahead() -> bool:
     return chosen.ahead and chosen.cache == "on"
 
 
-class Files:
+@functools.cache
+def start_server_if_edited(host: str) -> None:
+    """Start it, if this is the first look at the files. `host` is a folder in ``host/``."""
+    with _lock, contextlib.suppress(SettingError, OSError):
+        if (
+            builds_ahead()
+            and (store := user_store()).root not in _known
+            and _Files(store).is_edited
+        ):
+            from .server import SERVER, room
+
+            if room():
+                SERVER.start([host])
+                SERVER.started_early = True
+
+
+def note(store: Folder, paths: Iterable[str]) -> None:
+    """Note the files that a kernel came from."""
+    with _lock, contextlib.suppress(OSError):
+        files = _known.get(store.root) or _Files(store)
+        files.save(files.hashes | {path: _hash(path) for path in paths if path not in files.hashes})
+
+
+class _Files:
     """The files that this program's kernels came from, each with the hash that it last had."""
 
-    def __init__(self) -> None:
-        self._lock = forks.lock()
-        self._hashes: dict[str, str] = {}
-        self._place: tuple[str, str] | None = None
-        self._has_looked = False
-
-    def start_server_if_edited(self, host: str) -> None:
-        """Look once in a process. `host` is a folder in ``host/``."""
-        with self._lock, contextlib.suppress(SettingError, OSError):
-            has_looked, self._has_looked = self._has_looked, True
-            if not has_looked and builds_ahead() and self._read(user_store()):
-                from .server import SERVER, room
-
-                if room():
-                    SERVER.start([host])
-                    SERVER.started_early = True
-
-    def note(self, paths: Iterable[str]) -> None:
-        with self._lock, contextlib.suppress(SettingError, OSError):
-            if builds_ahead():
-                self._read(store := user_store())
-                if new := [path for path in paths if path not in self._hashes]:
-                    found = self._hashes | {path: _hash(path) for path in new}
-                    self._save(store, dict([*found.items()][-_MOST_FILES:]))
-
-    def _read(self, store: Folder) -> bool:
-        """Return whether a file has changed since the last run, if this is the first to ask."""
-        if self._place and self._place[0] == store.root:
-            return False
+    def __init__(self, store: Folder) -> None:
         # Programs share a record by their name, but a project's files are its own.
         script = getattr(sys.modules.get("__main__"), "__file__", None)
-        self._place = store.root, digest("files", program_name(), script or os.getcwd())
-        entry = store.get(self._place[1])
-        self._hashes = earlier = dict(entry.notes.get("files", ())) if entry else {}
-        now = {path: _hash(path) for path in earlier}
-        if now != earlier:
-            self._save(store, now)
-        return any(now[path] not in ("", earlier[path]) for path in now)
+        self._store, self._name = store, digest("files", program_name(), script or os.getcwd())
+        entry = store.get(self._name)
+        self.hashes: dict[str, str] = dict(entry.notes.get("files", ())) if entry else {}
+        now = {path: _hash(path) for path in self.hashes}
+        self.is_edited = any(now[path] not in ("", self.hashes[path]) for path in now)
+        _known[store.root] = self
+        self.save(now)
 
-    def _save(self, store: Folder, hashes: dict[str, str]) -> None:
-        assert self._place
-        self._hashes = hashes
-        if os.access(store.root, os.W_OK):
-            store.put(self._place[1], Entry((), {"files": hashes}))
+    def save(self, hashes: dict[str, str]) -> None:
+        if hashes != self.hashes:
+            self.hashes = dict([*hashes.items()][-_MOST_FILES:])
+            if os.access(self._store.root, os.W_OK):
+                self._store.put(self._name, Entry((), {"files": self.hashes}))
 
 
 def _hash(path: str) -> str:
@@ -82,6 +81,3 @@ def _hash(path: str) -> str:
             with open(path, "rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()
     return ""
-
-
-FILES = Files()

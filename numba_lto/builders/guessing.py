@@ -23,7 +23,7 @@ from . import edits
 from .record import Record, Use
 
 if TYPE_CHECKING:
-    from .crew import Crew, Errand
+    from .crew import Errand
 
 _certain: contextvars.ContextVar[Sequence[Wanted]] = contextvars.ContextVar("certain", default=())
 
@@ -41,7 +41,6 @@ def certain_of(listed: Sequence[Wanted]) -> Iterator[None]:
 class Guesses:
     def __init__(self) -> None:
         self._lock = forks.lock()
-        self._crew: Crew | None = None
         self._reset()
         forks.reset_in_child(self._reset)
 
@@ -74,13 +73,14 @@ class Guesses:
         """Start builders on the other kernels, and wait if one of them will be first with this."""
         if not self.could_help(wanted):
             return
-        from .crew import Crew  # a program that only hits never needs it
+        from . import crew  # a program that only hits never needs these
+        from .server import SERVER
 
         is_certain = wanted in _certain.get()
         with self._lock:
-            crew = self._crew = self._crew or Crew()
             # A server that is ahead of the program spares it the loading of the front end.
-            is_ahead = needs_front_end and crew.is_ahead and not self._has_run_front_end
+            has_lead = SERVER.is_ready or SERVER.started_early
+            is_ahead = needs_front_end and has_lead and not self._has_run_front_end
             own = wanted if (is_certain or is_ahead) and self._is_new(wanted) else None
             listed = _certain.get() if is_certain else self._remembered(wanted.arch)
             others = [
@@ -95,10 +95,10 @@ class Guesses:
             if own:
                 crew.start_sources([own], are_certain=True)
             if is_certain:
-                crew.join(mine)
-            elif mine.is_taken and proof and (is_ahead or crew.is_ready):
-                crew.join(mine, proof)
-            crew.withdraw(mine)
+                mine.join()
+            elif mine.is_taken and proof and (is_ahead or SERVER.is_ready):
+                mine.join(proof)
+            mine.withdraw()
 
     def _errand_of(self, wanted: Wanted) -> "Errand | None":
         """Return the kernel's errand. If it has none, it gets none later."""
@@ -127,10 +127,10 @@ class Guesses:
         with self._lock:
             errand = self._errand_of(wanted)
         self._has_run_front_end |= any(s.miss and s.stage == "frontend" for s in report.steps)
-        if errand and self._crew:
-            self._crew.withdraw(errand)
+        if errand:
+            errand.withdraw()
             if report.hit and proof:
-                self._crew.join(errand, proof)  # its counts may still be on their way
+                errand.join(proof)  # its counts may still be on their way
             errand.guess.is_used = report.hit
             if not errand.is_guess and errand.guess.report:
                 report.adopt_misses(errand.guess.report)
@@ -138,17 +138,12 @@ class Guesses:
         with self._lock:
             if (record := self._current_record()) and (use := _use(wanted)):
                 record.note(use, was_compiled=not report.hit)
-                edits.FILES.note(_files_of(proof, built))
+                edits.note(record.store, _files_of(proof, built))
 
     def save(self) -> None:
         with self._lock:
             if self._record:
                 self._record.save()
-
-    def stop(self) -> None:
-        """End the server and all builders."""
-        if self._crew:
-            self._crew.stop()
 
 
 def _use(wanted: Wanted) -> Use | None:

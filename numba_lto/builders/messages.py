@@ -18,6 +18,9 @@ from ..process.workers import protocol
 from ..proof.values import Unprovable
 from ..toolkit import libraries
 
+IDLE = "idle"
+"""The builder waits for another process. It says so again at the end, which has a reply."""
+
 
 class Surroundings(NamedTuple):
     """What a build reads of its process, apart from the host."""
@@ -71,12 +74,8 @@ class Order(NamedTuple):
     """What the proof gave in the program."""
 
 
-class Idle:
-    """The builder waits for another process. It says so again at the end, which has a reply."""
-
-
 class Done(NamedTuple):
-    """The builder has finished an order. It has a report, or else an obstacle and then exits."""
+    """The builder has finished an order. It has a report, or else an obstacle."""
 
     report: activity.KernelReport | None
     obstacle: str

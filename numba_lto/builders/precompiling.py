@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import math
 import sys
 import threading
 from collections.abc import Iterable
@@ -21,22 +22,16 @@ class Precompilation:
     """The handle that ``precompile`` returns."""
 
     def __init__(self, jobs: list[tuple[Dispatcher, object]], device: int, progress: bool) -> None:
-        self._jobs = jobs
-        self._device = device
+        self._jobs, self._device = jobs, device
         self._pending = collections.deque(range(len(jobs)))
-        self._errors: dict[int, Exception] = {}
-        self._finished: set[int] = set()
-        self._all_finished = threading.Event()
-        self._lock = threading.Lock()
-        self._progress = progress
-        self._has_threads = True
-        self._advance()
-        forks.reset_in_child(self._lose_threads)
+        self._outcomes: dict[int, Exception | None] = {}
+        """The error of each job that has ended, if it has one."""
+        self._begin(has_threads=True, progress=progress)
+        forks.reset_in_child(self._begin)
 
-    def _lose_threads(self) -> None:
-        self._has_threads = False
+    def _begin(self, *, has_threads: bool = False, progress: bool = False) -> None:
+        self._has_threads, self._progress = has_threads, progress
         self._lock, self._all_finished = threading.Lock(), threading.Event()
-        self._progress = False
         self._advance()
 
     def done(self) -> bool:
@@ -51,21 +46,21 @@ class Precompilation:
         """
         if not self.done() and not (self._has_threads and _may_wait()):
             self._pending.clear()
-            for index in sorted({*range(len(self._jobs))} - self._finished):
+            for index in [each for each in range(len(self._jobs)) if each not in self._outcomes]:
                 self._compile(index)
-        if timeout is None:
-            concurrency.wait(self._all_finished)
-        elif not self._all_finished.wait(timeout):
-            raise TimeoutError(f"{len(self._finished)} of {len(self._jobs)} kernels are ready.")
-        if self._errors:
-            failures = sorted(self._errors.items())
+        try:
+            concurrency.wait(self._all_finished, math.inf if timeout is None else timeout)
+        except concurrency.Overdue:
+            ready = f"{len(self._outcomes)} of {len(self._jobs)} kernels are ready."
+            raise TimeoutError(ready) from None
+        if failures := {index: error for index, error in sorted(self._outcomes.items()) if error}:
             lines = [f"{len(failures)} of {len(self._jobs)} kernels failed to compile."]
-            for index, error in failures:
+            for index, error in failures.items():
                 kernel = self._jobs[index][0]
                 name = getattr(kernel, "__qualname__", repr(kernel))
                 lines.append(f"\n--- {name} (job {index}): {type(error).__name__}: {error}")
             together = PrecompileError("\n".join(lines))
-            together.errors = [error for _, error in failures]
+            together.errors = list(failures.values())
             raise together
 
     def _wanted(self) -> list[Wanted]:
@@ -88,24 +83,20 @@ class Precompilation:
             host = hosts.of(kernel)
             host.compile_on(self._device, kernel, host.argument_types(kernel, signature))
         except Exception as error:
-            self._errors[index] = error
+            self._outcomes[index] = error
         finally:
-            self._advance(index)
+            self._outcomes.setdefault(index, None)
+            self._advance()
 
-    def _advance(self, *finished: int) -> None:
+    def _advance(self) -> None:
         with self._lock:
-            if self.done():
-                return
-            self._finished.update(finished)
-            count, total = len(self._finished), len(self._jobs)
-            try:
-                if self._progress and total:
-                    bar = "#" * (_BAR_WIDTH * count // total)
-                    failed = f", {len(self._errors)} failed" if self._errors else ""
-                    line = f"\rCompiling [{bar:{_BAR_WIDTH}}] {count}/{total}{failed}"
+            outcomes, total = list(self._outcomes.values()), len(self._jobs)
+            count, errors = len(outcomes), len(outcomes) - outcomes.count(None)
+            if self._progress and total and not self.done():
+                bar, failed = "#" * (_BAR_WIDTH * count // total), f", {errors} failed"
+                line = f"\rCompiling [{bar:{_BAR_WIDTH}}] {count}/{total}{failed if errors else ''}"
+                with contextlib.suppress(OSError, ValueError):
                     print(line, end="\n" * (count == total), file=sys.stderr, flush=True)
-            except (OSError, ValueError):
-                self._progress = False
             if count == total:
                 self._all_finished.set()
 

@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import gc
 import importlib
-import json
 import os
 import select
 import shutil
@@ -15,49 +14,43 @@ import sys
 import tempfile
 import threading
 import time
-
-from .server import Installation
+from collections.abc import Callable
 
 _PR_SET_PDEATHSIG = 1
-_LONGEST_MESSAGE = 1 << 16
 
 
-def serve() -> None:
-    program, requests = os.getppid(), socket.socket(fileno=0)
-    message, (unloaded_requests,), *_ = socket.recv_fds(requests, _LONGEST_MESSAGE, 1)
-    installation = Installation(*json.loads(message))
-    _adopt(installation)
+def serve(
+    hosts: list[str], homes: tuple[str, str, bool], has_redirector: bool, scratch_folder: str | None
+) -> None:
+    """Take requests for loaded builders on the standard input, and for others on the output."""
+    parent, requests, unloaded_requests = os.getppid(), socket.socket(fileno=0), os.dup(1)
+    os.dup2(2, 1)
+    # With these it finds the program's packages and toolkit, though it has not run ``site``.
+    sys.prefix, sys.exec_prefix, site.ENABLE_USER_SITE = homes
+    site.PREFIXES, tempfile.tempdir = [sys.prefix, sys.exec_prefix], scratch_folder
+    if has_redirector:  # numba-cuda's .pth file imports it, and ours then puts its watcher in front
+        watcher = sys.meta_path.pop(0)
+        importlib.import_module("_numba_cuda_redirector")
+        sys.meta_path.insert(0, watcher)
     gc.disable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so the system reaps the builders
     from . import builder  # it may import only now that the installation is known
 
-    builder.import_hosts(installation.hosts)
+    builder.import_hosts(hosts)
     # An extension that the program registered before the host's own takes precedence over those.
     if _fork():
         os.dup2(unloaded_requests, 0)  # if 0 were free, a builder's socket would get that number
-        _fork_builders(requests, os.getppid())
+        parent = os.getppid()
     else:
-        os.close(unloaded_requests)
-        builder.load(installation.hosts)
-        _fork_builders(requests, program)
-    if installation.scratch_folder:
-        shutil.rmtree(installation.scratch_folder, ignore_errors=True)
+        builder.load(hosts)
+    os.close(unloaded_requests)
+    _fork_builders(requests, parent, builder.serve)
+    if scratch_folder:
+        shutil.rmtree(scratch_folder, ignore_errors=True)
     os.killpg(0, signal.SIGKILL)
 
 
-def _adopt(installation: Installation) -> None:
-    sys.prefix, sys.exec_prefix = installation.prefix, installation.exec_prefix
-    site.PREFIXES, site.ENABLE_USER_SITE = [sys.prefix, sys.exec_prefix], installation.has_user_site
-    tempfile.tempdir = installation.scratch_folder
-    watcher = sys.meta_path.pop(0)  # ours, which the .pth files leave in front
-    for name in installation.first_imports:
-        importlib.import_module(name)
-    sys.meta_path.insert(0, watcher)
-
-
-def _fork_builders(requests: socket.socket, parent: int) -> None:
-    from . import builder
-
+def _fork_builders(requests: socket.socket, parent: int, build: Callable[..., None]) -> None:
     # A process that the program forked outside Python can keep the socket open.
     while os.getppid() == parent:
         if select.select([requests], [], [], 0.5)[0]:
@@ -67,7 +60,7 @@ def _fork_builders(requests: socket.socket, parent: int) -> None:
             with socket.socket(fileno=ends[0]) as end, contextlib.suppress(OSError):
                 if _fork():
                     requests.close()
-                    builder.serve(end)
+                    build(end)
 
 
 def _fork() -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .. import settings, takeover
-from ..builders import guessing
+from ..builders import guessing, server
 from ..errors import SettingError
 from ..host import hosts, switch
 from ..kernels import routes, saving
@@ -68,7 +68,7 @@ def build(plan: Plan, drafting: Drafting, cores: int | None) -> None:
         with guessing.certain_of(work):
             side_by_side([functools.partial(_build, each, draft) for each in work], pool.size)
     finally:
-        guessing.GUESSES.stop()
+        server.SERVER.end()
 
 
 def _discover(plan: Plan, finder: Discovery, draft: takeover.Draft) -> list[Specialization]:

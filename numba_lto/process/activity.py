@@ -144,19 +144,13 @@ guesses: list[Guess] = []
 """Those whose turn has come. They are kept only for `listeners`."""
 listeners: list[Callable[[KernelReport], None]] = []
 _report: contextvars.ContextVar[KernelReport | None] = contextvars.ContextVar("r", default=None)
+_counting = forks.lock()
+_runs = dict.fromkeys(STAGES, 0)
 
 
-class _Counts:
-    def __init__(self) -> None:
-        self.lock = forks.lock()
-        self._reset()
-        forks.reset_in_child(self._reset)
-
-    def _reset(self) -> None:
-        self.runs = dict.fromkeys(STAGES, 0)
-
-
-_counts = _Counts()
+@forks.reset_in_child
+def _forget_runs() -> None:
+    _runs.update(dict.fromkeys(STAGES, 0))
 
 
 def stats() -> dict[str, int]:
@@ -171,12 +165,12 @@ def stats() -> dict[str, int]:
         kernel[blocks, threads](x)
         print(numba_lto.stats())  # {'frontend': 0, 'nvvm': 0, 'nvrtc': 0, 'link': 0} after a hit
     """
-    return dict(_counts.runs)
+    return dict(_runs)
 
 
 def count(stage: str, runs: int = 1) -> None:
-    with _counts.lock:
-        _counts.runs[stage] += runs
+    with _counting:
+        _runs[stage] += runs
 
 
 def note_guess(guess: Guess) -> None:

@@ -2,6 +2,7 @@
 
 import collections
 import contextvars
+import math
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future
@@ -11,23 +12,51 @@ from typing import Any, TypeVar
 from . import descriptors, forks
 
 T = TypeVar("T")
-
-
-def wait(event: threading.Event) -> None:
-    # An endless wait cannot be interrupted by Ctrl-C on Windows.
-    while not event.wait(0.5):
-        pass
-
-
-def result_of(future: "Future[T]") -> T:
-    done = threading.Event()
-    future.add_done_callback(lambda _: done.set())
-    wait(done)
-    return future.result()
+_STEP_SECONDS = 0.2
+_interrupted: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("interrupted")
+_start_the_rest: contextvars.ContextVar[Callable[[], None] | None] = contextvars.ContextVar("rest")
 
 
 class Abandoned(BaseException):
     """The thread that wanted this work was interrupted."""
+
+
+class Overdue(Exception):
+    """A wait has run out. A `TimeoutError` could also come from the program's signal handler."""
+
+
+@contextmanager
+def with_helpers() -> Iterator[None]:
+    """If this thread is interrupted, end each `wait` of the threads that were given its context."""
+    interrupted = _interrupted.get(None) or threading.Event()
+    token = _interrupted.set(interrupted)
+    try:
+        yield
+    except BaseException as error:
+        if not isinstance(error, Exception):
+            interrupted.set()
+        raise
+    finally:
+        _interrupted.reset(token)
+
+
+def wait(event: threading.Event, seconds: float = math.inf) -> None:
+    """Wait for the event, or raise `Overdue` or `Abandoned`."""
+    interrupted = _interrupted.get(None)
+    # Steps let Ctrl-C in on Windows, and do not count the time for which the process was stopped.
+    while not (interrupted and interrupted.is_set()):
+        if event.wait(min(seconds, _STEP_SECONDS)):
+            return
+        if (seconds := seconds - _STEP_SECONDS) <= 0:
+            raise Overdue
+    raise Abandoned
+
+
+def result_of(future: "Future[T]", seconds: float = math.inf) -> T:
+    done = threading.Event()
+    future.add_done_callback(lambda _: done.set())
+    wait(done, seconds)
+    return future.result()
 
 
 class SingleFlight:
@@ -74,34 +103,19 @@ class SingleFlight:
             mine.set_result(results)
 
 
-class _Scope:
-    def __init__(self) -> None:
-        self.abandoned = False
-        self.stoppers: set[Callable[[], None]] = set()
-
-
-_scope: contextvars.ContextVar[_Scope | None] = contextvars.ContextVar("scope", default=None)
-
-
-@contextmanager
-def stoppable(stop: Callable[[], None]) -> Iterator[None]:
-    """Call `stop` if this thread is interrupted, or the one that it is helping."""
-    scope = _scope.get() or _Scope()
-    scope.stoppers.add(stop)
+def start_thread(work: Callable[..., object], *arguments: object) -> bool:
+    """Start a thread that has an empty context and never holds up the exit, or return False."""
+    descriptors.reserve_standard_streams()
+    run = contextvars.Context().run
     try:
-        if scope.abandoned:
-            raise Abandoned
-        yield
-    except BaseException as error:
-        if not isinstance(error, Exception):
-            stop()
-        raise
-    finally:
-        scope.stoppers.discard(stop)
+        threading.Thread(None, run, "numba_lto", [work, *arguments], daemon=True).start()
+    except RuntimeError:  # out of threads, or the interpreter is shutting down
+        return False
+    return True
 
 
 def in_background(work: Callable[[], T]) -> "Future[T]":
-    """Run `work` on a thread of its own, which never holds up the exit of the program."""
+    """Run `work` in a copy of this context, on a thread of its own if one can be had."""
     future: Future[T] = Future()
     context = contextvars.copy_context()
 
@@ -111,39 +125,14 @@ def in_background(work: Callable[[], T]) -> "Future[T]":
         except BaseException as error:
             future.set_exception(error)
 
-    descriptors.reserve_standard_streams()
-    try:
-        threading.Thread(target=run, name="numba_lto", daemon=True).start()
-    except RuntimeError:  # out of threads, or the interpreter is shutting down
+    if not start_thread(run):
         run()
     return future
 
 
-@contextmanager
-def with_helpers() -> Iterator[None]:
-    """If this thread is interrupted, stop the jobs of threads that were given its context."""
-    scope = _scope.get() or _Scope()
-    token = _scope.set(scope)
-    try:
-        yield
-    except BaseException as error:
-        if not isinstance(error, Exception):
-            scope.abandoned = True
-            for stop in list(scope.stoppers):
-                stop()
-        raise
-    finally:
-        _scope.reset(token)
-
-
-_start_the_rest: contextvars.ContextVar[Callable[[], None] | None] = contextvars.ContextVar(
-    "start_the_rest", default=None
-)
-
-
 def about_to_wait() -> None:
     """Tell `side_by_side` that this task is a slow one."""
-    if start := _start_the_rest.get():
+    if start := _start_the_rest.get(None):
         _start_the_rest.set(None)
         start()
 

@@ -38,16 +38,18 @@ class _Guard(NamedTuple):
     recover: weakref.WeakMethod[Reset] | None
 
 
-# Methods are held weakly, or they would keep all of Numba alive through a collection at exit.
-_resets: list[weakref.WeakMethod[Reset]] = []
+# Resets are held weakly, or they would keep all of Numba alive through a collection at exit.
+_resets: list[weakref.ref[Reset]] = []
 _guards: list[_Guard] = []
 _forking = threading.local()
 
 
-def reset_in_child(method: Reset) -> None:
-    """Call this bound method in each forked child, for as long as its object lives."""
+def reset_in_child(reset: Reset) -> Reset:
+    """Call a module's function in each forked child, or a method while its object lives."""
+    held = weakref.WeakMethod(reset) if hasattr(reset, "__self__") else weakref.ref(reset)
     with _registering:
-        _resets[:] = [*(reset for reset in _resets if reset()), weakref.WeakMethod(method)]
+        _resets[:] = [*(earlier for earlier in _resets if earlier()), held]
+    return reset
 
 
 def lock(patience: float = LONG_WAIT, recover: Reset | None = None) -> threading.RLock:

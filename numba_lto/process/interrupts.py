@@ -20,47 +20,38 @@ _ROOM_FOR_SIGACTION = 256
 _unbroken = forks.lock()
 
 
-class _Deferral:
-    def __init__(self, number: int, handler: Callable[..., object]) -> None:
-        self.number, self.handler = number, handler
-        self.arrived: tuple[object, ...] | None = None
-
-    def __call__(self, *arguments: object) -> None:
-        self.arrived = arguments
-
-    def end(self) -> None:
-        _set_python_handler(self.number, self.handler)
-        if self.arrived:
-            self.handler(*self.arrived)
-
-
 @contextlib.contextmanager
 def handlers_deferred(numbers: Iterable[int]) -> Iterator[None]:
     """Run the Python handlers of these signals after the block."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
+    arrived: dict[int, object] = {}
+
+    def restore(number: int, handler: Callable[..., object]) -> None:
+        _set_python_handler(number, handler)
+        if number in arrived:
+            handler(number, arrived[number])
+
     with contextlib.ExitStack() as stack:
         for number in numbers:
-            handler = signal.getsignal(number)
-            if callable(handler) and not isinstance(handler, _Deferral):
-                deferral = _Deferral(number, handler)
+            if callable(handler := signal.getsignal(number)) and _is_main_thread():
                 # In an embedded Python, `threading` can be wrong about the main thread.
                 with contextlib.suppress(ValueError):
-                    _set_python_handler(number, deferral)
-                    stack.callback(deferral.end)
+                    _set_python_handler(number, arrived.__setitem__)
+                    stack.callback(restore, number, handler)
         yield
 
 
 @contextlib.contextmanager
 def deferred() -> Iterator[None]:
     """Keep the handlers and forks until after the block, which must therefore be short."""
-    is_main = threading.current_thread() is threading.main_thread()
     with handlers_deferred(_SIGNALS), contextlib.ExitStack() as stack:
         # Waiting for it could deadlock with an import, and a fork waits for its holder anyway.
-        if is_main and _unbroken.acquire(blocking=False):
+        if _is_main_thread() and _unbroken.acquire(blocking=False):
             stack.callback(_unbroken.release)
         yield
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 def refresh(stock: Callable[..., None], self: object) -> None:

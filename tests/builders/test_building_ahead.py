@@ -7,6 +7,7 @@ import re
 import signal
 import sys
 import textwrap
+import threading
 
 import psutil
 import pytest
@@ -24,7 +25,7 @@ from support import (
     with_preamble,
 )
 
-from numba_lto.builders import connection, record
+from numba_lto.builders import connection, crew, record
 from numba_lto.builders.guessing import GUESSES
 from numba_lto.builders.server import SERVER
 from numba_lto.cache import layers
@@ -71,7 +72,7 @@ def cubins(kernels):
 
 
 def wait_for_builders():
-    wait_until(lambda: not (GUESSES._crew and GUESSES._crew._feeders))
+    wait_until(lambda: not crew._feeders)
 
 
 def builders():
@@ -150,7 +151,7 @@ def test_a_launch_goes_on_while_the_packing_of_a_guess_is_stuck(restart):
     wait_until(lambda: SERVER.is_ready)
     (kernel,) = restart(333, 1)
     # A proof can ask a lazy module for a name, and so wait for the import that is launching.
-    with GUESSES._crew._packing:
+    with crew._packing:
         assert multiplies_by(build(kernel).cubin, 333)
 
 
@@ -250,14 +251,24 @@ def test_the_record_is_bounded():
 
 
 def test_urgent_work_gets_the_next_core_and_guesses_leave_one_free():
-    shared = cores._Cores()
-    guess, later, urgent = (cores.Turn(cores.Priority(rank), 2) for rank in (1, 2, cores.URGENT))
-    shared._waiting += [guess, later]
-    shared._hand_out()
-    assert shared._running == {guess}
-    shared._waiting.append(urgent)
-    shared.hurry(cores.Priority(5))
-    assert shared._running == {guess, urgent}
+    def work(priority):
+        cores.priority.set(priority)
+        with cores.one_of(2):
+            running.append(priority)
+            ended.wait(60)
+
+    running, ended = [], threading.Event()
+    guess, later, last = map(cores.Priority, (1, 2, 3))
+    wait_until(lambda: not cores._turns)
+    for count, priority in enumerate([guess, later, last], 1):
+        threading.Thread(target=work, args=[priority]).start()
+        wait_until(lambda count=count: running and len(cores._turns) == count)
+    last.hurry()
+    wait_until(lambda: len(running) > 1)
+    first_two = list(running)
+    ended.set()
+    wait_until(lambda: not cores._turns)
+    assert first_two == [guess, last] and running[2:] == [later]
 
 
 @pytest.mark.parametrize(

@@ -14,16 +14,22 @@ from support import builds, cubin, fork, multiplies_by, posix_only, source, wait
 import numba_lto
 from numba_lto.cache import layers
 from numba_lto.process.workers import pool
-from numba_lto.process.workers.process import Worker
+from numba_lto.process.workers.worker import Worker
 
 pytestmark = [posix_only, pytest.mark.filterwarnings("ignore:.*use of fork")]
 
 
 @pytest.fixture
 def own_pool(monkeypatch):
-    monkeypatch.setattr(pool, "_pool", pool._Pool())
-    yield pool._pool
-    pool._pool.kill_workers()
+    def close_workers():
+        pool._idle.clear()
+        for worker in pool._workers():
+            worker.close()
+
+    close_workers()
+    monkeypatch.setattr(pool, "_failed_interpreters", set())
+    yield pool
+    close_workers()
 
 
 @pytest.fixture
@@ -55,7 +61,7 @@ def test_the_program_is_not_started_again(
         without_an_installed_python(monkeypatch, tmp_path)
     builds()
     assert not (tmp_path / "started").exists()
-    assert bool(own_pool._workers) == (installed and not frozen)
+    assert bool(own_pool._workers()) == (installed and not frozen)
 
 
 @pytest.mark.parametrize("commands", ["exit 1", "kill -SEGV $$", None])
@@ -90,7 +96,7 @@ def test_a_worker_that_never_becomes_ready(executable, monkeypatch):
 )
 def test_a_worker_that_is_terminated(own_pool, monkeypatch, number, workers, advice):
     def exchange(worker, message):
-        worker._process.send_signal(getattr(signal, number))
+        worker.process.send_signal(getattr(signal, number))
         return real(worker, message)
 
     real = Worker.exchange
@@ -197,7 +203,7 @@ def test_on_a_file_system_without_locks(monkeypatch, code):
 def test_a_wrapper_that_runs_python_as_its_child(executable, own_pool):
     executable("python", f'{sys.executable} "$@"; exit')
     builds()
-    assert own_pool._workers
+    assert own_pool._workers()
     children = [child for wrapper in support.workers() for child in wrapper.children()]
     own_pool.kill_workers()
     wait_until(lambda: children and all(map(support.is_gone, children)))

@@ -32,7 +32,7 @@ from numba_lto.cache import keys, layers
 from numba_lto.host.numba_cuda import activation, hooks
 from numba_lto.host.numba_cuda.adapter import HOST
 from numba_lto.process import forks
-from numba_lto.process.workers import interpreters, pool
+from numba_lto.process.workers import children, pool
 from numba_lto.toolkit import nvjitlink
 
 pytestmark = [posix_only, pytest.mark.filterwarnings("ignore:.*use of fork")]
@@ -144,7 +144,7 @@ def test_amid_a_cached_property(monkeypatch):
 def test_amid_a_tool_in_this_process(f_cu, monkeypatch, has_interpreter):
     monkeypatch.setenv("NUMBA_LTO_WORKERS", "0")
     if not has_interpreter:
-        monkeypatch.setattr(interpreters, "candidates", list)
+        monkeypatch.setattr(children, "interpreters", list)
     pause, real, stderr = Pause(), nvjitlink.link, os.fstat(2)
     monkeypatch.setattr(nvjitlink, "link", lambda *a, **k: (pause(), real(*a, **k))[1])
 
@@ -212,13 +212,13 @@ def test_at_random_moments():
 
     with ThreadPoolExecutor(1) as thread:
         future = thread.submit(keep_building)
-        children = []
+        forked = []
         for step in range(5):
             time.sleep(0.013 * step)
-            children.append(fork(builds))
+            forked.append(fork(builds))
         stop.set()
         future.result()
-    for passed in children:
+    for passed in forked:
         passed()
 
 

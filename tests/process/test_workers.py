@@ -120,7 +120,7 @@ def test_compiling_while_python_exits(f_cu, count):
         from numba_lto.process.workers import pool
         atexit.register(lambda: print(build(calls_f(sys.argv[1])).cubin[1:4].decode()))
         build(calls_f(cuda.CUSource(open(sys.argv[1]).read().replace("111", "2"))))
-        pool._pool = pool._Pool()
+        pool.kill_workers()
     """)
     assert support.python(code, f_cu, NUMBA_LTO_WORKERS=count) == "ELF"
 

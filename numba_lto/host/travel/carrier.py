@@ -8,12 +8,10 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from ... import _startup
-from ...proof.fingerprint import Fingerprint
 from ...proof.library import is_standard
 from ...proof.numba_rules import NumbaRules
 from ...proof.registrations import Foreign
 from ...proof.registries import Tables
-from ...proof.values import Unprovable
 
 Reduced = tuple[object, ...]
 """What ``__reduce__`` returns."""
@@ -93,13 +91,6 @@ class Carrier(abc.ABC):
                     registries += [each for each in held.values() if _is_registry(each)]
             self._names, self._registries, self._module_count = names, registries, len(loaded)
         return self._names
-
-    def check(self, proof: Fingerprint) -> None:
-        """Raise `Unprovable` if a builder must not compile this kernel, or would do so in vain."""
-        if proof.is_vouched:
-            raise Unprovable("it is vouched for, and its extensions could have side effects")
-        if replaced := next(iter(proof.replaced), None):
-            raise Unprovable(f"the program has replaced {replaced}")
 
     def settings(self) -> dict[str, object]:
         held = vars(self.config).copy().items()

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
-from .. import forks
-from ..concurrency import Abandoned, stoppable, wait
+from .. import concurrency, forks
 
 URGENT = 0
 
@@ -17,78 +16,54 @@ class Priority:
     rank: int
     """`URGENT` for work that the program waits for. Guesses count from 1, in order of need."""
 
-
-priority: contextvars.ContextVar[Priority | None] = contextvars.ContextVar("priority", default=None)
-"""Of the work in this context. None is urgent."""
-idle: Callable[[], AbstractContextManager[None]] = nullcontext
-"""Wraps each wait for another process. A builder replaces it, to give its core back meanwhile."""
+    def hurry(self) -> None:
+        self.rank = URGENT
+        _hand_out()
 
 
 @dataclass(eq=False)
-class Turn:
+class _Turn:
     priority: Priority
     cores: int
     has_come: threading.Event = field(default_factory=threading.Event)
 
 
-class _Cores:
-    def __init__(self) -> None:
-        self._lock = forks.lock()
-        self._reset()
-        forks.reset_in_child(self._reset)
-
-    def _reset(self) -> None:
-        self._running: set[Turn] = set()
-        self._waiting: list[Turn] = []
-
-    def take(self, cores: int) -> Turn:
-        """Wait for one of so many cores. Guesses leave one of them to the program."""
-        turn = Turn(priority.get() or Priority(URGENT), cores)
-        try:
-            with stoppable(lambda: self.release(turn)):
-                with self._lock:
-                    self._waiting.append(turn)
-                    self._hand_out()
-                wait(turn.has_come)
-        except BaseException:
-            self.release(turn)
-            raise
-        if turn not in self._running:
-            raise Abandoned
-        return turn
-
-    def release(self, turn: Turn) -> None:
-        with self._lock:
-            self._running.discard(turn)
-            if turn in self._waiting:
-                self._waiting.remove(turn)
-                turn.has_come.set()
-            self._hand_out()
-
-    def hurry(self, work: Priority) -> None:
-        with self._lock:
-            work.rank = URGENT
-            self._hand_out()
-
-    def _hand_out(self) -> None:
-        while self._waiting:
-            turn = min(self._waiting, key=lambda each: each.priority.rank)
-            guesses = sum(each.priority.rank != URGENT for each in (*self._running, turn))
-            if len(self._running) >= turn.cores or guesses > max(turn.cores - 1, 1):
-                return
-            self._waiting.remove(turn)
-            self._running.add(turn)
-            turn.has_come.set()
-
-
-_cores = _Cores()
-take, release, hurry = _cores.take, _cores.release, _cores.hurry
+priority: contextvars.ContextVar[Priority | None] = contextvars.ContextVar("priority", default=None)
+"""Of the work in this context. None is urgent."""
+idle: Callable[[], AbstractContextManager[None]] = nullcontext
+"""Wraps each wait for another process. A builder replaces it, to give its core back meanwhile."""
+_lock = forks.lock()
+_turns: list[_Turn] = []
 
 
 @contextmanager
 def one_of(cores: int) -> Iterator[None]:
-    turn = take(cores)
+    """Hold one of so many cores. Guesses leave one of them to the program."""
+    turn = _Turn(priority.get() or Priority(URGENT), max(cores, 1))
     try:
+        with _lock:
+            _turns.append(turn)
+            _hand_out()
+        concurrency.wait(turn.has_come)
         yield
     finally:
-        release(turn)
+        with _lock:
+            _turns[:] = [other for other in _turns if other is not turn]
+            _hand_out()
+
+
+def _hand_out() -> None:
+    with _lock:
+        running = [turn for turn in _turns if turn.has_come.is_set()]
+        waiting = [turn for turn in _turns if not turn.has_come.is_set()]
+        for turn in sorted(waiting, key=lambda each: each.priority.rank):
+            running.append(turn)
+            guesses = sum(each.priority.rank != URGENT for each in running)
+            if len(running) > turn.cores or guesses > max(turn.cores - 1, 1):
+                return
+            turn.has_come.set()
+
+
+@forks.reset_in_child
+def _forget_turns() -> None:
+    _turns.clear()

@@ -9,13 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from .. import forks
-from . import capture
+from . import children
 
 T = TypeVar("T")
 _TOOL_LINE = re.compile(rb"(@\w@)?(error|warning|info|fatal|ptxas|Linked container)\b")
 
 
-class LocalTools:
+class _LocalTools:
     def __init__(self) -> None:
         self.usable = True
         """False in a child that was forked while a tool held one of its own locks."""
@@ -44,20 +44,20 @@ class LocalTools:
     def _run_captured(
         self, work: Callable[[], T], thread: ThreadPoolExecutor | None
     ) -> tuple[T, str]:
-        with self._running, capture.scratch_file() as file:
+        with self._running, children.scratch_file() as file:
             self._real_stderr = os.dup(2), os.get_inheritable(2)
             os.dup2(file.fileno(), 2)
             try:
                 result = work()
             finally:
                 self._restore_stderr()
-                lines = capture.drain(file).splitlines(keepends=True)
+                lines = children.drain(file).splitlines(keepends=True)
                 if others := b"".join(line for line in lines if not _TOOL_LINE.match(line)):
                     with contextlib.suppress(OSError):
                         os.write(2, others)  # the program's other threads wrote these
             if getattr(result, "culprit", None) is not None:
                 self._lock_owner = thread
-        return result, capture.as_text(b"".join(filter(_TOOL_LINE.match, lines)))
+        return result, children.as_text(b"".join(filter(_TOOL_LINE.match, lines)))
 
     def _restore_stderr(self) -> None:
         if self._real_stderr:
@@ -74,3 +74,6 @@ class LocalTools:
         if self._lock_owner:
             self.usable = False
         self._turn = threading.Lock()
+
+
+LOCAL_TOOLS = _LocalTools()

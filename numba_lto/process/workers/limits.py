@@ -61,10 +61,9 @@ def _memory_limits(folder: Path) -> list[int]:
     return _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes")
 
 
-def allowed_by_descriptors(running: int) -> int:
-    """Return how many workers leave enough files for the program and the build to open."""
-    spare = descriptors.spare() - _DESCRIPTORS_KEPT_FREE
-    return running + max(spare // _DESCRIPTORS_PER_WORKER, 0)
+def further_workers() -> int:
+    """Return how many more workers leave enough files for the program and the build to open."""
+    return max(descriptors.spare() - _DESCRIPTORS_KEPT_FREE, 0) // _DESCRIPTORS_PER_WORKER
 
 
 def container_limits(root: Path, membership: Path) -> Iterator[int]:

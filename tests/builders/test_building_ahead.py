@@ -49,7 +49,7 @@ def restart(monkeypatch):
         wait_for_builders()
         GUESSES.save()
         GUESSES._reset()
-        decorated._counts.clear(), activity.guesses.clear()
+        decorated._counts.clear(), decorated._numbers.clear(), activity.guesses.clear()
         monkeypatch.setitem(globals(), "FACTOR", factor)
         shared = cuda.jit(device=True, inline="always")(lambda x: x * float32(FACTOR))
 

@@ -57,7 +57,8 @@ def _bundled_builds(
 ) -> list[tuple[Arch, str]]:
     """Return the target of each that serves, best first, and its release of CUDA if portable."""
     gpu, rows = asked.request.target.arch, cache.rows.get(asked.request.name, ())
-    listed = {(Arch.parse(r.arch), r.versions.get(CUDA, "?") * r.is_portable) for r in rows}
+    releases = ((row, row.versions.get(CUDA, "?") if row.is_portable else "") for row in rows)
+    listed = {(Arch.parse(row.arch), release) for row, release in releases}
     fitting = [
         (arch, release)
         for arch, release in listed

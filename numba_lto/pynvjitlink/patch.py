@@ -3,18 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..host.numba_cuda.public import (
-    LTOIR,
-    Archive,
-    Cubin,
-    CUSource,
-    Fatbin,
-    LinkableCode,
-    Linker,
-    Object,
-    PTXSource,
-    patch_numba_linker,
-)
+from ..host import switch
+from ..host.numba_cuda.public import Linker, linkable_code
 from ..toolkit import libraries
 from .api import NvJitLinker
 
@@ -31,6 +21,22 @@ __all__ = [
     "new_patched_linker",
     "patch_numba_linker",
 ]
+
+LinkableCode = linkable_code.LinkableCode
+Archive = linkable_code.Archive
+Cubin = linkable_code.Cubin
+CUSource = linkable_code.CUSource
+Fatbin = linkable_code.Fatbin
+LTOIR = linkable_code.LTOIR
+Object = linkable_code.Object
+PTXSource = linkable_code.PTXSource
+
+
+def patch_numba_linker(*, lto: bool = False) -> None:
+    """Switch numba_lto on. numba-cuda makes LTO the default of every kernel either way."""
+    if lto and not libraries.can_optimize_at_link_time():
+        raise libraries.needs_nvjitlink("lto=True")
+    switch.enable()
 
 
 class PatchedLinker(Linker):

@@ -5,7 +5,6 @@ import functools
 import re
 import sys
 import tomllib
-from pathlib import Path
 from types import ModuleType
 
 import pytest
@@ -97,8 +96,9 @@ def nodes(folder):
 @functools.cache
 def own_names():
     """Return the names that numba_lto defines itself, and those of the standard library."""
-    names = {"_asdict", "_fields", "_replace", "_getframe"}
+    names = {"_asdict", "_fields", "_make", "_replace", "_getframe", "_get_dump", "_initializing"}
     names |= {"_is_owned", "_acquire_restore", "_release_save"}  # of threading.RLock
+    names |= {"_clear_cache", "_lru_cache_wrapper", "_value_"}  # of functools and enum
     for node in nodes(ROOT / "numba_lto"):
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
             names.add(node.name)
@@ -110,15 +110,35 @@ def own_names():
     return names
 
 
-@both_hosts
-def test_each_private_name_that_a_hosts_folder_uses_is_checked(hooks):
-    tables = hooks.PATCHES.functions(), hooks.NEEDS.private_names
-    checked = set(re.findall(r"\w+", repr(tables)))
-    used = set()
-    for node in nodes(Path(hooks.__file__).parent):
-        if isinstance(node, ast.Attribute):
-            used.add(node.attr)
-        elif isinstance(node, ast.ImportFrom) and node.module and node.module.startswith("numba"):
-            used.update(node.module.split("."), (alias.name for alias in node.names))
+def used_names(node):
+    """Yield what the node reads of another object, also where a string names that."""
+    if isinstance(node, ast.Attribute):
+        yield node.attr
+    elif isinstance(node, ast.ImportFrom) and node.module and node.module.startswith("numba"):
+        yield from [*node.module.split("."), *(alias.name for alias in node.names)]
+    elif isinstance(node, ast.Call | ast.Subscript):
+        found = re.fullmatch(
+            r"(?:(?:get|has)attr\(.*?, |vars\(\w+\)(?:\[|\.get\())'(\w+)'.*", ast.unparse(node)
+        )
+        yield from found.groups() if found else ()
+
+
+def checked_names(*hosts):
+    tables = [(hooks.PATCHES.functions(), hooks.NEEDS.private_names) for hooks in hosts]
+    return set(re.findall(r"\w+", repr(tables)))
+
+
+@pytest.mark.parametrize(
+    ("folders", "hosts"),
+    [
+        (["host/numba_cuda"], [numba_cuda_hooks]),
+        (["host/mlir"], [mlir_hooks]),
+        (["host/numba_core", "host/travel", "header", "proof"], [numba_cuda_hooks, mlir_hooks]),
+    ],
+    ids=["numba_cuda", "mlir", "both_hosts"],
+)
+def test_each_private_name_of_a_host_that_is_used_is_checked(folders, hosts):
+    found = (node for folder in folders for node in nodes(ROOT / "numba_lto" / folder))
+    used = {name for node in found for name in used_names(node)}
     private = {name for name in used if re.match(r"_(?!_|numba_lto)", name)}
-    assert private and private - checked - own_names() == set()
+    assert private and private - checked_names(*hosts) - own_names() == set()

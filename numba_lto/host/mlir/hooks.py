@@ -69,7 +69,11 @@ _PRIVATE_NAMES = shared.within(_COPY, shared.PRIVATE_NAMES) | {
     ),
     ".descriptor:mlir_target": "_initialization_lock _typingctx_initialized",
     ".linker:Linker": "_debug _optimization_level _ptxas_options",
-    ".mlir_lowering:MLIRLower": "_allocate_stack_slot_for_type _linked_external_link_items",
+    ".mlir_lowering:MLIRLower": (
+        "_allocate_stack_slot_for_type _linked_external_link_items "
+        "_numba_cuda_mlir_device_dispatcher"
+    ),
+    ".numba_cuda._internal": "",
     ".numba_cuda.core.compiler_lock:global_compiler_lock": "_lock",
     ".types": "_FP8_ATTRS",
 }

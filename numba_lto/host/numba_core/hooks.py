@@ -22,17 +22,24 @@ FRONT_END = {
 PRIVATE_NAMES = {
     ".core.base:BaseContext": "_casts _defns _get_constants _getattrs _registries _setattrs",
     ".core.byteflow:State": "_outgoing_phis",
+    ".core.ir:Expr": "_kws",
     ".core.ir:FunctionIR": "_definitions",
     ".core.ir:Inst": "_rec_list_vars",
     ".core.targetconfig:ConfigStack": "_stk",
     ".core.targetconfig:_FlagsStack": "_stack",
     ".core.typeinfer:TypeInferer": "_get_return_vars _skip_recursion",
     ".cuda_paths": "_get_include_dir _get_libdevice_path _get_static_cudalib_dir",
+    ".cudadrv.linkable_code:LinkableCode": "_data",
     ".datamodel.manager:DataModelManager": "_handlers",
+    ".extending:_Intrinsic": "_defn",
     ".typeconv.typeconv:TypeManager": "_ptr _types",
+    ".types.abstract": "_typecache",
+    ".types:int32": "_code",
     ".typing.context:BaseContext": (
         "_attributes _functions _globals _insert_global _lookup_global _registries _remove_global"
     ),
+    ".typing.templates:_OverloadAttributeTemplate": "_attr",
+    ".typing.templates:_OverloadFunctionTemplate": "_impl_cache _jit_options _overload_func",
 }
 
 

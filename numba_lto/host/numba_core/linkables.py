@@ -102,7 +102,7 @@ class StoredLinks:
     """The code that an extension adds to a kernel's links, as a source-tier entry keeps it."""
 
     def __init__(self, classes: ModuleType, fingerprint: Fingerprint, blobs: Sequence[bytes] = ()):
-        """`classes` has the host's ``LinkableCode`` and its subclasses."""
+        """Take the host's ``LinkableCode`` and its subclasses from `classes`."""
         self.blobs = list(blobs)
         self._classes, self._fingerprint = classes, fingerprint
 

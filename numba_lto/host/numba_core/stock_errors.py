@@ -8,7 +8,8 @@ from types import ModuleType
 from ... import errors
 
 
-def _stock_types(own: type[errors.Error], cudadrv: ModuleType) -> tuple[type, ...]:
+@functools.cache
+def _mixed(own: type[errors.Error], cudadrv: ModuleType) -> type[errors.Error]:
     from cuda.bindings.nvjitlink import nvJitLinkError
     from cuda.bindings.nvvm import nvvmError
     from cuda.core._utils.cuda_utils import NVRTCError
@@ -22,13 +23,8 @@ def _stock_types(own: type[errors.Error], cudadrv: ModuleType) -> tuple[type, ..
         errors.LinkError: (linker_error, nvJitLinkError),
         errors.WorkerError: (linker_error, nvJitLinkError),
     }
-    return next((table[base] for base in own.__mro__ if base in table), ())
-
-
-@functools.cache
-def _mixed(own: type[errors.Error], cudadrv: ModuleType) -> type[errors.Error]:
+    stock = next((table[base] for base in own.__mro__ if base in table), ())
     public = next(base for base in own.__mro__ if not base.__name__.startswith("_"))
-    stock = _stock_types(own, cudadrv)
     # `status` is what nvJitLinkError and nvvmError carry.
     namespace = {"__module__": "numba_lto", "status": None}
     return type(public.__name__, (own, *stock), namespace) if stock else own

@@ -246,7 +246,7 @@ def link_kernel(request: BuildRequest, cache: Cache, *, to_ptx: bool = False) ->
 
 
 def _for_ltoir_from_numba(request: BuildRequest) -> BuildRequest:
-    """LTO-IR from ``cuda.compile(lineinfo=True)`` can be merged with Numba's, but not with C++."""
+    """Make the request fit LTO-IR from ``cuda.compile(lineinfo=True)``, which C++ cannot join."""
     assert request.ir
     if all(item.kind is not Kind.SOURCE for item in request.inputs):
         modules = tuple(map(with_numba_debug_flag, request.ir.modules))

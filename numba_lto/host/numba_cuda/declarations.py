@@ -72,7 +72,7 @@ def _without_result(module: str, name: str) -> str:
 
 
 def _with_aligned_slots(module: str, result: ir.Type) -> str:
-    """C++ may write a tuple as a struct, such as float4, that is aligned to its whole size."""
+    """Align each slot for a tuple to its size, since C++ may write it as a float4 or the like."""
     shape = _shape(result)
     if not shape.fields:
         return module

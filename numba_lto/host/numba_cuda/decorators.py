@@ -18,10 +18,6 @@ if TYPE_CHECKING:
     from numba.cuda.dispatcher import CUDADispatcher
     from numba.cuda.typing import Signature
 
-_POSITIONAL = (
-    *("device", "inline", "forceinline", "link", "debug", "opt", "lineinfo", "cache"),
-    *("launch_bounds", "lto", "shared_memory_carveout"),
-)
 _numbers = itertools.count()
 
 
@@ -43,15 +39,10 @@ def options_as_asked(dispatcher: CUDADispatcher) -> dict[str, object]:
     return dict(dispatcher.targetoptions, **({} if lto is None else {"lto": lto}))
 
 
-def jit(
-    stock: Callable[..., CUDADispatcher],
-    func_or_sig: object = None,
-    *args: object,
-    **kwargs: object,
-) -> object:
-    if len(args) > len(_POSITIONAL) or not kwargs.keys().isdisjoint(_POSITIONAL[: len(args)]):
-        return stock(func_or_sig, *args, **kwargs)  # it raises the TypeError
-    options = dict(zip(_POSITIONAL, args, strict=False)) | kwargs
+def jit(stock: Callable[..., CUDADispatcher], *args: object, **kwargs: object) -> object:
+    named = inspect.signature(stock).bind(*args, **kwargs).arguments
+    func_or_sig = named.pop("func_or_sig", None)
+    options = named.pop("kws", {}) | named
     is_on = ACTIVATION.is_enabled()
     if is_on:
         _settle(options)

@@ -65,13 +65,15 @@ _FUNCTIONS = [
     ".cudadrv.nvvm:llvm_replace(llvmir)",
 ]
 _PRIVATE_NAMES = shared.PRIVATE_NAMES | {
+    "._internal": "",
     ".cext._typeconv": "check_compatible",
     ".codegen:CUDACodeLibrary": (
         "_cubin_cache _ensure_cc _finalized _linkerinfo_cache _linking_files _linking_libraries "
         "_lto _module _ptx_cache"
     ),
     ".core.callconv": "_MinimalCallHelper",
-    ".core.compiler_lock:global_compiler_lock": "_cuda_lock _numba_lock",
+    ".core.compiler_lock:global_compiler_lock": "_cuda_lock",
+    ".core.compiler_lock:global_compiler_lock._numba_lock": "_lock",
     ".cudadrv.nvvm": "_nvvm_lock",
     ".dispatcher:_Kernel": (
         "_codelibrary _parse_carveout _prepare_args _referenced_environments _type_annotation"
@@ -81,6 +83,8 @@ _PRIVATE_NAMES = shared.PRIVATE_NAMES | {
         "_specialized _update_launch_config_sensitivity"
     ),
     ".lowering:Lower": "_alloca_var _cur_ir_block",
+    ".target:CUDATypingContext": "_CUDATypingContext__dispatcher",
+    "llvmlite.binding.ffi:lib._lock": "_lock",
 }
 NEEDS = Reliance("numba-cuda", "0.30.4", "0.31", _FUNCTIONS, _PRIVATE_NAMES)
 PATCHES = Patches("numba.cuda", str(__package__), HOOKS, NEEDS)

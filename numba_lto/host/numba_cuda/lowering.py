@@ -252,7 +252,7 @@ def _externs(libraries: list[CodeLibrary]) -> list[Extern]:
 
 
 def _shim_part(item: Any, called: Collection[str]) -> tuple[str, str] | None:
-    """If `item` is one of Numba's shims, return a name and the part of it that is `called`.
+    """Return a name and the part of it that is `called`, if `item` is one of Numba's shims.
 
     A shim holds every function that any kernel of this process has used so far, in that order.
     """

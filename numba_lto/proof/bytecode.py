@@ -16,7 +16,8 @@ from . import values
 
 MISSING = object()
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
-_STORE_ATTR = dis.opmap["STORE_ATTR"]
+# The lowest bit of their argument is a flag.
+_FLAGGED = ("LOAD_GLOBAL", "LOAD_ATTR") if sys.version_info >= (3, 12) else ("LOAD_GLOBAL",)
 _MOST_REMEMBERED = 4096
 _TESTED_PYTHONS = ((3, 11), (3, 12), (3, 13), (3, 14))
 # Beside `_LOADS`, these take their operands from the stack, the frame or the code itself.
@@ -57,9 +58,6 @@ class Reference(NamedTuple):
         return "closure variable " * (not self.is_global) + ".".join([self.name, *self.attributes])
 
 
-_references: dict[object, tuple[Reference, ...]] = {}
-
-
 def with_inner(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
@@ -86,7 +84,8 @@ def digest(code: CodeType) -> str:
     for part in with_inner(code):
         counts = part.co_argcount, part.co_posonlyargcount, part.co_kwonlyargcount, part.co_flags
         constants = values.encode(part.co_consts, _inner_code)
-        described = repr((counts, part.co_name, part.co_qualname, _names(part)))
+        names = part.co_names, part.co_varnames, part.co_freevars, part.co_cellvars
+        described = repr((counts, part.co_name, part.co_qualname, names))
         fields += [part.co_code, part.co_exceptiontable, described, constants]
     return keys.digest(*fields)
 
@@ -136,13 +135,19 @@ def outer_variables_set(code: CodeType) -> Iterator[str]:
             yield step.argval
 
 
-def stored_attributes(code: CodeType) -> Iterator[str]:
-    """Yield the attributes that the code sets. Disassembling whole classes would be slow."""
-    extension = 0
-    for operation, argument in zip(code.co_code[::2], code.co_code[1::2], strict=True):
-        if operation == _STORE_ATTR:
-            yield code.co_names[extension | argument]
-        extension = (extension | argument) << 8 if operation == dis.EXTENDED_ARG else 0
+def _decoded(code: CodeType) -> Iterator[tuple[str, int]]:
+    """Yield the name and the argument of each instruction, ten times as fast as `dis` does."""
+    extension, words = 0, code.co_code
+    for opcode, argument in zip(words[::2], words[1::2], strict=True):
+        if opcode == dis.EXTENDED_ARG:
+            extension = (extension | argument) << 8
+        elif opcode:  # or else it is room for the interpreter's caches
+            yield dis.opname[opcode], extension | argument
+            extension = 0
+
+
+def stored_attributes(code: CodeType) -> list[str]:
+    return [code.co_names[index] for name, index in _decoded(code) if name == "STORE_ATTR"]
 
 
 def reads(function: FunctionType) -> Iterator[tuple[Reference, object]]:
@@ -150,9 +155,7 @@ def reads(function: FunctionType) -> Iterator[tuple[Reference, object]]:
 
     A reference keeps only the attributes that were taken from modules.
     """
-    parts = with_inner(function.__code__)
-    found = dict.fromkeys(each for part in parts for each in _references_in(part))
-    for is_global, name, attributes in found:
+    for is_global, name, attributes in _references_in(function.__code__):
         if is_global or name in function.__code__.co_freevars:  # or an inner function shares it
             value, taken = look_up(function, name, is_global=is_global), 0
             while taken < len(attributes) and isinstance(value, ModuleType):
@@ -173,29 +176,24 @@ def contents(cell: CellType) -> object:
         return MISSING
 
 
-def _names(code: CodeType) -> tuple[tuple[str, ...], ...]:
-    return code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
-
-
-def _references_in(code: CodeType) -> tuple[Reference, ...]:
-    # Disassembling is slow, and generated kernels often differ only in their constants.
-    key = code.co_code, _names(code)
-    if (known := _references.get(key)) is not None:
-        return known
+@functools.lru_cache(_MOST_REMEMBERED)
+def _references_in(code: CodeType) -> list[Reference]:
     found: list[Reference] = []
-    in_chain = False
-    for instruction in instructions(code):
-        operation = instruction.opname
-        if operation in _LOADS:
-            found.append(Reference("DEREF" not in operation, instruction.argval, ()))
-            in_chain = True
-        elif operation in ("LOAD_ATTR", "LOAD_METHOD") and in_chain:
-            found[-1] = found[-1]._replace(attributes=(*found[-1].attributes, instruction.argval))
-        elif operation != "EXTENDED_ARG":
-            in_chain = False
-    if len(_references) >= _MOST_REMEMBERED:
-        _references.clear()
-    return _references.setdefault(key, tuple(found))
+    for part in with_inner(code):
+        variables = [*dict.fromkeys(part.co_varnames + part.co_cellvars), *part.co_freevars]
+        in_chain = False
+        for operation, argument in _decoded(part):
+            in_chain = in_chain and operation in ("LOAD_ATTR", "LOAD_METHOD")
+            if in_chain or operation in _LOADS:
+                is_global = "DEREF" not in operation
+                names = part.co_names if is_global else variables
+                name = names[argument >> 1 if operation in _FLAGGED else argument]
+                if in_chain:
+                    found[-1] = found[-1]._replace(attributes=(*found[-1].attributes, name))
+                else:
+                    found.append(Reference(is_global, name, ()))
+                in_chain = True
+    return list(dict.fromkeys(found))
 
 
 def _inner_code(constant: object) -> str:

@@ -35,16 +35,12 @@ _WATCHED, _UNWATCHED, _FOREIGN = "watched", "unwatched", "foreign"
 _TABLE, _NAMESPACE = "table", "namespace"
 _DEFINING_A_FUNCTION = "__code__", "__defaults__", "__kwdefaults__"
 _Cached = functools._lru_cache_wrapper
-_COLLECTIONS = (list, set, collections.deque)
-_TABLES = (dict, _Cached, *_COLLECTIONS)
+_TABLES = (dict, _Cached, list, set, collections.deque)
 _Opener = Callable[[Any], Iterable[object]]
 _PARTS: dict[type, _Opener] = {
-    FunctionType: lambda function: [
-        part
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__, strict=True)
-        if name not in harmless.STATE
-        for part in gc.get_referents(cell)
-    ],
+    FunctionType: lambda function: gc.get_referents(
+        *itertools.compress(function.__closure__, _matter(function.__code__.co_freevars))
+    ),
     tuple: iter,
     MappingProxyType: gc.get_referents,
     staticmethod: lambda method: [method.__func__],
@@ -67,7 +63,9 @@ class Holder:
         self.value, self.owner, self.key = value, owner, key
         self.is_listed: bool = owner is not None and (owner.is_listed or type(owner.value) is list)
         """Whether it is a part of an item of a list, as a registration's parts are."""
-        self.kind = _TABLE if isinstance(value, _TABLES) and not self.is_listed else _NAMESPACE
+        self.kind = (
+            _TABLE if not self.is_listed and issubclass(type(value), _TABLES) else _NAMESPACE
+        )
         self.held: dict[object, object]
         self.originals: dict[object, object] = {}
         """What the host had under each key that has something foreign now."""
@@ -212,7 +210,8 @@ class Provenance:
                 holder.held = _contents(holder.value)
                 self.holders[id(holder.value)] = holder
             for holder in holders:
-                self._meet(holder, holder.held.items())
+                if holder.held:
+                    self._meet(holder, holder.held.items())
             classes = [holder.value for holder in holders if isinstance(holder.value, type)]
             self._definitions[type].add(classes, classes)
         functions, self._new_functions = self._new_functions, []
@@ -298,6 +297,11 @@ def _is_listed(name: str) -> bool:
 
 
 @functools.cache
+def _matter(variables: tuple[str, ...]) -> list[bool]:
+    return [name not in harmless.STATE for name in variables]
+
+
+@functools.cache
 def _origin(module: object) -> str:
     """Say whether what this module defines is watched, passed over or foreign."""
     name, package = str(module), str(module).partition(".")[0]
@@ -333,16 +337,16 @@ def _contents(value: object) -> dict[object, object]:
     """Return a copy of what a holder has, by attribute, key or position."""
     if isinstance(value, type):
         return cast(dict[object, object], vars(value).copy())
+    if not issubclass(type(value), _TABLES):
+        return {**_attributes(value), "__class__": type(value)}
     if isinstance(value, dict):
         return dict.copy(value) | ({"__dict__": vars(value)} if _is_extended(value) else {})
     if isinstance(value, _Cached):
         # numba-cuda keeps its table of ufuncs as the result of a function.
         is_table = getattr(value, "__name__", "") == "ufunc_db" and value.cache_info().currsize
         return {"function": value.__wrapped__, "result": value() if is_table else None}
-    if isinstance(value, _COLLECTIONS):
-        items = list(value)
-        return dict(zip(items, items, strict=True) if isinstance(value, set) else enumerate(items))
-    return _attributes(value) | {"__class__": type(value)}
+    items = list(cast(Iterable[object], value))
+    return dict(zip(items, items, strict=True) if isinstance(value, set) else enumerate(items))
 
 
 def _is_extended(table: object) -> bool:
@@ -358,4 +362,4 @@ def _containers(value: object) -> Iterable[object]:
     """Return the objects that point to what `_contents` copies."""
     if isinstance(value, type):
         return gc.get_referents(vars(value))  # the dictionary behind the proxy
-    return (value,) if isinstance(value, _TABLES) else (value, _attributes(value))
+    return (value,) if issubclass(type(value), _TABLES) else (value, _attributes(value))

@@ -13,7 +13,7 @@ import operator
 import re
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -30,8 +30,8 @@ _LISTS = ("functions", "attributes", "globals", "getattrs", "setattrs", "casts",
 _DERIVED = re.compile(r"(\._init_once|^register_(fp8|bf16)_\w+)\.<locals>\.")
 _REMOVAL = Unprovable("the removal of an entry of the host's", "Only add to its tables")
 _Identity = tuple[object, ...]
-_LISTED = object()
-"""It is the subject of items that have the form of a `Registry`'s."""
+_LISTED, _INSTANCES = object(), object()
+"""These are the subjects of a `Registry`'s list, and of the templates that a context has made."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Conversions:
 class _Found(NamedTuple):
     """What a table or a place has."""
 
-    own: list[_Identity]
+    own: set[_Identity]
     foreign: list[Foreign]
     items: object
     """These are kept alive, since it is known by their addresses."""
@@ -70,7 +70,11 @@ class Registries:
     def __init__(self, tables: Tables, library: Library, provenance: Provenance) -> None:
         self.tables, self._library, self._provenance = tables, library, provenance
         self.lock = forks.lock()
-        self._watch, self._states = Watch[None](), [object()]
+        self._watch, self._watched = Watch[object](), set[object]()
+        self._doubted: set[object] = {None}
+        """The places that may have changed since the last complete reading."""
+        self._states: list[dict[object, object]] = []
+        """What the host's changed tables held then."""
         self._found: dict[object, _Found] = {}
         self._latest: list[Foreign] = []
         self._foreign: dict[_Identity, Foreign] = {}
@@ -80,7 +84,8 @@ class Registries:
         """For each list of the host's registries, what it held and its own entries."""
         self._holders_seen = 0
         self._own: set[_Identity] = set()
-        self._installed: set[_Identity] = set()
+        self._lost: set[_Identity] = set()
+        self._was_loaded = False
         self._checked: set[int] = set()
 
     @property
@@ -92,10 +97,10 @@ class Registries:
         """Return the foreign registrations that there are now."""
         with self.lock:
             changed = self._provenance.changed_tables()
-            states: list[object] = [holder.held for holder in changed]
-            if [*self._watch.suspects()] or [*map(id, states)] != [*map(id, self._states)]:
-                self._states = [object()]  # in case the reading is interrupted
-                self._latest, self._states = self._read(changed), states
+            self._doubted.update(self._watch.suspects())
+            states = [holder.held for holder in changed]
+            if self._doubted or [*map(id, states)] != [*map(id, self._states)]:
+                self._latest, self._states, self._doubted = self._read(changed), states, set()
             return self._latest
 
     def is_extended(self, function: object) -> bool:
@@ -105,21 +110,33 @@ class Registries:
         return id(function) in self._subjects
 
     def _read(self, changed: list[Holder]) -> list[Foreign]:
-        is_loaded, before, found = self.tables.is_loaded(), self._found, dict[object, _Found]()
-        self._watch = Watch()
-        self._watch.add([(None, container) for container in self._containers()])
+        is_loaded, found = self.tables.is_loaded(), dict[object, _Found]()
+        before = {key: each for key, each in self._found.items() if key not in self._doubted}
+        typing, target = self.tables.target.typing_context, self.tables.target.target_context
+        tables = [typing._functions, typing._attributes, typing._globals, typing._registries]
+        tables += target._defns, target._getattrs, target._setattrs, target._registries
+        self._watch_new({id(table): table for table in tables})
         self._learn_own()
-        key: object
         for holder in sorted(changed, key=operator.attrgetter("name")):
-            key = id(held := holder.held)
-            found[key] = before.get(key) or self._sift(self._in_table(holder, held), held)
-        for kind, subject, items in self._places():
-            key = kind, id(subject), *map(id, items)
-            found[key] = before.get(key) or self._sift(self._at(kind, subject, items), [*items])
-        self._found = found
-        if self._has_lost_entries(is_loaded=is_loaded):
+            held = holder.held
+            each = before.get(id(held)) or self._sift(self._in_table(holder, held), held)
+            found[id(held)] = each._replace(own=set())  # only what a context has is installed
+        for value, typed_as in [*typing._globals.items()]:
+            pair = id(value), id(typed_as)
+            found[pair] = before.get(pair) or self._sift_global(value, typed_as)
+        places = {(place[0], id(place[1]), id(place[2])): place for place in self._places()}
+        self._watch_new({key: places[key][2] for key in places if key not in before})
+        for key, place in places.items():
+            found[key] = before.get(key) or self._sift(_at(*place), (place, [*place[2]]))
+        self._note_lost_entries(found)
+        self._found, self._was_loaded = found, is_loaded
+        if self._lost:
             found[None] = self._sift([(Registration("a context", None, (), _REMOVAL), True)], None)
         return list(dict.fromkeys(f for each in found.values() for f in each.foreign))
+
+    def _watch_new(self, containers: Mapping[Any, object]) -> None:
+        self._watch.add([pair for pair in containers.items() if pair[0] not in self._watched])
+        self._watched.update(containers)
 
     def _learn_own(self) -> None:
         """Learn the entries of the host's registries, which its contexts copy."""
@@ -136,29 +153,31 @@ class Registries:
                 self._own.update(identities)
                 self._lists[key] = held, own + identities
 
-    def _has_lost_entries(self, *, is_loaded: bool) -> bool:
-        """Say whether a context lacks an entry of the host's that it has installed."""
-        present = set().union(*(v.own for key, v in self._found.items() if type(key) is tuple))
-        for kind, entries in self._installed_lists():
-            if id(entries) in self._lists and id(entries) not in self._checked:
-                self._checked.add(id(entries))
-                name = self._provenance.holders[id(entries)].name
-                # The hosts install only a part of these lists.
-                if kind != "attributes" and not name.startswith("numba.core."):
+    def _note_lost_entries(self, found: dict[object, _Found]) -> None:
+        """Note the host's entries that a context has installed, and now lacks."""
+        for key, each in self._found.items() if self._was_loaded else ():
+            if found.get(key) is not each:
+                self._lost |= each.own
+        present = [each.own for each in found.values() if each.own]
+        lists = {id(entries) for kind, entries in self._installed_lists() if kind != "attributes"}
+        if new := (lists & self._lists.keys()) - self._checked:
+            installed = set[_Identity]().union(*present)
+            for key in new:
+                # The hosts install only a part of the lists of attributes, and of Numba's.
+                if not self._provenance.holders[key].name.startswith("numba.core."):
                     # What follows the last one that is there may just not have been installed yet.
-                    own = reversed(self._lists[id(entries)][1])
-                    self._installed.update(itertools.dropwhile(lambda e: e not in present, own))
-        if is_loaded:
-            self._installed |= present
-        return not self._installed <= present
+                    own = reversed(self._lists[key][1])
+                    self._lost.update(itertools.dropwhile(lambda e: e not in installed, own))
+            self._checked |= new
+        self._lost.difference_update(*present)
 
     def _sift(self, entries: Iterable[tuple[Registration, bool]], items: object) -> _Found:
         """Tell foreign entries from the host's. Each comes with whether the program added it."""
-        found, own_so_far = _Found([], [], items), dict[int, int]()
+        found, own_so_far = _Found(set(), [], items), dict[int, int]()
         for entry, is_added in entries:
             identity, subject = entry.identity, id(entry.subject)
             if not is_added and identity in self._own:
-                found.own.append(identity)
+                found.own.add(identity)
             elif identity in self._foreign or not self._follows_from_key(entry):
                 if identity not in self._foreign:
                     precedence = self.tables.is_loaded(), own_so_far.get(subject, 0)
@@ -200,16 +219,6 @@ class Registries:
         is_compiled = any(name.startswith("user_function.") for name in names)
         return (is_compiled and is_for_token) or any(map(_DERIVED.search, names))
 
-    def _containers(self) -> list[object]:
-        """Return the lists and dictionaries of the contexts, and of the program's registries."""
-        typing, target = self.tables.target.typing_context, self.tables.target.target_context
-        tables = typing._functions, typing._attributes, *self.selector_tables().values()
-        return [
-            *(typing._registries, target._registries, typing._globals, *tables),
-            *(getattr(each, "versions", each) for table in tables for each in [*table.values()]),
-            *(entries for _, entries in self._installed_lists() if id(entries) not in self._lists),
-        ]
-
     def _installed_lists(self) -> Iterator[tuple[str, list[object]]]:
         typing, target = self.tables.target.typing_context, self.tables.target.target_context
         for registry in dict.fromkeys([*typing._registries, *target._registries]):
@@ -229,24 +238,19 @@ class Registries:
     def _places(self) -> Iterator[tuple[str, object, list[Any]]]:
         """Yield the items that a context has for each subject, and the program's registries."""
         typing = self.tables.target.typing_context
-        for value, typed_as in [*typing._globals.items()]:
-            yield "global", value() if type(value) is weakref.ref else value, [typed_as]
         for kind, table in ("functions", typing._functions), ("attributes", typing._attributes):
-            yield from ((kind, _LISTED, [*map(type, group)]) for group in [*table.values()])
+            yield from ((kind, _INSTANCES, group) for group in [*table.values()])
         for kind, table in self.selector_tables().items():
             yield from ((kind, subject, each.versions) for subject, each in [*table.items()])
         for kind, entries in self._installed_lists():
             if id(entries) not in self._lists:
                 yield kind, _LISTED, entries
 
-    def _at(self, kind: str, subject: object, items: list[Any]) -> list[tuple[Registration, bool]]:
-        if kind == "global":  # a declaration's first template follows from the declaration
-            entries = _listed("globals", [(subject, *items)])[self.tables.is_declaration(subject) :]
-        elif subject is _LISTED:
-            entries = _listed(kind, items)
-        else:
-            entries = [Registration(kind, subject, signature, code) for signature, code in items]
-        return [(entry, False) for entry in entries]
+    def _sift_global(self, key: object, typed_as: object) -> _Found:
+        value = key() if type(key) is weakref.ref else key
+        # A declaration's first template follows from the declaration.
+        entries = _listed("globals", [(value, typed_as)])[self.tables.is_declaration(value) :]
+        return self._sift(zip(entries, itertools.repeat(False)), (key, typed_as))
 
     def _in_table(
         self, holder: Holder, held: dict[object, object]
@@ -266,6 +270,14 @@ class Registries:
                 signature = (key,) if isinstance(table, dict) else ()
                 kind = "typeof" if is_typeof else holder.name
                 yield Registration(kind, None, signature, item), True
+
+
+def _at(kind: str, subject: object, items: list[Any]) -> Iterator[tuple[Registration, bool]]:
+    if subject is _LISTED or subject is _INSTANCES:
+        entries = _listed(kind, items if subject is _LISTED else [*map(type, items)])
+    else:
+        entries = [Registration(kind, subject, signature, code) for signature, code in items]
+    return zip(entries, itertools.repeat(False))
 
 
 def _listed(kind: str, items: list[Any]) -> list[Registration]:

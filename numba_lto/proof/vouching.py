@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from types import FunctionType
+from types import FunctionType, MemberDescriptorType
 from typing import TypeVar
 
 from ..cache import identity
@@ -113,10 +113,8 @@ def attributes(
     value: object, is_derived: Callable[[Callable[..., object]], bool]
 ) -> tuple[tuple[str, object], ...]:
     """Return an object's own, but for the cached properties whose functions are `is_derived`."""
-    kind = type(value)
-    slots = (name for base in kind.__mro__ for name in vars(base) if _is_slot(vars(base)[name]))
-    held = {name: getattr(value, name) for name in slots if hasattr(value, name)}
-    held.pop("__dict__", None)  # a SimpleNamespace has it as a slot
+    kind: type = type(value)
+    held = {name: getattr(value, name) for name in _slots(kind) if hasattr(value, name)}
     held |= getattr(value, "__dict__", {})
     for name in list(held):
         member = getattr(kind, name, None)
@@ -125,8 +123,11 @@ def attributes(
     return tuple(held.items())
 
 
-def _is_slot(member: object) -> bool:
-    return type(member).__name__ == "member_descriptor"
+@functools.lru_cache(256)
+def _slots(kind: type) -> list[str]:
+    members = (item for base in kind.__mro__ for item in vars(base).items())
+    slots = (name for name, member in members if type(member) is MemberDescriptorType)
+    return [name for name in slots if name != "__dict__"]  # a SimpleNamespace has it as a slot
 
 
 def nvmath_parts() -> dict[str, str]:

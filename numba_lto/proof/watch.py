@@ -43,6 +43,8 @@ class Fields(Generic[T]):
 
     def add(self, things: Sequence[T], objects: Sequence[object]) -> None:
         """Watch each object on behalf of a thing."""
+        if not objects:
+            return
         starts = np.fromiter(map(id, objects), np.intp) // _WORD
         places = np.add.outer(starts, self._offsets).ravel()
         self._things += things

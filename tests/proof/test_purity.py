@@ -1,6 +1,7 @@
 """An extension's result follows from its key, and code that is not understood is never a hit."""
 
 import dis
+import inspect
 import logging
 import os
 import sys
@@ -133,3 +134,21 @@ def test_an_untested_python_falls_back(monkeypatch, caplog, runs):
         runs()
         assert multiplies_by(build(program("", "N", 3)).cubin, 3)
     assert runs() == {"frontend": 1} and "was not tested on cpython 3." in caplog.messages[-1]
+
+
+def test_the_names_that_code_reads_are_those_that_dis_shows():
+    far = "".join(f"v{n} = g{n}.a{n}.b\n " for n in range(300))
+    closure = f"def f(x, y):\n {far}return lambda: [x.a.b(y) for y in v299.c]"
+    for text in closure, *map(inspect.getsource, (dis, logging)):
+        code, expected = compile(text, "", "exec"), []
+        for part in bytecode.with_inner(code):
+            chain = None
+            for step in dis.get_instructions(part):
+                if step.opname in bytecode._LOADS:
+                    expected.append(chain := ["DEREF" not in step.opname, step.argval])
+                elif chain and step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                    chain.append(step.argval)
+                elif step.opname != "EXTENDED_ARG":
+                    chain = None
+        found = {(*each[:2], *each.attributes) for each in bytecode._references_in(code)}
+        assert found == set(map(tuple, expected))

@@ -22,6 +22,7 @@ _BLOCK_LABEL = re.compile(r"^([^\s:]+):$", re.MULTILINE)
 _DEBUG_ADDRESS = re.compile(r"(?<= at 0x)[0-9a-fA-F]{6,}(?=>)")
 _DEBUG_NAMES = ("identifier: ", " name: ", "(name: ")
 _OUR_LOCAL = re.compile(r"\.l\d+")
+_WITHOUT_DIGITS = str.maketrans("", "", "0123456789")
 
 _counters: dict[str, tuple[tuple[int, int], ...]] = {}
 """The names that Numba made up for variables, and where in each a counter starts and ends."""
@@ -82,7 +83,7 @@ def _symbols_used(pieces: list[str]) -> list[str]:
 
 def _in_call_order(split: dict[str, list[str]], definitions: dict[str, list[str]]) -> list[str]:
     kernel, *others = split
-    others.sort(key=lambda text: re.sub(r"\d+", "", text))
+    others.sort(key=lambda text: text.translate(_WITHOUT_DIGITS))
     homes = {name: text for text in reversed(others) for name in definitions[text]}
     ordered = [kernel]
     for text in ordered:

@@ -39,6 +39,15 @@ def test_one_signature_compiles_once(device, f_cu, runs, monkeypatch):
     assert len(device.modules) == 1
 
 
+def test_threads_share_one_specialization(device, f_cu):
+    kernel, array = calls_f(f_cu), np.zeros(2, np.float32)
+    (specialized,) = set(together(*[lambda: kernel.specialize(array)] * 4))
+    assert specialized is kernel.specialize(array) and specialized.signatures == [ARGUMENTS]
+    assert len(device.modules) == 1
+    with pytest.raises(RuntimeError, match="already specialized"):
+        specialized.specialize(array)
+
+
 def test_kernels_and_signatures_overlap_outside_the_global_lock(f_cu, runs, before_the_tools):
     barrier = threading.Barrier(3, timeout=60)
 

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 from ..process import forks
 
 _INHERITED = object()
-_STARS = {inspect.Parameter.VAR_POSITIONAL.name: "*", inspect.Parameter.VAR_KEYWORD.name: "**"}
 
 
 class When(enum.Enum):
@@ -63,7 +62,7 @@ def places(row: str) -> list[str]:
 def _parameters(function: Any) -> str:
     """Spell a function's parameters. For a ``functools.wraps`` wrapper they are the original's."""
     parameters = inspect.signature(function).parameters.values()
-    return ", ".join(_STARS.get(each.kind.name, "") + each.name for each in parameters)
+    return str(inspect.Signature([inspect.Parameter(each.name, each.kind) for each in parameters]))
 
 
 def _has_attribute(owner: object, name: str) -> bool:
@@ -101,8 +100,8 @@ class Patches:
     def functions(self) -> dict[str, str]:
         """Return the parameters of each function that is patched or relied on, by its place."""
         rows = [*(row for hooks in self._hooks.values() for row in hooks), *self.needs.functions]
-        spelled = [(row, re.search(r"\((.*)\)", row)) for row in rows]
-        return {place: found[1] for row, found in spelled if found for place in places(row)}
+        spelled = [(row, re.search(r"\(.*\)", row)) for row in rows]
+        return {place: found[0] for row, found in spelled if found for place in places(row)}
 
     def _changed_place(self) -> str | None:
         """Return the first place that is missing or has other parameters, if there is one."""

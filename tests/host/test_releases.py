@@ -48,6 +48,7 @@ def obstacle(version="1.2.0"):
         lambda self, args, added=None: None,
         lambda self, other, args: None,
         lambda self, *args: None,
+        lambda self, *, args: None,
         lambda *args, **kwargs: None,
         lambda self: None,
         None,

@@ -53,6 +53,8 @@ def while_on(copy: str, dispatcher: str) -> Hooks:
         dispatcher + "overloads": "dispatch:overloads",
         dispatcher + "enable_caching(self)": "adapter:HOST.enable_caching",
         dispatcher + "__reduce__(self)": ".transport:reduce_dispatcher",
-        ".compiler:ExternFunction.__reduce_ex__(self, protocol)": ".transport:reduce_declaration",
+        ".compiler:ExternFunction.__reduce_ex__(self, protocol, /)": (
+            ".transport:reduce_declaration"
+        ),
         nvrtc: "targets:TOOLKIT.compile_with_nvrtc",
     }

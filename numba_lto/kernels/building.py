@@ -83,7 +83,9 @@ def build_kernel(
                 GUESSES.after_miss(wanted, lookup.fingerprint, needs_front_end=False)
 
         # 5. Run NVVM, NVRTC and the linker for whatever is missing.
-        built = built or host.link(spec, request, cache)
+        if built is None:
+            prefetch.start_ptx(request, cache)
+            built = host.link(spec, request, cache)
 
         if spec.is_kernel and not earlier:
             GUESSES.note_built(wanted, lookup.fingerprint, built, report)

@@ -1,20 +1,22 @@
-"""Prefetching: workers and NVRTC start while the front end is still running.
+"""Prefetching: workers and compilers start before the program needs their results.
 
 Results only ever reach a kernel through the cache, so a wrong guess costs time and nothing else.
 Errors are dropped: the build that needs the source meets them again.
 """
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable
 
 from ..binaries.model import Kind
+from ..cache.folder import Folder
 from ..cache.keys import Key
 from ..cache.layers import Cache, noting_entries
 from ..host import hosts
 from ..host.link_items import is_settled_source
-from ..pipeline import nvrtc_stage
-from ..pipeline.request import BuildRequest
+from ..pipeline import nvrtc_stage, nvvm_stage
+from ..pipeline.request import BuildRequest, Target
 from ..process import activity, forks
 from ..process.concurrency import in_background, side_by_side
 from ..process.workers import pool
@@ -22,6 +24,8 @@ from . import decorated
 from .protocol import Host, KernelSpec, Result, SomeHost, Spec
 
 _MOST_LOOKED_AT = 64
+ptx_targets: dict[Folder | None, Target] = {}
+"""For each store, this has the target of the PTX that was asked of its last new kernel."""
 
 
 def start(host: Host[Spec, Result], spec: Spec, cache: Cache, *, look_ahead: bool) -> None:
@@ -36,6 +40,21 @@ def start(host: Host[Spec, Result], spec: Spec, cache: Cache, *, look_ahead: boo
         in_background(runner.warm_up)
     if look_ahead:
         _later_sources.start_after(spec, cache)
+
+
+def start_ptx(request: BuildRequest, cache: Cache) -> None:
+    """Compile PTX beside the link, for a program that hands each kernel's PTX to CuPy."""
+    target = ptx_targets.pop(cache.store, None)
+    if target and cache.store and request.options.lto and pool.size() > 1:
+        request = dataclasses.replace(request, target=target)
+        task = functools.partial(nvvm_stage.compile_kernel, request, cache, lto=False)
+        in_background(functools.partial(_for_later, task))
+
+
+def _for_later(task: Callable[[], object]) -> None:
+    activity.leave_report()
+    with noting_entries():  # a bundle is not to have what no kernel has used
+        task()
 
 
 def _tasks(host: Host[Spec, Result], spec: Spec, cache: Cache) -> dict[object, Callable[[], None]]:
@@ -88,10 +107,8 @@ class _LaterSources:
                     in_background(functools.partial(self._run, key, task))
 
     def _run(self, key: object, task: Callable[[], None]) -> None:
-        activity.leave_report()
         try:
-            with noting_entries():  # a bundle is not to have what no kernel has used
-                task()
+            _for_later(task)
         finally:
             self.running.discard(key)
 

@@ -21,6 +21,7 @@ from support import (
     multiplies_by,
     python,
     source,
+    wait_until,
     weak_source,
 )
 
@@ -266,6 +267,20 @@ def test_bad_arguments_are_named(f_cu):
     ]:
         with pytest.raises(numba_lto.SettingError, match=text):
             numba_lto.build(*arguments)
+
+
+def test_ptx_is_made_ahead_for_a_program_that_asks_for_it(device):
+    def compiled(factor):
+        kernel = cuda.jit(lambda a: a.fill(factor))
+        kernel.compile(ARGUMENTS)
+        return kernel
+
+    compiled(111).inspect_asm(ARGUMENTS)
+    before = numba_lto.stats()["nvvm"]
+    second = compiled(222)
+    wait_until(lambda: numba_lto.stats()["nvvm"] == before + 2)
+    assert "1130233856" in second.inspect_asm(ARGUMENTS)  # These are the bits of 222.0.
+    assert numba_lto.stats()["nvvm"] == before + 2
 
 
 def test_inspection_before_and_after_a_hit(device, f_cu, runs):

@@ -17,7 +17,7 @@ from numba.cuda.memory_management.nrt import rtsys
 
 from ...cache import layers
 from ...errors import VersionMismatchError
-from ...kernels import portable, routes
+from ...kernels import portable, prefetch, routes
 from ...kernels.building import BuiltKernel
 from ...pipeline.request import BuildRequest
 from ...toolkit import architectures, libraries, remedies
@@ -113,6 +113,8 @@ class KernelLibrary(CUDACodeLibrary):
     def get_asm_strs(self, cc: Capability | None = None) -> object:
         cc = self._ensure_cc(cc)
         if cc not in self._ptx_cache:
+            if not self._first.report.hit:
+                prefetch.ptx_targets[layers.current().store] = self._request_for(cc).target
             self._ptx_cache[cc] = [ptx.decode().strip() for ptx in self._compile(cc, lto=False)]
             if config.DUMP_ASSEMBLY:
                 self._dump("ASSEMBLY", self._ptx_cache[cc])

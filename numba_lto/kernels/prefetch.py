@@ -24,6 +24,9 @@ from . import decorated
 from .protocol import Host, KernelSpec, Result, SomeHost, Spec
 
 _MOST_LOOKED_AT = 64
+_lock = forks.lock()
+_running: set[object] = set()
+"""What is being compiled for later kernels."""
 ptx_targets: dict[Folder | None, Target] = {}
 """For each store, this has the target of the PTX that was asked of its last new kernel."""
 
@@ -39,7 +42,7 @@ def start(host: Host[Spec, Result], spec: Spec, cache: Cache, *, look_ahead: boo
 
         in_background(runner.warm_up)
     if look_ahead:
-        _later_sources.start_after(spec, cache)
+        _look_ahead(spec, cache)
 
 
 def start_ptx(request: BuildRequest, cache: Cache) -> None:
@@ -51,10 +54,13 @@ def start_ptx(request: BuildRequest, cache: Cache) -> None:
         in_background(functools.partial(_for_later, task))
 
 
-def _for_later(task: Callable[[], object]) -> None:
+def _for_later(task: Callable[[], object], key: object = None) -> None:
     activity.leave_report()
-    with noting_entries():  # a bundle is not to have what no kernel has used
-        task()
+    try:
+        with noting_entries():  # a bundle is not to have what no kernel has used
+            task()
+    finally:
+        _running.discard(key)
 
 
 def _tasks(host: Host[Spec, Result], spec: Spec, cache: Cache) -> dict[object, Callable[[], None]]:
@@ -76,42 +82,27 @@ def _compile(host: Host[Spec, Result], item: object, request: BuildRequest, cach
         nvrtc_stage.compile_source(source, request, cache)
 
 
-class _LaterSources:
-    """The compiles of sources whose kernels were decorated next, and may be launched soon."""
-
-    def __init__(self) -> None:
-        self._lock = forks.lock()
-        self._forget()
-        forks.reset_in_child(self._forget)
-
-    def _forget(self) -> None:
-        self.running: set[object] = set()
-
-    def start_after(self, current: KernelSpec, cache: Cache) -> None:
-        with self._lock:
-            decorated.expected.pop(current.dispatcher, None)
-            # Two workers are left for real work.
-            for _ in range(_MOST_LOOKED_AT):
-                has_room = len(self.running) < pool.size() - 2
-                if not (has_room and (kernel := decorated.next_expected())):
-                    break
-                with contextlib.suppress(Exception):
-                    host = hosts.of(kernel)
-                    self.start(host, host.describe(kernel, (), current.request.target.arch), cache)
-
-    def start(self, host: SomeHost, spec: KernelSpec, cache: Cache) -> None:
-        with self._lock:
-            for key, task in _tasks(host, spec, cache).items():
-                if key not in self.running and len(self.running) < pool.size():
-                    self.running.add(key)
-                    in_background(functools.partial(self._run, key, task))
-
-    def _run(self, key: object, task: Callable[[], None]) -> None:
-        try:
-            _for_later(task)
-        finally:
-            self.running.discard(key)
+def _look_ahead(current: KernelSpec, cache: Cache) -> None:
+    """Start on the sources of the kernels that were decorated next, and may be launched soon."""
+    with _lock:
+        decorated.expected.pop(current.dispatcher, None)
+        for _ in range(_MOST_LOOKED_AT):
+            has_room = len(_running) < pool.size() - 2  # two workers are left for real work
+            if not (has_room and (kernel := decorated.next_expected())):
+                break
+            with contextlib.suppress(Exception):
+                host = hosts.of(kernel)
+                start_for_later(host, host.describe(kernel, (), current.request.target.arch), cache)
 
 
-_later_sources = _LaterSources()
-start_for_later = _later_sources.start
+def start_for_later(host: SomeHost, spec: KernelSpec, cache: Cache) -> None:
+    with _lock:
+        for key, task in _tasks(host, spec, cache).items():
+            if key not in _running and len(_running) < pool.size():
+                _running.add(key)
+                in_background(functools.partial(_for_later, task, key))
+
+
+@forks.reset_in_child
+def _forget_running() -> None:
+    _running.clear()

@@ -146,7 +146,7 @@ def test_sources_of_later_kernels_are_started_early_and_fail_silently(f_cu, runs
     first, broken = calls_f(f_cu), calls_f(cuda.CUSource("oops"))
     later = calls_f(cuda.CUSource(source(222)))
     first.compile(ARGUMENTS)
-    wait_until(lambda: not prefetch._later_sources.running)
+    wait_until(lambda: not prefetch._running)
     assert runs()["nvrtc"] == 3
     later.compile(ARGUMENTS)
     assert "nvrtc" not in runs()

@@ -49,23 +49,25 @@ if path := os.environ.pop("STATS", None):
 
 class Run(NamedTuple):
     is_stock: bool
-    is_cold: bool = False
-    """All caches are empty: ours, the driver's and CuPy's."""
+    empties: str | None = None
+    """The folder that it starts without. "caches" has ours, the driver's and CuPy's."""
     is_edited: bool = False
     like: str | None = None
     """The run of stock that must have given the same result."""
 
 
 RUNS = {
-    "stock first": Run(is_stock=True, is_cold=True),
+    "stock first": Run(is_stock=True, empties="caches"),
     "stock second": Run(is_stock=True),
-    "stock edit": Run(is_stock=True, is_edited=True),
-    "first": Run(is_stock=False, is_cold=True, like="stock first"),
+    "stock edit": Run(is_stock=True, empties="caches", is_edited=True),
+    "first": Run(is_stock=False, empties="caches", like="stock first"),
     "second": Run(is_stock=False, like="stock first"),
     "edit": Run(is_stock=False, is_edited=True, like="stock edit"),
     "saving a bundle": Run(is_stock=False, like="stock first"),
-    "bundle": Run(is_stock=False, is_cold=True, like="stock first"),
+    "bundle": Run(is_stock=False, empties="caches/ours", like="stock first"),
+    "new machine": Run(is_stock=False, empties="caches", like="stock first"),
 }
+FROM_BUNDLE = {"bundle", "new machine"}
 
 
 def install():
@@ -80,8 +82,8 @@ def install():
 def measure(python, program, name, folder):
     """Take one run in `folder`, where the runs before it have left their caches."""
     run, caches, bundle = RUNS[name], folder / "caches", folder / "bundle"
-    if run.is_cold:
-        shutil.rmtree(caches, ignore_errors=True)
+    if run.empties:
+        shutil.rmtree(folder / run.empties, ignore_errors=True)
     (folder / "site").mkdir(parents=True, exist_ok=True)
     (folder / "site" / "sitecustomize.py").write_text(STOCK if run.is_stock else OURS)
     text = program.read_text()
@@ -93,7 +95,7 @@ def measure(python, program, name, folder):
         "PYTHONPATH": os.pathsep.join(paths),
         "STATS": str(folder / "stats.json"),
         "NUMBA_CUDA_ENABLE_PYNVJITLINK": "" if run.is_stock else "1",
-        "NUMBA_LTO_BUNDLES": str(bundle) if name == "bundle" else "",
+        "NUMBA_LTO_BUNDLES": str(bundle) if name in FROM_BUNDLE else "",
         "NUMBA_LTO_CACHE_DIR": str(caches / "ours"),
         "CUDA_CACHE_PATH": str(caches / "driver"),
         "CUPY_CACHE_DIR": str(caches / "cupy"),
@@ -129,9 +131,12 @@ def series(python, program, names):
 
 def plan(chosen, repeats):
     """List the series for one program. Stock's and ours take turns, so both meet the same load."""
-    names = [n for n in RUNS if n in chosen or (n == "saving a bundle" and "bundle" in chosen)]
-    stock, ours = ([n for n in names if RUNS[n].is_stock is side] for side in (True, False))
-    return [*filter(None, [stock, ours, *[stock[:1], ours[:1]] * (repeats - 1)])]
+    wanted = {*chosen, *(["saving a bundle"] if FROM_BUNDLE & {*chosen} else [])}
+    ours = [name for name in RUNS if name in wanted and not RUNS[name].is_stock]
+    stock = [name for name in ("stock first", "stock second") if name in wanted]
+    # This run only gives the result that an edit must have, so it need not wait for the others.
+    oracle = ["stock edit"] if "stock edit" in wanted else []
+    return [*filter(None, [stock, ours, *[stock[:1], ours] * (repeats - 1), oracle])]
 
 
 def faults(reports):
@@ -140,7 +145,7 @@ def faults(reports):
     for name, report in reports:
         if "error" in report:
             yield f"{name} failed: {report['error']}"
-        elif name in ("second", "bundle") and any(report["stats"].values()):
+        elif name in {"second", *FROM_BUNDLE} and any(report["stats"].values()):
             yield f"{name} has compiled: {report['stats']}"
         elif "result" in report and (expected := results.get(RUNS[name].like)) is not None:
             error = np.linalg.norm(report["result"] - expected) / np.linalg.norm(expected)
@@ -156,13 +161,13 @@ def medians(reports):
 def table(seconds, columns):
     rows = [["program", *columns], ["---"] * (len(columns) + 1)]
     for program, row in seconds.items():
-        rows.append([program, *(f"{row[name]:.1f} s" if name in row else "" for name in columns)])
+        rows.append([program, *(f"{row[name]:.2f} s" if name in row else "" for name in columns)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def add_options(parser, runs, repeats):
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=runs, help="the runs to take")
-    parser.add_argument("--repeats", type=int, default=repeats, help="of each first run")
+    parser.add_argument("--repeats", type=int, default=repeats, help="of our runs and stock's first")
     parser.add_argument("--jobs", type=int, default=1, help="programs that run side by side")
 
 

@@ -37,6 +37,7 @@ _DEFINING_A_FUNCTION = "__code__", "__defaults__", "__kwdefaults__"
 _Cached = functools._lru_cache_wrapper
 _TABLES = (dict, _Cached, list, set, collections.deque)
 _Opener = Callable[[Any], Iterable[object]]
+_matter = functools.cache(lambda names: [name not in harmless.STATE for name in names])
 _PARTS: dict[type, _Opener] = {
     FunctionType: lambda function: gc.get_referents(
         *itertools.compress(function.__closure__, _matter(function.__code__.co_freevars))
@@ -63,9 +64,8 @@ class Holder:
         self.value, self.owner, self.key = value, owner, key
         self.is_listed: bool = owner is not None and (owner.is_listed or type(owner.value) is list)
         """Whether it is a part of an item of a list, as a registration's parts are."""
-        self.kind = (
-            _TABLE if not self.is_listed and issubclass(type(value), _TABLES) else _NAMESPACE
-        )
+        is_table = not self.is_listed and issubclass(type(value), _TABLES)
+        self.kind = _TABLE if is_table else _NAMESPACE
         self.held: dict[object, object]
         self.originals: dict[object, object] = {}
         """What the host had under each key that has something foreign now."""
@@ -294,11 +294,6 @@ def _is_harmless(key: object, value: object) -> bool:
 @functools.cache
 def _is_listed(name: str) -> bool:
     return name in harmless.NAMES or name in harmless.STATE
-
-
-@functools.cache
-def _matter(variables: tuple[str, ...]) -> list[bool]:
-    return [name not in harmless.STATE for name in variables]
 
 
 @functools.cache

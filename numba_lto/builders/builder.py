@@ -12,7 +12,7 @@ import socket
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import IO, NoReturn, cast
 
 from .. import settings, takeover
 from ..errors import Error
@@ -22,12 +22,12 @@ from ..host.travel.unpacking import Unpacker
 from ..kernels import routes
 from ..kernels.protocol import SomeHost
 from ..process import activity
-from ..process.workers import cores, pool
+from ..process.workers import cores, pool, protocol
 from ..process.workers.main import STACK_SIZE
 from ..proof.fingerprint import Fingerprint
 from ..proof.values import Unprovable
 from ..toolkit import libraries
-from .messages import IDLE, Channel, Done, Order
+from .messages import IDLE, Done, Order
 
 
 def import_hosts(folders: Sequence[str]) -> None:
@@ -45,8 +45,7 @@ def load(folders: Sequence[str]) -> None:
         host.load_front_end()
         host.warm_up()
     for name in libraries.TITLES:
-        libraries.load(libraries.find(name))
-        importlib.import_module(f"cuda.bindings.{name.lower()}")
+        libraries.bindings(libraries.find(name))
     for name in "nvrtc_job", "link.overrides", "link.lto_step", "link.prototypes":
         importlib.import_module(f"numba_lto.pipeline.{name}")
 
@@ -55,13 +54,13 @@ def serve(end: socket.socket) -> NoReturn:
     """Build what the program orders, until it closes the socket."""
     try:
         _settle_in()
-        channel = Channel(end, None)
-        cores.idle = lambda: _idle(channel)
-        channel.send(os.getpid())
-        unpacker = None
-        while isinstance(order := channel.receive(), Order):
+        end.setblocking(True)
+        pipe, unpacker = cast(IO[bytes], end.makefile("rwb", buffering=0)), None
+        cores.idle = lambda: _idle(pipe)
+        protocol.send(pipe, os.getpid())
+        while order := pickle.loads(protocol.receive(pipe)):
             unpacker = unpacker or Unpacker(hosts.load(order.host).carrier)
-            channel.send(_fill(order, unpacker))
+            protocol.send(pipe, _fill(order, unpacker))
     finally:
         os._exit(0)
 
@@ -81,13 +80,13 @@ def _settle_in() -> None:
 
 
 @contextlib.contextmanager
-def _idle(channel: Channel) -> Iterator[None]:
-    channel.send(IDLE)
+def _idle(pipe: IO[bytes]) -> Iterator[None]:
+    protocol.send(pipe, IDLE)
     try:
         yield
     finally:
-        channel.send(IDLE)
-        channel.receive()  # the reply comes with a core
+        protocol.send(pipe, IDLE)
+        protocol.receive(pipe)  # the reply comes with a core
 
 
 def _fill(order: Order, unpacker: Unpacker) -> Done:
@@ -112,9 +111,9 @@ def _build(host: SomeHost, order: Order, unpacker: Unpacker) -> None:
     order.surroundings.adopt()
     toolkit.assume_always(order.arch.capability)
     host.carrier.adopt_settings(order.settings)
-    if order.parcel.extensions:
-        host.carrier.install(unpacker.loads(order.parcel.extensions))
-    kernel, argtypes = unpacker.loads(order.parcel.kernel)
+    if order.extensions:
+        host.carrier.install(unpacker.loads(order.extensions))
+    kernel, argtypes = unpacker.loads(order.kernel)
     unpacker.finish()
     # The copy gets a key of its own. This check only spares work that no launch could use.
     found = Fingerprint(host.carrier.rules, kernel, argtypes).key_parts

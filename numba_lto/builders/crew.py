@@ -6,7 +6,6 @@ moment.
 
 import collections
 import contextlib
-import pickle
 import threading
 from collections.abc import Mapping, Sequence
 
@@ -18,16 +17,15 @@ from ..process.workers import cores, pool
 from ..proof.fingerprint import Fingerprint
 from ..proof.values import Unprovable
 from ..toolkit import libraries
-from . import connection, server
 from .connection import STALL_SECONDS, Connection
-from .messages import Order, Surroundings
-from .server import SERVER, Unavailable
+from .server import SERVER, Unavailable, room
 
 _MOST_PREFETCHED = 64
 _lock = forks.lock()
 _packing = forks.lock(patience=0)
 _pending: "collections.deque[Errand]" = collections.deque()
-_feeders: "set[_Feeder]" = set()
+_builders: set[Connection] = set()
+"""One for each thread that is taking errands."""
 
 
 class Errand:
@@ -64,7 +62,8 @@ class Errand:
             with _lock:
                 while _pending:
                     _pending.pop().settle()
-            connection.kill_all()
+                for builder in _builders:
+                    builder.kill()
             raise
 
     def withdraw(self) -> None:
@@ -80,7 +79,7 @@ def queue(
     """Queue the kernel that has just missed, if it is given, and behind it the others."""
     # The driver's linker needs the program's context.
     is_pointless = SERVER.has_ended or not (own or others) or libraries.backend().library is None
-    if is_pointless or not (size := server.room()):
+    if is_pointless or not (size := room()):
         return {}
     ranked = enumerate(others, 1)
     errands = {each: Errand(each, cores.URGENT if are_certain else rank) for rank, each in ranked}
@@ -89,9 +88,9 @@ def queue(
         if own:
             errands[own] = Errand(own, cores.URGENT, is_guess=are_certain)
             _pending.appendleft(errands[own])
-        while len(_feeders) < size and (errand := _take()):
-            if concurrency.start_thread((feeder := _Feeder()).feed, errand):
-                _feeders.add(feeder)
+        while len(_builders) < size and (errand := _take()):
+            if concurrency.start_thread(_feed, builder := Connection(), errand):
+                _builders.add(builder)
             else:
                 errand.settle()
     return errands
@@ -107,7 +106,7 @@ def start_sources(listed: Sequence[Wanted], *, are_certain: bool) -> None:
                 spec = host.describe(kernel, argtypes, arch)
                 prefetch.start_for_later(host, spec, layers.current())
 
-    if listed and _feeders:
+    if listed and _builders:
         concurrency.start_thread(start)
 
 
@@ -125,80 +124,57 @@ def _take() -> Errand | None:
 @forks.reset_in_child
 def _forget() -> None:
     _pending.clear()
-    _feeders.clear()
+    while _builders:
+        _builders.pop().close(kills=False)
 
 
-class _Feeder:
-    _builder: Connection | None = None
+def _feed(builder: Connection, errand: Errand | None) -> None:
+    while done := errand:
+        _perform(builder, done)
+        with _lock:
+            if not (errand := _take()):
+                _builders.discard(builder)
+                builder.close()
+        done.settle()  # only now, so that the launch which waits finds its next kernel taken
 
-    def feed(self, errand: Errand | None) -> None:
-        while done := errand:
-            self._perform(done)
-            with _lock:
-                if not (errand := _take()):
-                    _feeders.discard(self)
-            done.settle()  # only now, so that the launch which waits finds its next kernel taken
-        self._dismiss()
 
-    def _perform(self, errand: Errand) -> None:
-        guess = errand.guess
-        try:
-            if wanted := errand.wanted:
-                self._build(errand, wanted)
-        except Unavailable:
-            guess.obstacle = "" if SERVER.is_dismissed else "the build server is lost"
-        except Unprovable as why:
-            guess.obstacle = str(why)
-        except pickle.PicklingError as why:
-            guess.obstacle = str(why)
-            self._dismiss()  # the packer takes it that the builder has all that was packed
-        except Exception as error:
-            if not SERVER.is_dismissed:
-                guess.obstacle = f"its builder is lost ({type(error).__name__}: {error})"
-            self._dismiss()
-        if guess.obstacle:
-            activity.logger.debug("%s is not built ahead: %s", guess.name, guess.obstacle)
-            if not errand.is_guess:
-                activity.note_guess(guess)
+def _perform(builder: Connection, errand: Errand) -> None:
+    guess = errand.guess
+    try:
+        if wanted := errand.wanted:
+            _build(builder, errand, wanted)
+    except Unprovable as why:
+        guess.obstacle = str(why)
+    except Exception as error:
+        builder.close()
+        if not SERVER.is_dismissed:
+            lost = f"its builder is lost ({type(error).__name__}: {error})"
+            guess.obstacle = "the build server is lost" if SERVER.has_ended else lost
+    if guess.obstacle:
+        activity.logger.debug("%s is not built ahead: %s", guess.name, guess.obstacle)
+        if not errand.is_guess:
+            activity.note_guess(guess)
 
-    def _build(self, errand: Errand, wanted: Wanted) -> None:
-        if SERVER.has_ended:
-            raise Unavailable
-        # Side by side under the GIL, the first order would be ready no sooner than the last.
-        with _packing:
-            builder, order = self._pack(wanted)
-        errand.key_parts = order.key_parts
-        errand.packed.set()
-        builder.wait_until_ready()
-        cores.priority.set(errand.priority)
-        with contextlib.ExitStack() as core:
-            core.enter_context(cores.one_of(pool.size()))
-            with _lock:
-                if errand.settled.is_set():  # it was withdrawn, and so the builder lacks a parcel
-                    return self._dismiss()
-                errand.guess.builder = builder.pid
-            activity.logger.debug("builder %d takes %s", builder.pid, errand.guess.name)
-            done = builder.fill(order, core)
-        for stage, runs in done.runs.items():
-            if stage != "frontend" or not errand.is_guess:
-                activity.count(stage, runs)
-        errand.guess.report, errand.guess.obstacle = done.report, done.obstacle
 
-    def _pack(self, wanted: Wanted) -> tuple[Connection, Order]:
-        carrier = wanted.host.carrier
-        proof = Fingerprint(carrier.rules, wanted.kernel, wanted.argtypes)
-        if proof.is_vouched:
-            raise Unprovable("it is vouched for, and its extensions could have side effects")
-        if replaced := next(iter(proof.replaced), None):
-            raise Unprovable(f"the program has replaced {replaced}")
-        if not (self._builder and self._builder.suits(wanted.host, proof.used)):
-            self._dismiss()
-            self._builder = Connection(wanted.host, proof, self._builder)
-        parcel = self._builder.packer.pack(wanted.kernel, wanted.argtypes, proof)
-        around, settings = Surroundings.of_program(), carrier.settings()
-        order = Order(around, carrier.folder, settings, parcel, wanted.arch, proof.key_parts)
-        return self._builder, order
-
-    def _dismiss(self) -> None:
-        if self._builder:
-            self._builder.close()
+def _build(builder: Connection, errand: Errand, wanted: Wanted) -> None:
+    if SERVER.has_ended:
+        raise Unavailable
+    # Side by side under the GIL, the first order would be ready no sooner than the last.
+    with _packing:
+        order = builder.prepare(wanted)
+    errand.key_parts = order.key_parts
+    errand.packed.set()
+    builder.wait_until_ready()
+    cores.priority.set(errand.priority)
+    with contextlib.ExitStack() as core:
+        core.enter_context(cores.one_of(pool.size()))
+        with _lock:
+            if errand.settled.is_set():  # withdrawn, but its packer counts it as sent
+                return builder.close()
+            errand.guess.builder = builder.pid
+        activity.logger.debug("builder %d takes %s", builder.pid, errand.guess.name)
+        done = builder.fill(order, core)
+    for stage, runs in done.runs.items():
+        if stage != "frontend" or not errand.is_guess:
+            activity.count(stage, runs)
+    errand.guess.report, errand.guess.obstacle = done.report, done.obstacle

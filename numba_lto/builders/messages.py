@@ -1,20 +1,16 @@
-"""What the program and a builder say to each other."""
+"""What the program and a builder say to each other. A builder first says its process id."""
 
 import os
-import pickle
-import socket
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import IO, NamedTuple, cast
+from typing import NamedTuple
 
 from .. import settings
 from ..binaries.model import Arch
 from ..cache import bundles
-from ..host.travel.unpacking import Parcel
 from ..kernels import decorated, source_tier
 from ..process import activity
-from ..process.workers import protocol
 from ..proof.values import Unprovable
 from ..toolkit import libraries
 
@@ -68,7 +64,9 @@ class Order(NamedTuple):
     surroundings: Surroundings
     host: str
     settings: Mapping[str, object]
-    parcel: Parcel
+    extensions: bytes
+    kernel: bytes
+    """The kernel and its argument types. They may refer to all that was packed before."""
     arch: Arch
     key_parts: Mapping[str, str]
     """What the proof gave in the program."""
@@ -81,22 +79,3 @@ class Done(NamedTuple):
     obstacle: str
     runs: Mapping[str, int]
     """How often each compiler ran for it."""
-
-
-class Channel:
-    """Pickled values over a socket. A builder's first is its process id."""
-
-    def __init__(self, end: socket.socket, timeout: float | None) -> None:
-        end.settimeout(timeout)
-        self.socket = end
-        self._file = cast(IO[bytes], end.makefile("rwb", buffering=0))
-
-    def send(self, value: object) -> None:
-        protocol.send(self._file, pickle.dumps(value))
-
-    def receive(self) -> object:
-        return pickle.loads(protocol.receive(self._file))
-
-    def close(self) -> None:
-        self._file.close()
-        self.socket.close()

@@ -12,6 +12,7 @@ import socket
 import sys
 import tempfile
 from collections.abc import Sequence
+from typing import IO, cast
 
 from ..process import activity, descriptors, forks
 from ..process.workers import children, limits, pool, protocol
@@ -87,23 +88,20 @@ class Server:
             )
         activity.logger.debug("the build server is process %d", self.pid)
 
-    def request_builder(self, *, is_loaded: bool) -> socket.socket:
+    def request_builder(self, *, is_loaded: bool, timeout: float) -> IO[bytes]:
         """Return the program's end of a socket to a new builder.
 
         With `is_loaded` false, it comes from before the front end's registries were loaded.
         """
         with self._lock:
-            if self.has_ended:
-                raise Unavailable
-            ours, theirs = socket.socketpair()
-            try:
-                with theirs, protocol.without_sigpipe():
+            if not self.has_ended:
+                ours, theirs = socket.socketpair()
+                with ours, theirs, contextlib.suppress(OSError), protocol.without_sigpipe():
                     socket.send_fds(self._requests[not is_loaded], [b"!"], [theirs.fileno()])
-            except OSError:
-                ours.close()
-                self.end("it has ended")
-                raise Unavailable from None
-            return ours
+                    ours.settimeout(timeout)
+                    return cast(IO[bytes], ours.makefile("rwb", buffering=0))  # it keeps it open
+            self.end("it has ended")
+            raise Unavailable
 
     def end(self, cause: str = "", *, patience: float = 5) -> None:
         """Kill the server with all its builders. With no `cause`, it is just no longer needed."""

@@ -3,8 +3,8 @@
 import enum
 import os
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import TypeVar
 
 from ..errors import Error
 from . import _nvjitlinklib
@@ -12,6 +12,7 @@ from ._nvjitlinklib import nvjitlink_version
 
 __all__ = ["InputType", "NvJitLinkError", "NvJitLinker", "nvjitlink_version"]
 
+T = TypeVar("T")
 InputType = enum.Enum("InputType", "NONE CUBIN PTX LTOIR FATBIN OBJECT LIBRARY", start=0)
 
 
@@ -28,16 +29,13 @@ class NvJitLinker:
     def __init__(self, *options: str) -> None:
         self.info_log: str | None = None
         self.error_log: str | None = None
-        self._complete = False
-        self.handle = 0
-        with self._translated():
-            self.handle = _nvjitlinklib.create(*options)
+        self.handle, self._complete = 0, False
+        self.handle = self._call(_nvjitlinklib.create, *options)
         weakref.finalize(self, _nvjitlinklib.destroy, self.handle)
 
-    @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _call(self, function: Callable[..., T], *arguments: object) -> T:
         try:
-            yield
+            return function(*arguments)
         except Error as error:
             if self.handle:
                 self.info_log = _nvjitlinklib.get_info_log(self.handle)
@@ -47,8 +45,7 @@ class NvJitLinker:
     def _add(self, add: Callable[..., None], *arguments: object) -> None:
         if self._complete:
             raise NvJitLinkError("Cannot add data to already-completeted link")  # as spelled there
-        with self._translated():
-            add(self.handle, *arguments)
+        self._call(add, self.handle, *arguments)
 
     def add_data(self, input_type: InputType, data: object, name: str | None) -> None:
         self._add(_nvjitlinklib.add_data, input_type.value, data, name)
@@ -82,8 +79,6 @@ class NvJitLinker:
         return self._finish(_nvjitlinklib.get_linked_ptx)
 
     def _finish(self, get_output: Callable[[int], bytes]) -> bytes:
-        with self._translated():
-            _nvjitlinklib.complete(self.handle)
-            self._complete = True
-            self.info_log = _nvjitlinklib.get_info_log(self.handle)
-            return get_output(self.handle)
+        self._call(_nvjitlinklib.complete, self.handle)
+        self._complete, self.info_log = True, _nvjitlinklib.get_info_log(self.handle)
+        return self._call(get_output, self.handle)

@@ -8,20 +8,6 @@ from ..host.numba_cuda.public import Linker, linkable_code
 from ..toolkit import libraries
 from .api import NvJitLinker
 
-__all__ = [
-    "LTOIR",
-    "Archive",
-    "CUSource",
-    "Cubin",
-    "Fatbin",
-    "LinkableCode",
-    "Object",
-    "PTXSource",
-    "PatchedLinker",
-    "new_patched_linker",
-    "patch_numba_linker",
-]
-
 LinkableCode = linkable_code.LinkableCode
 Archive = linkable_code.Archive
 Cubin = linkable_code.Cubin
@@ -56,12 +42,9 @@ class PatchedLinker(Linker):
             raise TypeError("`cc` must be a list or tuple of length 2")
         flags = list(additional_flags or ())
         super().__init__(max_registers, lineinfo, cc, lto, flags)
-        implied = {
-            f"-maxrregcount={max_registers}": max_registers,
-            "-lineinfo": lineinfo,
-            "-lto": lto,
-        }
-        self.options = [f"-arch={self.arch}", *filter(implied.get, implied), *flags]
+        implied = {f"-maxrregcount={max_registers}": max_registers, "-lineinfo": lineinfo}
+        self.options = [f"-arch={self.arch}", *filter(implied.get, implied)]
+        self.options += ["-lto", *flags] if lto else flags
         if libraries.can_optimize_at_link_time():  # pynvjitlink refuses bad options at once
             NvJitLinker(*(option for option in self.options if option != "-ptx"))
 

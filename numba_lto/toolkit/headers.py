@@ -11,22 +11,18 @@ def folders(runtime: str | None) -> list[str | None]:
     from cuda import pathfinder
 
     cccl = pathfinder.find_nvidia_header_directory("cccl")
-    return [runtime, cccl, *_other_wheels(runtime), _system_toolkit(runtime)]
-
-
-def _other_wheels(runtime: str | None) -> list[str]:
-    """List the other wheels' include folders. CUDA 12 has one each, and 13 shares one."""
-    parent, wheel = os.path.split(os.path.dirname(runtime or ""))
+    if runtime is None:
+        return [cccl]
+    # CUDA 12 has a folder for each wheel, and 13 shares one.
+    parent, wheel = os.path.split(os.path.dirname(runtime))
     names = ("cuda_nvcc", "curand", "cublas", "cufft", "cusolver", "cusparse")
-    return [os.path.join(parent, name, "include") for name in names if wheel == "cuda_runtime"]
+    others = [os.path.join(parent, name, "include") for name in names if wheel == "cuda_runtime"]
+    has_crt = any(os.path.isdir(os.path.join(folder, "crt")) for folder in (runtime, *others))
+    return [runtime, cccl, *others, None if has_crt else _system_toolkit(runtime)]
 
 
-def _system_toolkit(runtime: str | None) -> str | None:
+def _system_toolkit(runtime: str) -> str | None:
     """Find a toolkit of the runtime's release, for the crt/ that PyTorch's wheel lacks."""
-    if runtime is None or any(
-        os.path.isdir(os.path.join(folder, "crt")) for folder in (runtime, *_other_wheels(runtime))
-    ):
-        return None
     homes = os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"
     candidates = (os.path.join(home, "include") for home in homes if home)
     release = runtime_release(runtime)

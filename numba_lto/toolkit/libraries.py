@@ -3,11 +3,11 @@
 import ctypes
 import functools
 import hashlib
+import importlib
 import os
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ParamSpec, TypeVar
+from typing import Any
 
 from .. import settings
 from ..binaries.model import Version
@@ -19,20 +19,7 @@ TITLES = {"nvJitLink": "nvJitLink", "nvrtc": "NVRTC", "nvvm": "libNVVM"}
 INSTALL_TOOLKIT = f"{remedies.install_toolkit(13)} (or [cu12] with a CUDA 12 driver)"
 _SAMPLE = 1 << 16
 _loading = forks.lock()
-
-P = ParamSpec("P")
-T = TypeVar("T")
-
-
-def _loads_a_library(function: Callable[P, T]) -> Callable[P, T]:
-    """Keep forks out of a function, since a library's first call takes locks of its own."""
-
-    @functools.wraps(function)
-    def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
-        with _loading:
-            return function(*args, **kwargs)
-
-    return guarded
+"""Keeps forks out, since a library's first call takes locks of its own."""
 
 
 @dataclass(frozen=True)
@@ -58,12 +45,10 @@ def identify(path: str) -> str:
 
 
 @functools.cache
-@_loads_a_library
 def find(name: str) -> Library:
-    from cuda import pathfinder
-
     try:
-        path = pathfinder.load_nvidia_dynamic_lib(name).abs_path
+        with _loading:
+            path = importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib(name).abs_path
         return Library(name, os.path.realpath(path), identify(path))
     except (RuntimeError, OSError) as error:
         message = f"{TITLES[name]} was not found. To install it: {INSTALL_TOOLKIT}."
@@ -71,22 +56,21 @@ def find(name: str) -> Library:
 
 
 @functools.cache
-@_loads_a_library
 def load(library: Library) -> ctypes.CDLL:
-    """Load exactly this file. cuda-bindings then uses it, as it prefers what is already loaded."""
+    """Load exactly this file."""
+    folder, file = os.path.split(library.path)
     try:
         if identify(library.path) != library.identity:
             raise OSError("the file has changed")
-        if library.name == "nvrtc":
-            # NVRTC opens its builtins by bare name, and not every wheel sets a search path.
-            folder = os.path.dirname(library.path)
-            major = os.path.basename(library.path).split(".")[2:3]
-            for name in sorted(os.listdir(folder)):
-                if name.startswith(".".join(["libnvrtc-builtins.so", *major])):
-                    ctypes.CDLL(os.path.join(folder, name))
-        if sys.platform == "win32":
-            os.environ["PATH"] += os.pathsep + os.path.dirname(library.path)
-        return ctypes.CDLL(library.path)
+        with _loading:
+            if library.name == "nvrtc":
+                # NVRTC opens its builtins by bare name, and not every wheel sets a search path.
+                for name in sorted(os.listdir(folder)):
+                    if name.startswith(".".join(["libnvrtc-builtins.so", *file.split(".")[2:3]])):
+                        ctypes.CDLL(os.path.join(folder, name))
+            if sys.platform == "win32":
+                os.environ["PATH"] += os.pathsep + folder
+            return ctypes.CDLL(library.path)
     except OSError as error:
         raise ToolchainError(
             f"{library.title} at {library.path} cannot be loaded again: {error}. "
@@ -94,42 +78,40 @@ def load(library: Library) -> ctypes.CDLL:
         ) from None
 
 
+def bindings(library: Library) -> Any:
+    """Return its module of cuda-bindings. That uses this very file, as it prefers a loaded one."""
+    load(library)
+    return importlib.import_module(f"cuda.bindings.{library.name.lower()}")
+
+
+def _ask(name: str, function: str) -> Any:
+    with _loading:
+        if name in TITLES:
+            find(name)
+        return getattr(importlib.import_module(f"cuda.bindings.{name.lower()}"), function)()
+
+
 @functools.cache
-@_loads_a_library
 def nvjitlink_version() -> Version | None:
     """Return None if nvJitLink is missing, or older than 12.3 and so has no version call."""
     try:
-        find("nvJitLink")
-        from cuda.bindings import nvjitlink
-
-        return Version(*nvjitlink.version())
+        return Version(*_ask("nvJitLink", "version"))
     except Exception:  # the error for a missing function is private to cuda-bindings
         return None
 
 
-@_loads_a_library
 def nvrtc_version() -> Version:
-    find("nvrtc")
-    from cuda.bindings import nvrtc
-
-    return Version(*nvrtc.nvrtcVersion()[1:])
+    return Version(*_ask("nvrtc", "nvrtcVersion")[1:])
 
 
 @functools.cache
-@_loads_a_library
 def supported_architectures() -> list[int]:
-    find("nvrtc")
-    from cuda.bindings import nvrtc
-
-    return sorted(nvrtc.nvrtcGetSupportedArchs()[1])
+    return sorted(_ask("nvrtc", "nvrtcGetSupportedArchs")[1])
 
 
-@_loads_a_library
 def driver_version() -> Version | None:
-    from cuda.bindings import driver
-
     try:
-        status, number = driver.cuDriverGetVersion()
+        status, number = _ask("driver", "cuDriverGetVersion")
     except (RuntimeError, OSError):
         return None
     return None if status else Version.from_number(number)

@@ -1,9 +1,10 @@
+"""The call of NVRTC."""
+
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from . import libraries
-from .result import Result, log_text
+from .result import Result, copied, log_text
 
 _FIRST_WITH_NO_CACHE = (12, 9)
 
@@ -16,9 +17,7 @@ def compile_source(
     options: Sequence[str],
 ) -> Result:
     """Return LTO-IR if the options have ``-dlto``, and otherwise PTX."""
-    libraries.load(library)
-    from cuda.bindings import nvrtc
-
+    nvrtc = libraries.bindings(library)
     if nvrtc.nvrtcVersion()[1:] >= _FIRST_WITH_NO_CACHE:
         options = [*options, "--no-cache"]  # or it calls cuInit, to reach the driver's cache
     names = [os.fsencode(header) for header in headers]
@@ -27,23 +26,18 @@ def compile_source(
     )
     if status:
         return Result(None, "", status.name)
-
-    def fetch(get_size: Any, get: Any) -> bytes:
-        buffer = bytearray(get_size(program)[1])
-        if buffer:
-            get(program, buffer)
-        return bytes(buffer)
-
     try:
         encoded = [os.fsencode(option) for option in options]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(encoded), encoded)
-        log = log_text(fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
+        size = nvrtc.nvrtcGetProgramLogSize(program)[1]
+        log = log_text(copied(program, size, nvrtc.nvrtcGetProgramLog))
         if status:
             return Result(None, log, status.name)
         if "-dlto" in options:
-            output = fetch(nvrtc.nvrtcGetLTOIRSize, nvrtc.nvrtcGetLTOIR)
+            output = copied(program, nvrtc.nvrtcGetLTOIRSize(program)[1], nvrtc.nvrtcGetLTOIR)
         else:
-            output = fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).rstrip(b"\0")
+            output = copied(program, nvrtc.nvrtcGetPTXSize(program)[1], nvrtc.nvrtcGetPTX)
+            output = output.rstrip(b"\0")
         return Result(output, log) if output else Result(None, log, "no code was produced")
     finally:
         nvrtc.nvrtcDestroyProgram(program)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ..binaries.model import Version
 
+_MATH_LIBRARIES = "curand", "cublas", "cufft", "cusparse", "cusolver"
 # component: (wheel, conda package)
 _PACKAGES = {
     "nvJitLink": ("nvidia-nvjitlink", "libnvjitlink"),
@@ -14,20 +15,12 @@ _PACKAGES = {
     "cudart": ("nvidia-cuda-runtime", "cuda-cudart-dev"),
     "crt": ("nvidia-cuda-crt", "cuda-crt"),
     "cccl": ("nvidia-cuda-cccl", "cuda-cccl"),
-    "curand": ("nvidia-curand", "libcurand-dev"),
-    "cublas": ("nvidia-cublas", "libcublas-dev"),
-    "cufft": ("nvidia-cufft", "libcufft-dev"),
-    "cusparse": ("nvidia-cusparse", "libcusparse-dev"),
-    "cusolver": ("nvidia-cusolver", "libcusolver-dev"),
+    **{name: (f"nvidia-{name}", f"lib{name}-dev") for name in _MATH_LIBRARIES},
 }
 _HEADER_PREFIXES = {
     "cccl": ("cub/", "thrust/", "cuda/", "nv/"),
     "crt": ("crt/",),
-    "curand": ("curand",),
-    "cublas": ("cublas",),
-    "cufft": ("cufft",),
-    "cusparse": ("cusparse",),
-    "cusolver": ("cusolver",),
+    **{name: (name,) for name in _MATH_LIBRARIES},
     "cudart": (
         "cooperative_groups", "cuComplex.h", "cuda.h", "cuda_awbarrier", "cuda_bf16", "cuda_fp",
         "cuda_pipeline", "cuda_runtime", "math_constants.h", "mma.h", "vector_types.h",
@@ -37,14 +30,9 @@ _HEADER_PREFIXES = {
 
 def origin(path: str) -> str:
     parents = Path(path).parents
-    if any(
-        parent.name == "nvidia" and any(parent.parent.glob("nvidia*.dist-info"))
-        for parent in parents
-    ):
+    if any(p.name == "nvidia" and any(p.parent.glob("nvidia*.dist-info")) for p in parents):
         return "wheel"
-    if any(os.path.isdir(parent / "conda-meta") for parent in parents):
-        return "conda"
-    return "system"
+    return "conda" if any(os.path.isdir(p / "conda-meta") for p in parents) else "system"
 
 
 def install_command(component: str, major: int, beside: str | None, version: str = "") -> str:

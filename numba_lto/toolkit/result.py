@@ -1,3 +1,6 @@
+"""What goes into a linker, and what comes out of each tool."""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ..binaries.model import Kind
@@ -24,5 +27,12 @@ class Result(NamedTuple):
         return self.output is None
 
 
-def log_text(buffer: bytes | bytearray) -> str:
+def copied(handle: object, size: int, fill: Callable[[object, bytearray], object]) -> bytes:
+    """Return what a tool's function writes into a buffer of this size."""
+    if buffer := bytearray(size):
+        fill(handle, buffer)
+    return bytes(buffer)
+
+
+def log_text(buffer: bytes) -> str:
     return buffer.replace(b"\0", b"").decode(errors="replace")

@@ -22,11 +22,8 @@ def fits(code: Code, target: Arch) -> bool:
 
 def needs_suffix(code: Code, target: Arch) -> bool:
     """Tell whether its target is more specific than the link's, which only some releases take."""
-    return (
-        code.arch is not None
-        and code.arch.suffix not in ("", target.suffix)
-        and (target.suffix != "a")
-    )
+    suffix = code.arch.suffix if code.arch else ""
+    return suffix not in ("", target.suffix) and target.suffix != "a"
 
 
 def chosen_code(unit: Unit, target: Arch) -> Code | None:

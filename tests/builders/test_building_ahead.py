@@ -72,11 +72,11 @@ def cubins(kernels):
 
 
 def wait_for_builders():
-    wait_until(lambda: not crew._feeders)
+    wait_until(lambda: not crew._builders)
 
 
 def builders():
-    return [each.pid for each in list(connection._open)]
+    return psutil.Process(SERVER.pid).children(recursive=True)[1:]  # the first is its twin
 
 
 def test_after_an_edit_the_other_kernels_are_ready(restart, runs, monkeypatch):
@@ -231,6 +231,31 @@ def test_a_kernel_that_is_not_proven_is_left_to_the_program(restart):
     assert [guess.report for guess in activity.guesses] == [None]
     assert re.search("not built ahead: open in .* is not known to be pure", profile.table([]))
     assert [name for name in os.listdir() if "effect" in name] == [f"effect{os.getpid()}"]
+
+
+def test_an_extension_that_cannot_travel_holds_up_no_other_kernel(restart, monkeypatch):
+    def look_up(index):
+        pass
+
+    text = "x" * (1 << 20)
+
+    @cuda.extending.overload(look_up)
+    def _(index):
+        length = len(text)
+        return lambda index: length
+
+    def large(a):
+        a[0] = look_up(1) * FACTOR
+
+    monkeypatch.setattr(crew, "room", lambda: 1)
+    monkeypatch.setattr(connection, "_LARGEST_ORDER", 1 << 20)
+    for factor in 111, 222:
+        first, last = restart(factor, 2)
+        kernels = first, cuda.jit(large), last
+        build(first)
+        wait_for_builders()
+        cubins(kernels)
+    assert "more than 1 MiB" in activity.guesses[0].obstacle and activity.guesses[1].is_used
 
 
 @pytest.mark.parametrize("contents", [b"", b"{", b'{"uses": [[1]]}', b'{"uses": 3}', b"[" * 10**5])

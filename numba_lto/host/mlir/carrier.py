@@ -1,17 +1,12 @@
 """What is particular to sending numba-cuda-mlir's kernels to another process."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from numba_cuda_mlir.compiler import ExternFunction
 from numba_cuda_mlir.descriptor import MLIRDispatcher, mlir_target
 from numba_cuda_mlir.models import mlir_data_manager
-from numba_cuda_mlir.numba_cuda import serialize, types
-from numba_cuda_mlir.numba_cuda.core import config, typeinfer
-from numba_cuda_mlir.numba_cuda.core.caching import NullCache
-from numba_cuda_mlir.numba_cuda.cudadrv.linkable_code import LinkableCode
+from numba_cuda_mlir.numba_cuda.core import typeinfer
 
-from ..numba_core import overloads
 from ..transport import _declare_on, with_absolute_paths
 from ..travel.carrier import Carrier, Reduced
 from . import targets
@@ -20,19 +15,11 @@ from .proof_rules import RULES
 
 
 class _Carrier(Carrier):
-    folder, rules, tables, types, config = "mlir", RULES, RULES.registries.tables, types, config
-    lock, linkable_code, cloudpickler = targets.LOCK, LinkableCode, serialize.NumbaPickler
-    model_managers = (mlir_data_manager,)
-
-    def dispatcher(
-        self, value: Any, *, for_pickle: bool
-    ) -> tuple[dict[str, object], bool, Sequence[object]] | None:
+    def dispatcher(self, value: Any, *, for_pickle: bool) -> tuple[dict[str, object], bool] | None:
         if type(value) is not MLIRDispatcher:
             return None
         options = value.targetoptions | {"chip": getattr(value, CHIP, None)}
-        is_fixed = not value._can_compile and (for_pickle or options.get("device"))
-        caches = type(value._cache) is not NullCache
-        return options, caches, overloads.signatures(value) if is_fixed else ()
+        return options, for_pickle or bool(options.get("device"))
 
     def compile_signatures(self, dispatcher: Any, signatures: Any) -> None:
         is_device = dispatcher.targetoptions.get("device")
@@ -52,4 +39,4 @@ class _Carrier(Carrier):
         mlir_target.refresh_registries()
 
 
-CARRIER = _Carrier()
+CARRIER = _Carrier("numba_cuda_mlir.numba_cuda", RULES, targets.LOCK, mlir_data_manager)

@@ -1,20 +1,15 @@
 """What is particular to sending numba-cuda's kernels to another process."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from numba.core import datamodel
 from numba.core.dispatcher import Dispatcher as CPUDispatcher
-from numba.cuda import serialize, types
 from numba.cuda.compiler import ExternFunction
-from numba.cuda.core import config, typeinfer
-from numba.cuda.core.caching import NullCache
-from numba.cuda.cudadrv.linkable_code import LinkableCode
+from numba.cuda.core import typeinfer
 from numba.cuda.datamodel import default_manager
 from numba.cuda.dispatcher import CUDADispatcher
 from numba.cuda.models import cuda_data_manager
 
-from ..numba_core import overloads
 from ..transport import _declare, with_absolute_paths
 from ..travel.carrier import Carrier, Reduced
 from . import locks
@@ -23,22 +18,13 @@ from .proof_rules import RULES
 
 
 class _Carrier(Carrier):
-    folder, rules, tables = "numba_cuda", RULES, RULES.registries.tables
-    types, config = types, config
-    lock, linkable_code, cloudpickler = locks.LOCK, LinkableCode, serialize.NumbaPickler
-    model_managers = cuda_data_manager, default_manager, datamodel.default_manager
-
-    def dispatcher(
-        self, value: Any, *, for_pickle: bool
-    ) -> tuple[dict[str, object], bool, Sequence[object]] | None:
+    def dispatcher(self, value: Any, *, for_pickle: bool) -> tuple[dict[str, object], bool] | None:
         is_cpus = isinstance(value, CPUDispatcher) and not for_pickle
         if not (type(value) is CUDADispatcher or is_cpus):
             return None
         options = options_as_asked(value)
         # A kernel's own signatures would need a GPU wherever it is unpickled.
-        is_fixed = not value._can_compile and (is_cpus or options.get("device"))
-        caches = not is_cpus and type(value._cache) is not NullCache
-        return options, caches, overloads.signatures(value) if is_fixed else ()
+        return options, is_cpus or bool(options.get("device"))
 
     def compile_signatures(self, dispatcher: Any, signatures: Any) -> None:
         with typeinfer.register_dispatcher(dispatcher):
@@ -57,4 +43,5 @@ class _Carrier(Carrier):
         return _declare, (extern.name, extern.signature, links, extern.cooperative, extern.abi)
 
 
-CARRIER = _Carrier()
+_MODELS = cuda_data_manager, default_manager, datamodel.default_manager
+CARRIER = _Carrier("numba.cuda", RULES, locks.LOCK, *_MODELS)

@@ -1,17 +1,16 @@
 """What packing needs to know of a host."""
 
 import abc
+import importlib
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from types import ModuleType
 from typing import Any, NamedTuple
 
 from ... import _startup
 from ...proof.library import is_standard
 from ...proof.numba_rules import NumbaRules
 from ...proof.registrations import Foreign
-from ...proof.registries import Tables
 
 Reduced = tuple[object, ...]
 """What ``__reduce__`` returns."""
@@ -31,27 +30,22 @@ class Registered(NamedTuple):
 
 
 class Carrier(abc.ABC):
-    folder: str
-    rules: NumbaRules
-    tables: Tables
-    types: ModuleType
-    config: ModuleType
-    linkable_code: type
-    model_managers: Sequence[Any]
-    cloudpickler: Any
-    """The host's own pickler class, which comes with its copy of cloudpickle."""
-    lock: AbstractContextManager[object]
-
-    def __init__(self) -> None:
+    def __init__(
+        self, package: str, rules: NumbaRules, lock: AbstractContextManager[object], *models: Any
+    ) -> None:
+        """Describe the host whose copy of Numba is `package`, and that has these data managers."""
+        self.folder = _startup.PACKAGES[package.partition(".")[0]]
+        self.rules, self.lock, self._model_managers = rules, lock, models
+        self.tables, self.config = rules.registries.tables, rules.config
+        self.linkable = importlib.import_module(f"{package}.cudadrv.linkable_code").LinkableCode
+        self.cloudpickler = importlib.import_module(f"{package}.serialize").NumbaPickler
         self._names: dict[int, tuple[str, str]] = {}
         self._registries: list[object] = []
         self._module_count = 0
 
     @abc.abstractmethod
-    def dispatcher(
-        self, value: object, *, for_pickle: bool
-    ) -> tuple[dict[str, object], bool, Sequence[object]] | None:
-        """Return a dispatcher's options, whether it caches, and the signatures to compile."""
+    def dispatcher(self, value: Any, *, for_pickle: bool) -> tuple[dict[str, object], bool] | None:
+        """Return a dispatcher's options, and whether its receiver may compile its signatures."""
 
     @abc.abstractmethod
     def compile_signatures(self, dispatcher: Any, signatures: Any) -> None:
@@ -102,8 +96,7 @@ class Carrier(abc.ABC):
 
     def entries(self, used: Collection[Foreign]) -> list[Registered]:
         """Return what registers these again, in their order."""
-        codes = {id(foreign.registration.code) for foreign in used}
-        return list(self._registered(codes)) if codes else []
+        return list(self._registered({id(each.registration.code) for each in used})) if used else []
 
     def _registered(self, codes: Collection[int]) -> Iterator[Registered]:
         self._index()
@@ -116,7 +109,7 @@ class Carrier(abc.ABC):
             yield from found
             if found and context:
                 yield Registered(registry, "installed in", context, found[0].code)
-        for holder in *self.model_managers, *self.tables.typeof():
+        for holder in *self._model_managers, *self.tables.typeof():
             table = getattr(holder, "registry", None) or holder._handlers
             for cls, code in list(table.items()):
                 if id(code) in codes and not self.is_library(cls.__module__):
@@ -129,10 +122,9 @@ class Carrier(abc.ABC):
                 holder.register(*item)
             elif place == "installed in":
                 getattr(target, item).install_registry(holder)
-            elif place == "globals" and isinstance(code, type):
-                holder.register_global(item, self.types.Function(code))
             elif place == "globals":
-                holder.register_global(item, code)
+                typed_as = self.tables.types.Function(code) if isinstance(code, type) else code
+                holder.register_global(item, typed_as)
             else:
                 getattr(holder, place).append(item)
         if self.tables.is_loaded():
@@ -155,8 +147,7 @@ def _listed(registry: object) -> Iterator[Registered]:
             if place == "globals":
                 # The host merges the templates of one function, after that of the item itself.
                 value, typed_as = item
-                yield Registered(
-                    registry, place, value, getattr(typed_as, "templates", item[1:])[0]
-                )
+                template = getattr(typed_as, "templates", [typed_as])[0]
+                yield Registered(registry, place, value, template)
             else:
                 yield Registered(registry, place, item, item[0] if type(item) is tuple else item)

@@ -19,53 +19,35 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ...proof import bytecode, contents, vouching
-from ...proof.fingerprint import Fingerprint
+from ..numba_core import overloads
 from ..transport import with_absolute_paths
 from . import unpacking
 from .carrier import Carrier, Reduced
-from .unpacking import DispatcherState, FunctionState, Parcel
+from .unpacking import DispatcherState, FunctionState
 
-_LARGEST_PARCEL = 64 << 20
 _FUNCTION_NAMES = ("__name__", "__qualname__", "__module__")
+_DEFAULTS = ("__defaults__", "__kwdefaults__")
 # Python makes these anew for each class, and a proof does not read annotations.
 _NOT_COPIED = re.compile(r"__(dict|weakref|annotat\w+)__|_abc_impl")
 _METHODS = (types.FunctionType, property, staticmethod, classmethod)
 
 
 class Packer(pickle.Pickler):
-    """Each thing is sent once, so one `Unpacker` must open all the parcels of a packer."""
+    """Each thing is sent once, so one `Unpacker` must open all the pickles of a packer."""
 
-    def __init__(
-        self, carrier: Carrier, proofs: Sequence[Fingerprint] | None, known: Sequence[object] = ()
-    ) -> None:
-        """Pack for a builder that gets the extensions of `proofs`, or with None for a pickle.
-
-        The receiver already has a counterpart of each thing that is `known`.
-        """
+    def __init__(self, carrier: Carrier, known: Sequence[object] = (), *, for_pickle: bool = True):
+        """Pack for a pickle or a builder, which has a counterpart of each thing that is `known`."""
         self._known = {id(value): index for index, value in enumerate(known)}
-        self._carrier, self._proofs, self._may_import = carrier, proofs, proofs is None
+        self._carrier, self._may_import, self._buffer = carrier, for_pickle, io.BytesIO()
         self._cloudpickler = carrier.cloudpickler(io.BytesIO())
         self.dispatch_table = self._cloudpickler.dispatch_table
-        self._buffer = io.BytesIO()
         super().__init__(self._buffer, pickle.HIGHEST_PROTOCOL)
         self.met: dict[int, object] = {}
         """All that is not plain data, by its id."""
         self.copied: set[int] = set()
-        self._read: set[types.FunctionType] = set()
+        self.read: set[types.FunctionType] = set()
+        """The functions that proofs have read. A builder gets the others without their code."""
         self._unfinished: unpacking.Unfinished = []
-
-    def pack(self, kernel: object, argtypes: object, proof: Fingerprint) -> Parcel:
-        """Make a builder's parcel, or raise `PicklingError`. The first has the extensions."""
-        proofs, self._proofs = self._proofs or (), None
-        self._read.update(*(each.functions for each in (proof, *proofs)))
-        try:
-            entries = self._carrier.entries({f for each in proofs for f in each.used})
-            parcel = Parcel(self.dumps(entries) if entries else b"", self.dumps((kernel, argtypes)))
-        except Exception as error:
-            raise pickle.PicklingError(f"it cannot be copied: {error}") from None
-        if sum(map(len, parcel)) > _LARGEST_PARCEL:
-            raise pickle.PicklingError(f"it reads more than {_LARGEST_PARCEL >> 20} MiB")
-        return parcel
 
     def dumps(self, value: object) -> bytes:
         self._buffer.seek(0)
@@ -119,21 +101,23 @@ class Packer(pickle.Pickler):
             # cloudpickle keeps a class one and the same in its own process, but drops aliases.
             has_aliases = isinstance(value, enum.EnumMeta) and len(value.__members__) > len(value)
             return self._class(value) if is_hosts or has_aliases or not self._may_import else ()
-        if state := carrier.dispatcher(value, for_pickle=self._may_import):
-            options = state[0]
-            if options.get("link"):
-                options["link"] = with_absolute_paths(options["link"])
-            if options.get("extensions") and not self._may_import:
-                options["extensions"] = []  # they only prepare the arguments of a launch
-            filling = DispatcherState(value.py_func, *state, self._unfinished)
-            return unpacking.blank, (kind,), filling, None, None, unpacking.fill_dispatcher
+        if found := carrier.dispatcher(value, for_pickle=self._may_import):
+            return self._dispatcher(value, *found)
         if reduced := carrier.reduce(value):
             return reduced
         if _is_intrinsic(value):  # its own way would drop its options, and register it again
             return _plain_object(value)
-        if self._may_import:
-            return ()
-        return self._for_builder(value)
+        return () if self._may_import else self._for_builder(value)
+
+    def _dispatcher(self, value: Any, options: dict[str, object], may_compile: bool) -> Reduced:
+        if options.get("link"):
+            options["link"] = with_absolute_paths(options["link"])
+        if options.get("extensions") and not self._may_import:
+            options["extensions"] = []  # they only prepare the arguments of a launch
+        caches = self._may_import and type(value._cache).__name__ != "NullCache"
+        signatures = overloads.signatures(value) if may_compile and not value._can_compile else ()
+        state = DispatcherState(value.py_func, options, caches, signatures, self._unfinished)
+        return unpacking.blank, (type(value),), state, None, None, unpacking.fill_dispatcher
 
     def _for_builder(self, value: Any) -> Reduced:
         """Copy an object with no call of the program's code, on either side."""
@@ -144,11 +128,11 @@ class Packer(pickle.Pickler):
             return kind, (value.func,), {"attrname": value.attrname}
         if kind is getattr(sys.modules.get("numba_lto.host.header"), "Header", None):
             return _plain_object(value._without_callbacks())
-        if isinstance(value, self._carrier.linkable_code):
+        if isinstance(value, self._carrier.linkable):
             value = copy.copy(value)
             value.setup_callback = value.teardown_callback = None
             return _plain_object(value)
-        if self.can_import(kind.__module__) or isinstance(value, self._carrier.types.Type):
+        if self.can_import(kind.__module__) or isinstance(value, self._carrier.tables.types.Type):
             return ()
         if isinstance(value, enum.Enum):
             return kind, (value._value_,)
@@ -163,26 +147,19 @@ class Packer(pickle.Pickler):
         if self._may_import and not is_librarys:
             return ()
         attributes = {name: getattr(function, name) for name in _FUNCTION_NAMES}
-        if not (is_librarys or function in self._read or contents.is_generated(code)):
-            code, state = unpacking.unread.__code__, FunctionState(attributes, {}, {}, (), None, [])
+        state = FunctionState(attributes, {}, {}, (), None, [])
+        if is_librarys or function in self.read or contents.is_generated(code):
+            attributes |= {name: getattr(function, name) for name in _DEFAULTS} | vars(function)
+            held = enumerate(map(bytecode.contents, function.__closure__ or ()))
+            state = state._replace(cells={i: v for i, v in held if v is not bytecode.MISSING})
+            state = state if is_librarys else self._with_globals(function, state)
         else:
-            state = self._function_state(function, attributes, is_librarys=is_librarys)
+            code = unpacking.unread.__code__
         kept = {n: v for n, v in function.__globals__.items() if n in ("__name__", "__file__")}
         made_with = code, home if is_librarys else kept
         return unpacking.blank_function, made_with, state, None, None, unpacking.fill_function
 
-    def _function_state(
-        self, function: types.FunctionType, attributes: dict[str, object], *, is_librarys: bool
-    ) -> FunctionState:
-        defaults = {
-            "__defaults__": function.__defaults__,
-            "__kwdefaults__": function.__kwdefaults__,
-        }
-        attributes |= defaults | vars(function)
-        held = enumerate(map(bytecode.contents, function.__closure__ or ()))
-        cells = {index: value for index, value in held if value is not bytecode.MISSING}
-        if is_librarys:
-            return FunctionState(attributes, {}, cells, (), None, [])
+    def _with_globals(self, function: types.FunctionType, state: FunctionState) -> FunctionState:
         names, in_modules = {}, []
         for (is_global, name, path), _ in bytecode.reads(function):
             value = bytecode.look_up(function, name, is_global=is_global)
@@ -195,7 +172,7 @@ class Packer(pickle.Pickler):
                     in_modules.append((module, attribute, value))
         home = sys.modules.get(function.__module__)
         lines = linecache.getlines(function.__code__.co_filename)
-        return FunctionState(attributes, names, cells, in_modules, home, lines)
+        return state._replace(names=names, in_modules=in_modules, home=home, lines=lines)
 
     def _class(self, cls: type) -> Reduced:
         if not cls.__flags__ & (1 << 9):  # Py_TPFLAGS_HEAPTYPE

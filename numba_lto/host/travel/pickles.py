@@ -43,13 +43,11 @@ def reduce(carrier: Carrier, kernel: object) -> Reduced | None:
     extensions: list[bytes] = []
     copies: list[object] = []
     if needed:
-        packer = Packer(carrier, None)
+        packer = Packer(carrier)
         extensions.append(packer.dumps((carrier.entries(needed), general)))
-        copies = [
-            each for key, each in packer.met.items() if key in packer.copied and callable(each)
-        ]
+        copies = [v for v in packer.met.values() if id(v) in packer.copied and callable(v)]
         extensions.append(packer.dumps(copies))
-    packed = Packer(carrier, None, copies).dumps(kernel)
+    packed = Packer(carrier, copies).dumps(kernel)
     return receive, (FORMAT, carrier.folder, sorted(modules), extensions, packed)
 
 
@@ -58,7 +56,7 @@ def _extensions(carrier: Carrier, kernel: object) -> tuple[list[Foreign], list[G
     needed: list[Foreign] = []
     general: list[General] = []
     modules: set[str] = set()
-    left, scout = list(carrier.rules.registrations()), Packer(carrier, None)
+    left, scout = list(carrier.rules.registrations()), Packer(carrier)
     if left:
         scout.dumps(kernel)
     while left:
@@ -76,7 +74,7 @@ def _extensions(carrier: Carrier, kernel: object) -> tuple[list[Foreign], list[G
                 needed.append(foreign)
                 scout.dumps(entries := carrier.entries([foreign]))
                 if all(isinstance(each, type) for each in copied):
-                    digest = digest or keys.digest(Packer(carrier, None).dumps(entries))
+                    digest = digest or keys.digest(Packer(carrier).dumps(entries))
                     place = entry.kind, foreign.operation, frozenset(copied)
                     general.append(General(entry.code, *place, digest))
     return needed, general, modules

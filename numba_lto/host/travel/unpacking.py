@@ -14,13 +14,6 @@ Unfinished = list[tuple[object, Sequence[object]]]
 """The dispatchers that were given signatures, each after those that it calls."""
 
 
-class Parcel(NamedTuple):
-    """Two pickles. The second may refer to what the first holds."""
-
-    extensions: bytes
-    kernel: bytes
-
-
 class Unpacker(pickle.Unpickler):
     """Opens the pickles of one `Packer`, in their order."""
 

@@ -22,7 +22,7 @@ class _LocalTools:
         self._turn = threading.Lock()
         self._running = forks.lock(forks.SHORT_WAIT, self._give_up)
         self._lock_owner: ThreadPoolExecutor | None = None
-        self._real_stderr: tuple[int, bool] | None = None
+        self._redirection = contextlib.ExitStack()
         forks.reset_in_child(self._reset)
 
     def run(self, work: Callable[[], T]) -> tuple[T, str]:
@@ -45,12 +45,13 @@ class _LocalTools:
         self, work: Callable[[], T], thread: ThreadPoolExecutor | None
     ) -> tuple[T, str]:
         with self._running, children.scratch_file() as file:
-            self._real_stderr = os.dup(2), os.get_inheritable(2)
-            os.dup2(file.fileno(), 2)
             try:
-                result = work()
+                with self._redirection:
+                    self._redirection.callback(os.close, real := os.dup(2))
+                    self._redirection.callback(os.dup2, real, 2, os.get_inheritable(2))
+                    os.dup2(file.fileno(), 2)
+                    result = work()
             finally:
-                self._restore_stderr()
                 lines = children.drain(file).splitlines(keepends=True)
                 if others := b"".join(line for line in lines if not _TOOL_LINE.match(line)):
                     with contextlib.suppress(OSError):
@@ -59,15 +60,8 @@ class _LocalTools:
                 self._lock_owner = thread
         return result, children.as_text(b"".join(filter(_TOOL_LINE.match, lines)))
 
-    def _restore_stderr(self) -> None:
-        if self._real_stderr:
-            descriptor, inheritable = self._real_stderr
-            os.dup2(descriptor, 2, inheritable)
-            self._real_stderr = None
-            os.close(descriptor)
-
     def _give_up(self) -> None:
-        self._restore_stderr()
+        self._redirection.close()
         self.usable = False
 
     def _reset(self) -> None:

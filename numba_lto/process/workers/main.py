@@ -43,11 +43,10 @@ def _follow(parent: int) -> None:
     os._exit(0)
 
 
-def _run(message: bytes, replies: IO[bytes]) -> None:
+def _run(message: bytearray, replies: IO[bytes]) -> None:
     try:
-        reply = pickle.dumps(pickle.loads(message)())
+        protocol.send(replies, pickle.loads(message)())
     except Error as error:
-        reply = pickle.dumps(error)
+        protocol.send(replies, error)
     except BaseException:
-        reply = pickle.dumps(WorkerError("A worker failed.", traceback.format_exc()))
-    protocol.send(replies, reply)
+        protocol.send(replies, WorkerError("A worker failed.", traceback.format_exc()))

@@ -1,5 +1,6 @@
-"""Length-prefixed messages over the pipes between a parent and its own worker."""
+"""Length-prefixed pickles, between the program and its own workers and builders."""
 
+import pickle
 import signal
 import sys
 from collections.abc import Iterator
@@ -12,7 +13,8 @@ OUT_OF_THREADS = 75
 """The exit status of a worker that the system refused a thread."""
 
 
-def send(pipe: IO[bytes], message: bytes) -> None:
+def send(pipe: IO[bytes], value: object) -> None:
+    message = pickle.dumps(value)
     rest = memoryview(len(message).to_bytes(8, "little") + message)
     with without_sigpipe():
         while rest:
@@ -36,15 +38,15 @@ def without_sigpipe() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def receive(pipe: IO[bytes]) -> bytes:
+def receive(pipe: IO[bytes]) -> bytearray:
+    """Return the next pickle, or raise `EOFError`."""
     return _read(pipe, int.from_bytes(_read(pipe, 8), "little"))
 
 
-def _read(pipe: IO[bytes], size: int) -> bytes:
+def _read(pipe: IO[bytes], size: int) -> bytearray:
     data = bytearray()
     while len(data) < size:
-        piece = pipe.read(min(size - len(data), 1 << 20))
-        if not piece:
+        if not (piece := pipe.read(min(size - len(data), 1 << 20))):
             raise EOFError
         data += piece
-    return bytes(data)
+    return data

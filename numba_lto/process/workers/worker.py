@@ -40,10 +40,10 @@ class Worker(Child):
 
     def run(self, work: Callable[[], object], description: str, pool_size: int) -> tuple[Any, str]:
         """Return the result of `work`, and what it wrote to stderr."""
-        message, timeout = pickle.dumps(work), settings.current().timeout
+        timeout = settings.current().timeout
         try:
             # On Windows, a wait for a pipe has no time limit and cannot be interrupted.
-            reply = result_of(in_background(lambda: self.exchange(message)), timeout)
+            reply = result_of(in_background(lambda: self.exchange(work)), timeout)
         except Overdue:
             if self._is_ready:
                 raise timed_out(description, self.printed()) from None
@@ -59,7 +59,7 @@ class Worker(Child):
             raise type(outcome)(outcome.message, outcome.log or printed)
         return outcome, printed
 
-    def exchange(self, message: bytes) -> bytes | None:
+    def exchange(self, work: object) -> bytearray | None:
         """Return the reply, or None if the worker died."""
         assert self.process.stdin and self.process.stdout
         try:
@@ -69,7 +69,7 @@ class Worker(Child):
                         return None
                     self._is_ready = True
                     self.printed()  # what Python said as it started belongs to no job
-                protocol.send(self.process.stdin, message)
+                protocol.send(self.process.stdin, work)
                 return protocol.receive(self.process.stdout)
         except (EOFError, OSError):
             return None

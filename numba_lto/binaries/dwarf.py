@@ -168,7 +168,7 @@ class DebugInfo:
                 else Layout("", element.size * math.prod(shape), "", members, shape)
             )
         if kind.tag == _ENUM:
-            return Layout(name, size, f"enum{size}")
+            return Layout(name, size, f"enum{size}", is_const=is_const)
         if kind.tag == _SCALAR or name == "__half":
             code = _FORMATS.get(self._number(kind, _ENCODING), "u") if kind.tag == _SCALAR else "f"
             return Layout(name, size, f"{code}{size}" * (0 < size <= 8), is_const=is_const)

@@ -8,12 +8,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from importlib import resources
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import expressions, values
 from .values import Braced, Enum, Leaf, Named, Object, Plain, Pointer, Scalar, Unknown, Value
 
-_PLACEHOLDER = re.compile(r"__nl_n\d{30}")
+PLACEHOLDER = re.compile(r"__nl_n\d{30}")
 _CHANGED = (
     "a C++ type is not as it was when the Python code was compiled. If the header was edited, "
     "define the device functions that use it again. Headers that share a class need the same "
@@ -38,30 +38,16 @@ def renumbered(texts: Iterable[str], prefix: str) -> list[str]:
     """Number the placeholders in the order in which they first appear."""
     names: dict[str, str] = {}
     return [
-        _PLACEHOLDER.sub(lambda old: names.setdefault(old[0], f"{prefix}{len(names)}"), text)
+        PLACEHOLDER.sub(lambda old: names.setdefault(old[0], f"{prefix}{len(names)}"), text)
         for text in texts
     ]
-
-
-def placeholders_in(text: str) -> list[str]:
-    return _PLACEHOLDER.findall(text)
-
-
-class Result(NamedTuple):
-    value: Plain | Named | None
-    spelling: str = "void"
-    is_reference: bool = False
-    """Whether it is an object that exists already, whose address the wrapper gives."""
-    may_be_temporary: bool = False
-    """Whether that object may end with the call. The wrapper then copies it to a last address."""
-    is_lvalue: bool = False
 
 
 @dataclass(frozen=True)
 class Call:
     forms: tuple[str, ...]
     """The ways to write it, with ``$0`` and so on. C++ takes the first that fits."""
-    arguments: tuple[Value, ...]
+    arguments: tuple[Value, ...] = ()
     is_users_text: bool = False
     is_construction: bool = False
     default: int = 0
@@ -80,20 +66,27 @@ class Call:
 
     def with_leaves(self, change: Callable[[int, Leaf], Leaf]) -> "Call":
         """Return the call with what `change` makes of each leaf, given its position."""
+        return dataclasses.replace(self, arguments=self._mapped(change, Braced))
+
+    def with_leaf(self, position: int, leaf: Leaf) -> "Call":
+        return self.with_leaves(lambda index, old: leaf if index == position else old)
+
+    def _mapped(self, change: Callable[[int, Leaf], Any], brace: Callable[[Any], Any]) -> Any:
         numbers = itertools.count()
 
-        def changed(value: Value) -> Value:
-            if isinstance(value, Braced):
-                return Braced(tuple(map(changed, value.items)))
-            return change(next(numbers), value)
+        def each(items: tuple[Value, ...]) -> tuple[Any, ...]:
+            return tuple(
+                brace(each(x.items)) if isinstance(x, Braced) else change(next(numbers), x)
+                for x in items
+            )
 
-        return dataclasses.replace(self, arguments=tuple(map(changed, self.arguments)))
+        return each(self.arguments)
 
     def alternatives(self) -> Iterator["Call"]:
         """Yield the calls that are tried if C++ rejects this one."""
         present = set(map(values.dtype_of, self.leaves))
         names = [pair for pair in values.OTHER_SPELLINGS.items() if pair[0] in present]
-        for call in dict.fromkeys([self, self.with_leaves(lambda _, leaf: _decayed(leaf))]):
+        for call in dict.fromkeys([self, self.with_leaves(_decayed)]):
             for count in range(call is self, len(names) + 1):
                 for chosen in itertools.combinations(names, count):
                     yield dataclasses.replace(call, respelled=chosen)
@@ -102,7 +95,7 @@ class Call:
             yield from map(self.with_form, range(len(self.forms)))
 
     @functools.cached_property
-    def _names(self) -> values.Spellings:
+    def _names(self) -> dict[str, str]:
         return {**values.USUAL_SPELLINGS, **dict(self.respelled)}
 
     @functools.cached_property
@@ -131,18 +124,14 @@ class Call:
 
     def text(self, form: int = 0) -> str:
         """Return the expression, in which the variables are ``__nl_a0`` and so on."""
-        numbers = itertools.count()
 
-        def argument(value: Value) -> str:
-            if isinstance(value, Braced):
-                return f"{{{', '.join(map(argument, value.items))}}}"
-            index = next(numbers)
-            if self.is_users_text or isinstance(value, Object) or index == self.volatile:
+        def passed(index: int, leaf: Leaf) -> str:
+            if self.is_users_text or isinstance(leaf, Object) or index == self.volatile:
                 return f"__nl_a{index}"
-            return f"__nl_h::__nl_{'passed' if type(value) is Unknown else 'fixed'}(__nl_a{index})"
+            return f"__nl_h::__nl_{'passed' if type(leaf) is Unknown else 'fixed'}(__nl_a{index})"
 
-        expression = expressions.with_value_types(self.forms[form])
-        return f"({expressions.substitute(expression, [*map(argument, self.arguments)])})"
+        arguments = self._mapped(passed, lambda items: f"{{{', '.join(items)}}}")
+        return f"({expressions.substitute(self.forms[form], arguments)})"
 
     @property
     def parameters(self) -> str:
@@ -167,47 +156,8 @@ class Call:
         spelling = f"__nl_h::__nl_value<decltype({name}({', '.join(self.stand_ins)}))>"
         return spelling, (*self.declarations, function)
 
-    def wrapper(self, symbol: str, result: Result) -> tuple[str, ...]:
-        """Declare a function that takes the addresses of the result and of each leaf."""
-        body = [self._variable(index) for index in range(len(self.leaves))]
-        text, value = self.text(), result.value
-        variables = [f"__nl_a{index}" for index in range(len(self.leaves))]
-        if isinstance(value, Named) and placeholder(self) in value.spelling:
-            text = f"{placeholder(self)}({', '.join(variables)})"  # a second lambda is another type
-        if value is None:
-            body.append(f"{text};")
-        elif not isinstance(value, Object):
-            body.append(f"auto __nl_v = {text};")
-        elif result.may_be_temporary:
-            holders = (
-                n for n, x in enumerate(self.leaves) if type(x) is Object and x.traits.targets
-            )
-            inner = [f"__nl_h::__nl_inner(__nl_a{index})" for index in holders]
-            given = ", ".join([text, f"__nl_p{len(variables)}", *variables, *inner])
-            body.append(f"auto* __nl_v = __nl_h::__nl_kept({given});")
-        elif result.is_reference:
-            body.append(f"auto* __nl_v = __nl_h::__nl_address({text});")
-        else:
-            body.append(f"auto* __nl_v = ::new (__nl_r) auto({text});")
-        if value:
-            found = f"__nl_h::__nl_value<decltype({'*' * isinstance(value, Object)}__nl_v)>"
-            body.append(_check(f"__nl_h::__nl_same<{found}, {result.spelling}>::__nl_v"))
-            if result.is_reference or not isinstance(value, Object):
-                body.append(values.store(value, "__nl_r", "__nl_v"))
-        for each in dict.fromkeys([*self.leaves, value]):
-            if isinstance(each := getattr(each, "element", each), Object):
-                size, alignment = (f"{word}({each.spelling})" for word in ("sizeof", "alignof"))
-                body.append(_check(f"{size} == {each.size} && {alignment} == {each.alignment}"))
-        count = len(variables) + result.may_be_temporary
-        parameters = ", ".join(["void* __nl_r", *(f"void* __nl_p{n}" for n in range(count))])
-        lines = "".join(f"  {line}\n" for line in body)
-        return (
-            *self.declarations,
-            *values.declarations(value),
-            f'extern "C" __device__ void {symbol}({parameters}) {{\n{lines}}}\n',
-        )
-
-    def _variable(self, index: int) -> str:
+    def variable(self, index: int) -> str:
+        """Return the statement of a wrapper that makes the variable for a leaf."""
         leaf, address = self.leaves[index], f"__nl_p{index}"
         kind = f"__nl_h::__nl_is<{self.types[index]}>"
         if isinstance(leaf, Object):
@@ -218,12 +168,54 @@ class Call:
 
 
 class Resolved(NamedTuple):
+    """Holds a call that has one form, and its result."""
+
     call: Call
-    """It has one form."""
-    result: Result
+    value: Plain | Named | None = None
+    spelling: str = "void"
+    is_reference: bool = False
+    """Whether it is an object that exists already, whose address the wrapper gives."""
+    may_be_temporary: bool = False
+    """Whether that object may end with the call. The wrapper then copies it to a last address."""
+    is_lvalue: bool = False
+
+    def wrapper(self, symbol: str) -> tuple[str, ...]:
+        """Declare a function that takes the addresses of the result and of each leaf."""
+        call, value, text = self.call, self.value, self.call.text()
+        body = [*map(call.variable, range(len(call.leaves)))]
+        variables = {f"__nl_a{index}": leaf for index, leaf in enumerate(call.leaves)}
+        if placeholder(call) in self.spelling:
+            text = f"{placeholder(call)}({', '.join(variables)})"  # a second lambda is another type
+        if value is None:
+            body.append(f"{text};")
+        elif not isinstance(value, Object):
+            body.append(f"auto __nl_v = {text};")
+        elif self.may_be_temporary:
+            objects = {a: x for a, x in variables.items() if isinstance(x, Object)}
+            inner = [f"__nl_h::__nl_inner({a})" for a, x in objects.items() if x.traits.targets]
+            given = ", ".join([text, f"__nl_p{len(variables)}", *variables, *inner])
+            body.append(f"auto* __nl_v = __nl_h::__nl_kept({given});")
+        elif self.is_reference:
+            body.append(f"auto* __nl_v = __nl_h::__nl_address({text});")
+        else:
+            body.append(f"auto* __nl_v = ::new (__nl_r) auto({text});")
+        if value:
+            found = f"__nl_h::__nl_value<decltype({'*' * isinstance(value, Object)}__nl_v)>"
+            body.append(_check(f"__nl_h::__nl_same<{found}, {self.spelling}>::__nl_v"))
+            if self.is_reference or not isinstance(value, Object):
+                body.append(values.store(value, "__nl_r", "__nl_v"))
+        for each in dict.fromkeys([*call.leaves, value]):
+            if isinstance(each := getattr(each, "element", each), Object):
+                size, alignment = (f"{word}({each.spelling})" for word in ("sizeof", "alignof"))
+                body.append(_check(f"{size} == {each.size} && {alignment} == {each.alignment}"))
+        count = len(variables) + self.may_be_temporary
+        parameters = ", ".join(["void* __nl_r", *(f"void* __nl_p{n}" for n in range(count))])
+        lines = "".join(f"  {line}\n" for line in body)
+        function = f'extern "C" __device__ void {symbol}({parameters}) {{\n{lines}}}\n'
+        return *call.declarations, *values.declarations(value), function
 
 
-def _decayed(leaf: Leaf) -> Leaf:
+def _decayed(_: int, leaf: Leaf) -> Leaf:
     """Return an enum as its number, and an array as a pointer."""
     if isinstance(leaf, Enum):
         return Scalar(leaf.dtype)
@@ -240,9 +232,3 @@ def hoisted(declarations: Iterable[str]) -> tuple[str, str]:
     distinct = dict.fromkeys(declarations)
     includes = sorted(text for text in distinct if text.startswith("#include"))
     return "".join(includes), "".join(text for text in distinct if text not in includes)
-
-
-def unit(declarations: Iterable[str]) -> str:
-    """Return the text that follows the header, in the one unit that a kernel links for it."""
-    includes, rest = hoisted(declarations)
-    return f"{includes}{support('wrappers.cuh')}#pragma nv_diag_suppress 1215, 1444\n{rest}"

@@ -1,18 +1,17 @@
 """What ``Header`` needs of a host, and which of its types stands for which in C++."""
 
-import abc
 import dataclasses
+import functools
 import importlib
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from ..cache import keys
 from ..host.header import Entity, Header
 from ..host.numba_core import toolkit
 from . import calls, values
+from .queries import Queries
 from .resolution import RefusalError
-from .session import Session
 from .values import Address, Complex, Enum, Named, Object, Pointer, Scalar, Unknown, Vector, View
 
 Path = tuple[int, ...]
@@ -77,56 +76,48 @@ class CxxType:
         return self if is_plain and erased(self) == other else None
 
 
-class Emitter(abc.ABC):
+class Emitter(Protocol):
     """Writes a host's IR. An address is an untyped pointer, and a `kind` is a host's type."""
 
-    def __init__(self, lowerer: Any) -> None:
-        self.lowerer = lowerer
-
-    @abc.abstractmethod
     def lower(self, result: Any, expression: Any) -> Any:
         """Do what the host's own lowering would do with the value of ``expression.emit(self)``."""
 
-    @abc.abstractmethod
-    def read(self, variable: Any) -> Any: ...
-
-    @abc.abstractmethod
     def items(self, kind: Any, value: Any) -> list[Any]:
         """Return the items of a tuple. For an array, they are its address and then its extents."""
 
-    @abc.abstractmethod
-    def pack(self, kind: Any, items: Sequence[Any]) -> Any:
-        """Return a tuple."""
-
-    @abc.abstractmethod
     def slot(self, size: int, alignment: int) -> Any:
         """Return the address of new room in the function's frame."""
 
-    @abc.abstractmethod
-    def copy(self, target: Any, source: Any, size: int, alignment: int) -> None:
-        """Copy the bytes of an object."""
-
-    @abc.abstractmethod
-    def store(self, kind: Any, value: Any, address: Any) -> None: ...
-
-    @abc.abstractmethod
-    def load(self, kind: Any, address: Any) -> Any: ...
-
-    @abc.abstractmethod
-    def call(self, symbol: str, addresses: Sequence[Any]) -> None: ...
-
-    @abc.abstractmethod
-    def link(self, item: object) -> None: ...
-
-    @abc.abstractmethod
     def define_callback(self, symbol: str, dispatcher: Any, signature: Any) -> None:
         """Define a function for C++ to call. It ends the thread if the device function raises."""
+
+    def read(self, variable: Any) -> Any: ...
+    def pack(self, kind: Any, items: Sequence[Any]) -> Any: ...
+    def copy(self, target: Any, source: Any, size: int, alignment: int) -> None: ...
+    def store(self, kind: Any, value: Any, address: Any) -> None: ...
+    def load(self, kind: Any, address: Any) -> Any: ...
+    def call(self, symbol: str, addresses: Sequence[Any]) -> None: ...
+    def link(self, item: object) -> None: ...
 
 
 def words(size: int, alignment: int) -> tuple[int, int]:
     """Return the number and the bits of the words in which an object's bytes are moved."""
     width = min(alignment, 4)  # words wider than a float would have to be packed and unpacked
     return size // width, 8 * width
+
+
+class Session:
+    """Holds what is known while one kernel and its device functions are compiled."""
+
+    def __init__(self, host: toolkit.Toolkit, flags: object, gpu: tuple[int, int]) -> None:
+        self.flags, self.gpu, self.is_looking_ahead = flags, gpu, False
+        self.about = functools.cache(lambda header: Queries(header._source, host, gpu))
+        self.rejections: dict[str, tuple[str, Callable[[], str]]] = {}
+        """For each message, the log and the advice that it gets if inference ends with it."""
+        self.could_inline: list[tuple[object, ...]] = []
+        """The Python function and the types of each call that is being compiled, if it could."""
+        self.must_inline: set[object] = set()
+        """Those of them that turned out to need it."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -145,18 +136,18 @@ class Dialect:
         self.cxx.dialect = self
         self.types, self.ir = self.module("types"), self.module("core.ir")
         self.typing_error = self.module("core.errors").TypingError
-        numbers = {name: name.replace("bool", "boolean") for name in values.USUAL_SPELLINGS}
-        self._numbers = {dtype: getattr(self.types, name) for dtype, name in numbers.items()}
-        self._plain: dict[Any, values.Plain] = {t: Scalar(d) for d, t in self._numbers.items()}
-        self._plain[self.types.complex64] = Complex("float32")
-        self._plain[self.types.complex128] = Complex("float64")
-        self._plain[self.types.voidptr] = Pointer(None)
+        self._hosts: dict[Any, Any] = {None: self.types.none, Pointer(None): self.types.voidptr}
+        self._hosts[Complex("float32")] = self.types.complex64
+        self._hosts[Complex("float64")] = self.types.complex128
+        for dtype in values.USUAL_SPELLINGS:
+            self._hosts[Scalar(dtype)] = getattr(self.types, dtype.replace("bool", "boolean"))
         for name, kind in self.vectors.items():
             if not name.startswith("float16"):
-                self._plain[kind] = Vector(name[:-2], int(name[-1]))
-        self.replacing: weakref.WeakSet[Any] = weakref.WeakSet()
-        """The Python functions that replace an object, where their callers cannot see it."""
-        self._latest: tuple[object, Session] | None = None
+                self._hosts[Vector(name[:-2], int(name[-1]))] = kind
+        self._plain: dict[Any, values.Plain | None] = {t: value for value, t in self._hosts.items()}
+        self.demands: dict[object, set[Any]] = {}
+        """What the functions that were compiled by themselves ask of their callers."""
+        self._latest: Session | None = None
 
     def module(self, name: str) -> Any:
         return importlib.import_module(f"{self.toolkit.package}.{name}")
@@ -165,19 +156,18 @@ class Dialect:
     def session(self) -> Session:
         """Return the session of the outermost compile. The thread must hold the host's lock."""
         flags = next(iter(self.module("core.targetconfig").ConfigStack()._stk._stack), object())
-        capability = toolkit.assumed_capability()
-        assert capability
-        latest = self._latest
-        if not latest or latest[0] is not flags or latest[1].capability != capability:
-            latest = self._latest = flags, Session(self.toolkit, capability)
-        return latest[1]
+        gpu = toolkit.assumed_capability()
+        assert gpu
+        if not (self._latest and self._latest.flags is flags and self._latest.gpu == gpu):
+            self._latest = Session(self.toolkit, flags, gpu)
+        return self._latest
 
     def explain(self, error: Any) -> None:
         """Give a typing error the compiler's log and a way out, if it is about a rejected call."""
-        for message, rejection in self.session.rejections.items():
+        for message, (log, advise) in self.session.rejections.items():
             if isinstance(error, self.typing_error) and message in str(error):
-                error.log = rejection.log
-                if (advice := rejection.advice()) not in str(error):
+                error.log = log
+                if (advice := advise()) not in str(error):
                     error.patch_message(str(error).replace(message, f"{message}\n{advice}"))
 
     def leaves(self, kind: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -211,28 +201,17 @@ class Dialect:
                 return types.Tuple([types.voidptr, *[types.int64] * meaning.ndim])
             case Unknown():
                 return types.float32
-            case Enum() | Pointer() | Vector():
-                return self._hosts(meaning)
-            case Address():
+            case Enum():
+                return self._hosts[Scalar(meaning.dtype)]
+            case Pointer(target) if target:
+                return types.CPointer(self._hosts[target])
+            case Address() | Pointer():
                 return types.voidptr
-        return types.none
-
-    def _hosts(self, value: values.Plain | Enum | None) -> Any:
-        match value:
-            case None:
-                return self.types.none
-            case Scalar() | Enum():
-                return self._numbers[value.dtype]
-            case Complex(dtype):
-                return self.types.complex64 if dtype == "float32" else self.types.complex128
-            case Vector(dtype, count):
-                return self.vectors[f"{dtype}x{count}"]
-            case Pointer(target):
-                return self.types.CPointer(self._hosts(target)) if target else self.types.voidptr
+        return self._hosts.get(meaning, types.none)
 
     def to_numba(self, header: Header, value: values.Plain | Named | View | None) -> Any:
         if value is None or isinstance(value, Scalar | Complex):
-            return self._hosts(value)
+            return self._hosts[value]
         return self.cxx(header, value)
 
     def plain_type(self, kind: Any) -> Any:
@@ -240,16 +219,16 @@ class Dialect:
         kind = self.types.unliteral(kind)
         return kind.dtype if isinstance(kind, self.types.EnumMember) else kind
 
-    def to_cxx(self, kind: Any) -> values.Value:
+    def to_cxx(self, kind: Any) -> values.Leaf:
         types = self.types
+        if isinstance(kind, CxxType) and isinstance(kind.meaning, Method):
+            return self.to_cxx(kind.meaning.owner)
         if isinstance(kind, CxxType) and isinstance(kind.meaning, Named | Pointer | Vector | View):
             return kind.meaning
-        if isinstance(kind, types.BaseTuple):
-            return values.Braced(tuple(map(self.to_cxx, kind)))
         if isinstance(kind, types.Dispatcher):
             return self._functor(kind.dispatcher)
         if isinstance(kind, types.NoneType):
-            return values.Null()
+            return values.NULL
         if isinstance(kind, types.Array):
             if kind.layout not in "CF":
                 raise RefusalError(
@@ -274,27 +253,26 @@ class Dialect:
         """Return what a pointer points to. Numba aligns vectors less strictly, so they are void."""
         return None if isinstance(plain := self._as_plain(element), Vector) else plain
 
-    def signatures(self, dispatcher: Any) -> list[Any]:
-        return sorted((result.signature for result in dispatcher.overloads.values()), key=str)
+    def overloads(self, dispatcher: Any) -> dict[str, Any]:
+        """Return a device function's signatures, by the symbols through which C++ calls them."""
+        signatures = sorted((each.signature for each in dispatcher.overloads.values()), key=str)
+        identity = dispatcher.py_func.__qualname__, id(dispatcher)
+        return {calls.placeholder(identity, str(each)): each for each in signatures}
 
-    def _functor(self, dispatcher: Any) -> values.Functor:
-        name = dispatcher.py_func.__qualname__
+    def _functor(self, dispatcher: Any) -> values.Spelled:
+        name, overloads = dispatcher.py_func.__qualname__, {}
         if dispatcher._can_compile or not dispatcher.targetoptions.get("device"):
             raise RefusalError(
                 f"C++ can call {name} only as a device function with a signature. Decorate it such "
                 'as @cuda.jit("float32(float32, float32)", device=True).'
             )
-        overloads = []
-        for signature in self.signatures(dispatcher):
-            returned = [] if signature.return_type == self.types.void else [signature.return_type]
-            for part in (*returned, *signature.args):
+        for symbol, signature in self.overloads(dispatcher).items():
+            parts = signature.return_type, *signature.args
+            overloads[symbol] = [*map(self._as_plain, parts)]
+            for part in signature.args if parts[0] == self.types.void else parts:
                 if self._as_plain(part) is None:
                     raise RefusalError(
                         f"C++ cannot call {name}, whose signature has {part}. Use numbers, vectors "
                         "and CPointer."
                     )
-            parameters = tuple(filter(None, map(self._as_plain, signature.args)))
-            symbol = calls.placeholder(name, id(dispatcher), str(signature))
-            result = self._as_plain(signature.return_type)
-            overloads.append(values.Overload(symbol, result, parameters))
-        return values.Functor(calls.placeholder(*overloads), tuple(overloads))
+        return values.functor(calls.placeholder(overloads), overloads)

@@ -4,46 +4,36 @@ The debug information does not say which members are public, so C++ is asked abo
 """
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..binaries.dwarf import Layout
-from ..cache import layers
 from ..errors import SettingError
-from ..host.numba_core.toolkit import Toolkit
-from ..pipeline.request import Input, Options
-from ..toolkit import architectures
 from . import queries
 from .calls import Call
-from .queries import Kind
-from .type_queries import TypeQueries
 from .values import Object
 
 # A dtype is the same on every machine. A kernel checks it against the layout for its own GPU.
-_CAPABILITY = (9, 0)
+CAPABILITY = (9, 0)
 _Public = Mapping[str, bool]
 """It has the way to each public member, such as ``.a[0].b``, and whether that is unsigned."""
 
 
-def of_class(
-    name: str, others: Sequence[str], source: Callable[[str], Input], toolkit: Toolkit
-) -> np.dtype[Any]:
+def of_class(name: str, others: Sequence[str], about: queries.Queries) -> np.dtype[Any]:
     """Return the dtype of a class in a header. The same parses give those of the `others`."""
-    request = toolkit.bare_request(name, architectures.of_device(_CAPABILITY), Options())
-    about = TypeQueries(source, request, layers.current())
     classes = [Object(each, each) for each in dict.fromkeys([name, *others])]
     if about.known(queries.layout_of(classes[0])):
         del classes[1:]
     answers = about.ask_all([*map(queries.layout_of, classes)])
     if not answers[0].text:
-        raise SettingError(f"{name} in {source('').label} has no dtype:\n{answers[0].diagnostics}")
+        raise SettingError(f"{name} in {about.label} has no dtype:\n{answers[0].diagnostics}")
     layouts = {cls: _parsed(a.text) for cls, a in zip(classes, answers, strict=True) if a.text}
     members = [(cls, path) for cls, layout in layouts.items() for path in _paths(layout, "")]
     probes = [queries.result_of(Call((f"$0{path}", "false"), (cls,))) for cls, path in members]
     public = {
-        path: answer.kind == Kind.UNSIGNED_ENUM
+        path: answer.kind == queries.Kind.UNSIGNED_ENUM
         for (cls, path), answer in zip(members, about.ask_all(probes), strict=True)
         if cls is classes[0] and answer.text and answer.form == 0
     }

@@ -80,12 +80,7 @@ def may_construct(expression: str) -> bool:
     return _CONSTRUCTION.search(expression) is not None
 
 
-def with_value_types(expression: str) -> str:
-    """Make each ``decltype($0)`` a plain type, though the argument is const or a reference."""
-    return _VALUE_TYPE.sub(r"__nl_h::__nl_value<decltype(\1)>", expression)
-
-
 def substitute(expression: str, arguments: Sequence[str]) -> str:
-    return _TOKEN.sub(
-        lambda token: arguments[int(token["index"])] if token["index"] else token[0], expression
-    )
+    """Fill in the arguments. Each ``decltype($0)`` is a plain type, with no const or reference."""
+    text = _VALUE_TYPE.sub(r"__nl_h::__nl_value<decltype(\1)>", expression)
+    return _TOKEN.sub(lambda at: arguments[int(at["index"])] if at["index"] else at[0], text)

@@ -2,12 +2,12 @@
 
 import copy
 import inspect
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .dialect import Dialect
 from .resolution import RefusalError
+from .variables import Variables, operation
 
 
 class Body(NamedTuple):
@@ -18,11 +18,6 @@ class Body(NamedTuple):
     crossings: list[Any]
     """The assignments of the parameters and, last, the phi node of the result."""
 
-    def statements(self) -> Iterator[Any]:
-        for _, block in sorted(self.blocks.items()):
-            yield from block.body
-        yield self.crossings[-1]
-
 
 def untyped_ir(dialect: Dialect, dispatcher: Any, argument_types: Sequence[Any]) -> Any:
     """Run the host's passes on a function, up to type inference."""
@@ -31,9 +26,8 @@ def untyped_ir(dialect: Dialect, dispatcher: Any, argument_types: Sequence[Any])
     contexts = dialect.target.typing_context, dialect.target.target_context
     compiler = dialect.compiler_class(dispatcher)(*contexts, None, argument_types, None, flags, {})
     state = compiler.state
-    state.func_id = dialect.module("core.bytecode").FunctionIdentity.from_function(
-        dispatcher.py_func
-    )
+    identity = dialect.module("core.bytecode").FunctionIdentity
+    state.func_id = identity.from_function(dispatcher.py_func)
     state.lifted, state.lifted_from = (), None
     dialect.module("core.untyped_passes").ExtractByteCode().run_pass(state)
     (manager,) = compiler.define_pipelines()
@@ -43,16 +37,10 @@ def untyped_ir(dialect: Dialect, dispatcher: Any, argument_types: Sequence[Any])
     return state.func_ir
 
 
-def take_in(
-    dialect: Dialect,
-    dispatcher: Any,
-    statement: Any,
-    prefix: str,
-    spread: int,
-    is_none: Callable[[Any], bool],
-) -> Body:
-    """Return the body for a call, whose ``*`` argument has `spread` items."""
-    ir, types, call, place = dialect.ir, dialect.types, statement.value, statement.loc
+def take_in(caller: Variables, dispatcher: Any, statement: Any, prefix: str) -> Body:
+    """Return the body for a call. The names of its variables start with `prefix`."""
+    dialect, call, place = caller.dialect, statement.value, statement.loc
+    ir, spread = dialect.ir, len(caller.type_of(call.vararg)) if call.vararg else 0
     before: list[Any] = []
 
     def computed(value: Any) -> Any:
@@ -73,18 +61,15 @@ def take_in(
         else:
             given.append(bound.get(name) or computed(ir.Global(name, parameter.default, place)))
         # The host prunes the branches on `is None` by the types. No other type is final yet.
-        is_absent = is_none(given[-1]) if name in bound else parameter.default is None
-        known.append(types.none if is_absent else types.pyobject)
+        is_absent = caller.is_none(given[-1]) if name in bound else parameter.default is None
+        known.append(dialect.types.none if is_absent else dialect.types.pyobject)
     blocks = untyped_ir(dialect, dispatcher, tuple(known)).blocks
-    dialect.module("core.ir_utils").visit_vars(
-        blocks,
-        lambda variable, _: ir.Var(variable.scope, prefix + variable.name, variable.loc),
-        None,
-    )
+    visit = dialect.module("core.ir_utils").visit_vars
+    visit(blocks, lambda old, _: ir.Var(old.scope, prefix + old.name, old.loc), None)
     crossings, result = [], ir.Expr.phi(place)
     for label, block in blocks.items():
         for each in block.body:
-            if isinstance(value_of(each), ir.Arg):
+            if operation(each) == "Arg":
                 each.value = given[each.value.index]
                 crossings.append(each)
         if isinstance(block.terminator, ir.Return):
@@ -95,76 +80,48 @@ def take_in(
     return Body(dispatcher, blocks, [*crossings, ir.Assign(value, statement.target, place)])
 
 
-def value_of(statement: Any) -> Any:
-    return getattr(statement, "value", None)
-
-
-def is_phi(statement: Any) -> bool:
-    return getattr(value_of(statement), "op", None) == "phi"
-
-
-def spliced(ir: Any, blocks: dict[int, Any], bodies: Mapping[Any, Body]) -> dict[int, Any]:
+def spliced(dialect: Dialect, blocks: dict[int, Any], bodies: Mapping[Any, Body]) -> dict[int, Any]:
     """Return the blocks with each call replaced by its body, in an order that suits the hosts."""
+    ir = dialect.ir
     made: dict[int, Any] = {}
-    numbers = itertools.count()
 
-    def add(blocks: dict[int, Any], after: int | None) -> tuple[int, dict[int, int]]:
-        """Return the new label of the entry, and for each block that of its last part."""
-        starts, ends = {label: next(numbers) for label in blocks}, {}
-        phis = [each for block in blocks.values() for each in block.body if is_phi(each)]
+    def start(scope: Any, place: Any) -> int:
+        made[len(made)] = ir.Block(scope, place)
+        return len(made) - 1
+
+    def add(blocks: dict[int, Any]) -> dict[int, int]:
+        """Add the parts of the blocks, the entry first. Return the last part of each."""
+        starts = {label: start(block.scope, block.loc) for label, block in sorted(blocks.items())}
+        ends = dict(starts)
         for label, block in blocks.items():
-            current = starts[label]
-            part = made[current] = ir.Block(block.scope, block.loc)
-            for statement in block.body[:-1]:
+            for statement in block.body:
                 if body := bodies.get(statement):
-                    current = next(numbers)
-                    entry, returns = add(body.blocks, current)
-                    part.append(ir.Jump(entry, statement.loc))
-                    part = made[current] = ir.Block(block.scope, statement.loc)
-                    if is_phi(statement := body.crossings[-1]):
-                        _relabel(statement.value, returns)
-                part.append(statement)
-            last = block.terminator
-            if isinstance(last, ir.Jump):
-                last = ir.Jump(starts[last.target], last.loc)
-            elif isinstance(last, ir.Branch):
-                last = ir.Branch(last.cond, starts[last.truebr], starts[last.falsebr], last.loc)
-            elif isinstance(last, ir.Return) and after is not None:
-                last = ir.Jump(after, last.loc)
-            part.append(last)
-            ends[label] = current
-        for phi in phis:
-            _relabel(phi.value, ends)
-        return starts[min(blocks)], ends
+                    made[ends[label]].append(ir.Jump(len(made), statement.loc))
+                    returns, ends[label] = add(body.blocks), start(block.scope, statement.loc)
+                    for part in map(made.__getitem__, returns.values()):
+                        if isinstance(part.terminator, ir.Return):
+                            part.body[-1] = ir.Jump(ends[label], part.terminator.loc)
+                    _relabel([statement := body.crossings[-1]], {}, returns)
+                made[ends[label]].append(statement)
+        _relabel([each for block in blocks.values() for each in block.body], starts, ends)
+        return ends
 
-    entry, _ = add(blocks, None)
+    add(blocks)
     # numba-cuda-mlir lowers by label, and must meet each variable before its uses.
-    order = {label: number for number, label in enumerate(reverse_postorder(made, entry))}
-    for label in order:
-        last = made[label].terminator
-        for name in {"target", "truebr", "falsebr"} & vars(last).keys():
-            setattr(last, name, order[getattr(last, name)])
-        for phi in filter(is_phi, made[label].body):
-            _relabel(phi.value, order)
-    return {number: made[label] for label, number in order.items()}
+    labels = dialect.module("core.ir_utils").find_topo_order(made)
+    order = {old: new for new, old in enumerate(labels)}
+    _relabel([each for label in order for each in made[label].body], order, order)
+    return {new: made[old] for old, new in order.items()}
 
 
-def _relabel(phi: Any, labels: Mapping[int, int]) -> None:
-    """Give a phi node new labels, and drop what comes from a block that has none."""
-    pairs = zip(phi.incoming_blocks, phi.incoming_values, strict=True)
-    kept = [(labels[label], value) for label, value in pairs if label in labels]
-    phi.incoming_blocks, phi.incoming_values = [b for b, _ in kept], [v for _, v in kept]
-
-
-def reverse_postorder(blocks: Mapping[int, Any], entry: int) -> list[int]:
-    finished, seen = [], {entry}
-    path = [(entry, list(blocks[entry].terminator.get_targets()))]
-    while path:
-        label, targets = path[-1]
-        if not targets:
-            finished.append(label)
-            path.pop()
-        elif (target := targets.pop()) not in seen:
-            seen.add(target)
-            path.append((target, list(blocks[target].terminator.get_targets())))
-    return finished[::-1]
+def _relabel(statements: list[Any], targets: Mapping[int, int], origins: Mapping[int, int]) -> None:
+    """Give jumps and phi nodes new labels, and drop what comes from a block that has none."""
+    for statement in statements:
+        if operation(statement) == "phi":
+            phi = statement.value
+            pairs = zip(phi.incoming_blocks, phi.incoming_values, strict=True)
+            kept = [(origins[label], value) for label, value in pairs if label in origins]
+            phi.incoming_blocks, phi.incoming_values = [b for b, _ in kept], [v for _, v in kept]
+        elif statement.is_terminator:
+            for name in {"target", "truebr", "falsebr"} & vars(statement).keys():
+                setattr(statement, name, targets[getattr(statement, name)])

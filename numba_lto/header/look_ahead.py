@@ -5,59 +5,30 @@ inference runs first. There a result that is not known stands for its own ``decl
 queries of the same compile use. A wrong guess costs another parse, and nothing else.
 """
 
+import collections
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..host.header import Header
-from . import inlining, queries, resolution, values
-from .calls import Call, Resolved, Result
+from . import inlining, resolution, values
+from .calls import Call, Resolved
 from .dialect import Dialect
 from .inference import Constraint, Inference
-from .queries import Answer, Kind, Query
+from .queries import Answer, Kind, Query, layout_of, result_of
 from .resolution import RefusalError, RejectedError
-from .session import Answers, Rejection
-from .type_queries import Batch
-from .uses import Effect
+from .units import Wrappers
+from .uses import REPLACES, Effect
 from .values import Leaf, Named, Object, Pointer, Scalar, Unknown, Vector, View
+from .variables import assigned
 
 _MOST_LINES = 12
+_RESULT = "__nl_q{}::__nl_R"
+"""It spells the result of an earlier query in the same compile."""
 _NUMBAS_OWN = ("numba", "builtins", "operator", "_operator", "math", "cmath", "numpy")
 # A later query passes these as it does numbers, as `queries.cuh` lists them.
 _VECTORS = {"float4", *(f"{part}{n}" for part in ("float", "double", "int", "uint") for n in "23")}
-
-
-@dataclasses.dataclass
-class Asker:
-    """Is the `Oracle` of the real inference, which runs the compiler where it must."""
-
-    dialect: Dialect
-    header: Header
-    relied_on: Answers
-
-    def answers(self, calls: Sequence[Call]) -> list[Answer]:
-        return self._ask([*map(queries.result_of, calls)])
-
-    def layout(self, value: Named) -> Answer:
-        return self._ask([queries.layout_of(value)])[0]
-
-    def _ask(self, wanted: list[Query]) -> list[Answer]:
-        about = self.dialect.session.about(self.header)
-        for query in wanted:
-            while not about.known(query):
-                foreseen = _foresee(self.dialect, self.header)
-                # The types come first, since they may bring more classes.
-                if query.is_for_layout and not foreseen.calls:
-                    about.ask(query, Batch(list(foreseen.layouts)))
-                else:
-                    asked = [*foreseen.calls, *(q for q in wanted if not q.is_for_layout)]
-                    first = asked[0] if query.is_for_layout else query
-                    about.ask(first, Batch(asked, foreseen.standing_alone))
-        answers = about.ask_all(wanted)
-        self.relied_on.update(((self.header, q), a) for q, a in zip(wanted, answers, strict=True))
-        return answers
 
 
 class Asking(Inference):
@@ -65,29 +36,59 @@ class Asking(Inference):
 
     def __init__(self, inferer: Any, dialect: Dialect) -> None:
         super().__init__(inferer, dialect)
-        self.relied_on: Answers = {}
+        self.wrappers = Wrappers()
+        self.replacing: set[Any] = set()
+        """The statements that may replace an object, in a function that is not taken in."""
+        self.callee: object = None
+        """It stands for the overload that the host may be compiling for the current statement."""
 
-    @staticmethod
-    def of(inferer: Any, dialect: Dialect) -> Inference:
-        return vars(inferer).get("_numba_lto_inference") or Asking(inferer, dialect)
+    def ask(self, header: Header, subjects: Sequence[Call | Named]) -> list[Answer]:
+        about = self.dialect.session.about(header)
+        wanted = [result_of(x) if isinstance(x, Call) else layout_of(x) for x in subjects]
+        for query in wanted:
+            while not (answer := about.known(query)):
+                foreseen = _foresee(self.dialect, header)
+                if not query.is_for_layout:
+                    about.ask(query, [*foreseen.calls, *wanted], foreseen.standing_alone)
+                elif asked := [*foreseen.calls]:  # they come first, as they may bring more classes
+                    about.ask(asked[0], asked, foreseen.standing_alone)
+                else:
+                    about.ask(query, [*foreseen.layouts])
+            self.wrappers.relied_on[header, query] = answer
+        return about.ask_all(wanted)
 
-    def oracle(self, header: Header) -> Asker:
-        return Asker(self.dialect, header, self.relied_on)
-
-    def layout(self, header: Header, value: Named) -> Answer:
-        return self.oracle(header).layout(value)
+    def apply(self, constraint: Constraint) -> None:
+        """Type a statement, and meet its demands and those of the functions that it calls."""
+        statement, kinds, what = constraint.statement, constraint.kinds, constraint.operation
+        callees: list[object] = [(what, *kinds[:1])]
+        self.callee = callees[0]
+        super().apply(constraint)
+        if what == "call" and statement not in self.bodies:
+            leaves = (leaf for kind in kinds for _, leaf in self.dialect.leaves(kind))
+            called = (x.dispatcher for x in leaves if isinstance(x, self._types.Dispatcher))
+            callees += (dispatcher.py_func.__code__ for dispatcher in called)
+        demands = {demand for callee in callees for demand in self.dialect.demands.get(callee, ())}
+        if REPLACES in demands:
+            self.replacing.add(statement)
+        for demand in demands | {s.demand for s in self.planned.get(statement, ()) if s.demand}:
+            stack = self.dialect.target.typing_context.callstack
+            outer = (vars(frame.typeinfer).get("_numba_lto_inference", self) for frame in stack)
+            for key in self.inferer.func_id.code, *(x.callee for x in outer if x is not self):
+                self.dialect.demands.setdefault(key, set()).add(demand)
+            if demand is not REPLACES:
+                self.check_alignment(constraint.operands, *demand)
 
     def resolve(self, header: Header, call: Call, title: str, effect: Effect) -> Resolved:
-        start = f"Cannot use {title} from {header!r}"
+        start, oracle = f"Cannot use {title} from {header!r}", functools.partial(self.ask, header)
         try:
-            return resolution.resolve(call, self.oracle(header))
+            return resolution.resolve(call, oracle)
         except RejectedError as rejected:
             lines = [line[:300] for line in str(rejected).splitlines()]
             if (more := len(lines) - _MOST_LINES) > 0:
                 lines[_MOST_LINES:] = [f"The error's log has {more} more lines."]
             message = "\n".join([f"{start}:", *lines])
-            advice = functools.partial(resolution.advice, call, str(rejected), self.oracle(header))
-            self.dialect.session.rejections[message] = Rejection(str(rejected), advice)
+            advice = functools.partial(resolution.advice, call, str(rejected), oracle)
+            self.dialect.session.rejections[message] = str(rejected), advice
             raise RefusalError(message) from None
         except RefusalError as refusal:
             raise RefusalError(f"{start}:\n{refusal}") from None
@@ -95,14 +96,11 @@ class Asking(Inference):
     def call(self, constraint: Constraint, dispatcher: Any, could_inline: bool) -> None:
         """Compile the function by itself, unless it then turns out to need its caller."""
         session = self.dialect.session
-        key = (dispatcher.py_func, *map(self.type_of, constraint.operands)) if could_inline else ()
+        key = (dispatcher.py_func, *constraint.kinds) if could_inline else ()
         if key not in session.must_inline:
             session.could_inline.append(key)
             try:
-                self.run_erased(constraint)
-                if dispatcher.py_func in self.dialect.replacing:
-                    self.dialect.replacing.add(self.inferer.func_id.func)
-                return None
+                return self.run_erased(constraint)
             except self.dialect.typing_error:
                 if key not in session.must_inline:
                     raise
@@ -112,37 +110,15 @@ class Asking(Inference):
 
 
 class _UnansweredError(Exception):
-    """Holds the position of a query that a trial has noted."""
+    """Holds the spelling of the result of a query that a trial has noted."""
 
 
 class _Foreseen:
-    """Is the `Oracle` of a trial, which notes the open questions about one header."""
+    """Holds the questions about one header that trials have left open."""
 
-    def __init__(self, dialect: Dialect, header: Header) -> None:
+    def __init__(self) -> None:
         self.calls: dict[Query, Call] = {}
         self.layouts: dict[Query, None] = {}
-        self.may_be_numbas = False
-        self._about = dialect.session.about(header)
-
-    def answers(self, calls: Sequence[Call]) -> list[Answer]:
-        found, positions = [], []
-        for call in calls:
-            is_certain = not any(isinstance(getattr(x, "element", x), Unknown) for x in call.leaves)
-            query = queries.result_of(call, may_be_numbas=self.may_be_numbas and not is_certain)
-            if is_certain and (answer := self._about.known(query)):
-                found.append(answer)
-            else:
-                self.calls.setdefault(query, call)
-                positions.append(list(self.calls).index(query))
-        if positions:
-            raise _UnansweredError(positions[0])
-        return found
-
-    def layout(self, value: Named) -> Answer | None:
-        query = queries.layout_of(value)
-        if not (answer := self._about.known(query)):
-            self.layouts[query] = None
-        return answer
 
     def standing_alone(self, answers: Mapping[int, Answer]) -> dict[int, Query]:
         """Return each query as it would be asked, now that the types of its arguments are known."""
@@ -159,10 +135,10 @@ class _Foreseen:
                 call, answer = guessed.with_leaves(known), answers[index]
                 is_number = (isinstance(leaf, Scalar | values.Enum) for leaf in call.leaves)
                 if not ("__nl_as_numba" in query.text and all(is_number)):
-                    found[index] = queries.result_of(call)
+                    found[index] = result_of(call)
                 value = answer.text and resolution.value_of(call.with_form(answer.form), answer)
                 if _is_passed_alike(value, answer):
-                    results[queries.result_at(index)] = value
+                    results[_RESULT.format(index)] = value
         return found
 
 
@@ -183,7 +159,7 @@ class _Trials:
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
-        self.foreseen = functools.cache(functools.partial(_Foreseen, dialect))
+        self.foreseen = collections.defaultdict[Header, _Foreseen](_Foreseen)
         self.results: dict[object, Any] = {}
 
     def __getattr__(self, name: str) -> Any:
@@ -218,18 +194,35 @@ class _Trial(Inference):
         super().__init__(inferer, trials.dialect)
         self._trials = trials
 
-    def layout(self, header: Header, value: Named) -> Answer | None:
-        return self._trials.foreseen(header).layout(value)
+    def ask(
+        self, header: Header, subjects: Sequence[Call | Named], *, may_be_numbas: bool = False
+    ) -> list[Answer]:
+        foreseen, known = self._trials.foreseen[header], self.dialect.session.about(header).known
+        found, unanswered = [], []
+        for each in subjects:
+            if isinstance(each, Call):
+                is_guess = any(isinstance(getattr(x, "element", x), Unknown) for x in each.leaves)
+                query = result_of(each, may_be_numbas=may_be_numbas and is_guess)
+            else:
+                is_guess, query = False, layout_of(each)
+            if not is_guess and (answer := known(query)):
+                found.append(answer)
+            elif isinstance(each, Call):
+                foreseen.calls.setdefault(query, each)
+                unanswered.append(query)
+            else:
+                foreseen.layouts[query] = None
+        if unanswered:
+            raise _UnansweredError(_RESULT.format(list(foreseen.calls).index(unanswered[0])))
+        return found
 
     def resolve(self, header: Header, call: Call, title: str, effect: Effect) -> Resolved:
-        foreseen = self._trials.foreseen(header)
-        is_arithmetic = not any(isinstance(leaf, Object) for leaf in call.leaves)
-        foreseen.may_be_numbas = effect is Effect.OPERATOR and is_arithmetic
+        is_arithmetic = effect is Effect.OPERATOR and Object not in map(type, call.leaves)
+        oracle = functools.partial(self.ask, header, may_be_numbas=is_arithmetic)
         try:
-            return resolution.resolve(call, foreseen)
+            return resolution.resolve(call, oracle)
         except _UnansweredError as unanswered:
-            name = queries.result_at(*unanswered.args)
-            return Resolved(call, Result(Unknown(name, name)))
+            return Resolved(call, Unknown(str(unanswered), str(unanswered)))
 
     def apply(self, constraint: Constraint) -> None:
         with contextlib.suppress(Exception):  # numba-cuda would stop at one of Numba's errors
@@ -237,22 +230,21 @@ class _Trial(Inference):
 
     def run_erased(self, constraint: Constraint, guess: Any = None) -> None:
         """Take an unknown result for a float, or else for an integer. A float then is like it."""
-        statement, types = constraint.statement, self._types
-        kinds = [*map(self.type_of, constraint.operands)]
+        kinds, types = constraint.kinds, self._types
         unknown = [k for k in kinds if isinstance(getattr(k, "meaning", None), Unknown)]
         try:
             super().run_erased(constraint)
         except Exception:
             super().run_erased(constraint, types.int64)
         is_cast = any(isinstance(kind, types.NumberClass | types.Array) for kind in kinds)
-        if unknown and not is_cast and type(statement).__name__ == "Assign":
-            target = self.inferer.typevars[statement.target.name]
-            target.type = unknown[0] if target.type == types.float32 else target.type
+        for variable in assigned(constraint.statement):
+            if unknown and not is_cast and self.type_of(variable) == types.float32:
+                self.inferer.typevars[variable.name].type = unknown[0]
 
     def call(self, constraint: Constraint, dispatcher: Any, could_inline: bool) -> None:
         call, results = constraint.statement.value, self._trials.results
         if not dispatcher._can_compile:
-            result = self.dialect.signatures(dispatcher)[0].return_type
+            result = next(iter(self.dialect.overloads(dispatcher).values())).return_type
         else:
             spread = self.type_of(call.vararg) if call.vararg else ()
             given = [*map(self.type_of, call.args), *spread]
@@ -272,8 +264,9 @@ def _foresee(dialect: Dialect, header: Header) -> _Foreseen:
     if not session.is_looking_ahead:
         session.is_looking_ahead = True
         try:
-            for frame in list(dialect.target.typing_context.callstack):
+            # The host's stack gives each of its frames twice.
+            for frame in dict.fromkeys(dialect.target.typing_context.callstack):
                 trials.infer(frame.typeinfer.func_ir, frame.args)
         finally:
             session.is_looking_ahead = False
-    return trials.foreseen(header)
+    return trials.foreseen[header]

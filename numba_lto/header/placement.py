@@ -10,61 +10,43 @@ Addresses that merge keep their objects out of registers. So a phi node takes it
 wherever nothing could tell: the original is no longer in use, or neither of the two is changed.
 """
 
-import collections
-from collections.abc import Hashable
-from typing import Any
-
-from . import inlining
-from .pointers import NOWHERE, OUTSIDE, Function, Name, Pointers, ReadsOnly, Sites
+from .pointers import NOWHERE, OUTSIDE, Change, Function, Pointers, ReadsOnly, Sites
+from .uses import Name
 from .values import Object
+from .variables import phis, reachable
 
 _LARGEST_VALUE = 512
 
 
-def place(function: Function, reads_only: ReadsOnly) -> tuple[set[Name], Pointers]:
-    """Return the phi nodes that go by value, and all else that lowering needs."""
-    statements = (each for block in function.blocks.values() for each in block.body)
-    phis = function.names(each.target for each in statements if inlining.is_phi(each))
-    objects = (name for name in phis if isinstance(function.meanings[name], Object))
+def place(function: Function, reads_only: ReadsOnly) -> Pointers:
+    """Return the analysis in which as many phi nodes go by value as can."""
+    merged = function.names(phi.target for each in function.blocks.values() for phi in phis(each))
+    objects = (name for name in merged if isinstance(function.meanings[name], Object))
     by_value = {name for name in objects if function.meanings[name].size <= _LARGEST_VALUE}
     while True:
         pointers = Pointers(function, by_value, reads_only)
-        if not (unfit := pointers.unmovable or _noticeable(pointers, by_value, reads_only)):
-            return by_value, pointers
+        if not (unfit := pointers.unmovable or _noticeable(pointers, reads_only)):
+            return pointers
         by_value = by_value - unfit
 
 
-def _noticeable(pointers: Pointers, by_value: set[Name], reads_only: ReadsOnly) -> set[Name]:
+def _noticeable(pointers: Pointers, reads_only: ReadsOnly) -> set[Name]:
     """Return phi nodes whose copy could be told from its original, or gains nothing."""
-    taken: dict[Hashable, Sites] = collections.defaultdict(frozenset)
-    for crossing in pointers.crossings:
-        taken[crossing.phi] |= crossing.sites
-    origins = {phi: _closure(phi, taken) for phi in by_value}
-    if idle := {phi for phi in by_value if origins[phi] - by_value <= {OUTSIDE}}:
+    origins = {phi: reachable([phi], pointers.taken.get) for phi in pointers.taken}
+    if idle := {phi for phi in origins if origins[phi] - pointers.by_value <= {OUTSIDE}}:
         return idle
-    copies = [crossing for crossing in pointers.crossings if crossing.is_shared]
-    copied = NOWHERE.union(*(crossing.sites for crossing in copies))
+    copied = NOWHERE.union(*pointers.copied.values())
 
-    def originals(site: Any) -> Sites:
-        return origins.get(site, frozenset([site])) & copied
+    def doubled(change: Change) -> Sites:
+        """Return the objects of which one copy is changed while another is in use."""
+        pairs = ((a, b) for a in change.sites for b in change.others if a != b)
+        common = (origins.get(a, {a}) & origins.get(b, {b}) for a, b in pairs)
+        return copied & NOWHERE.union(*common)
 
-    doubled = {
-        change: NOWHERE.union(
-            *(originals(a) & originals(b) for a in change.sites for b in change.others if a != b)
-        )
-        for change in (pointers.changes if copied else ())
-    }
-    changes = [change for change in doubled if doubled[change]]
-    noticed = [change for change in changes if change.statement is None]
+    changes = {c: sites for c in pointers.changes if copied and (sites := doubled(c))}
+    noticed = [change for change in changes if change.operand is None]
     if not noticed:  # the rest cost a parse of the header
-        verdicts = reads_only([(change.statement, change.position) for change in changes])
-        noticed = [change for change, is_safe in zip(changes, verdicts, strict=True) if not is_safe]
-    sites = NOWHERE.union(*(doubled[change] for change in noticed))
-    return {crossing.phi for crossing in copies if crossing.sites & sites}
-
-
-def _closure(start: Hashable, links: dict[Hashable, Sites]) -> Sites:
-    found = [start]
-    for each in found:
-        found += links.get(each, NOWHERE).difference(found)
-    return frozenset(found)
+        verdicts = reads_only([change.operand for change in changes])
+        noticed = [change for change in changes if not verdicts[change.operand]]
+    sites = NOWHERE.union(*(changes[change] for change in noticed))
+    return {phi for phi in pointers.by_value if pointers.copied[phi] & sites}

@@ -70,6 +70,11 @@ template <int $F, class $E> struct $answer {
   template <class $A, class $B> using $as_numba = $answer<$F, $numbas<$E, $A, $B>>;
 };
 template <class $T> struct $number { __device__ operator $T() const; };
+// A parameter takes this in place of a `T`, unless it is a const reference.
+template <class $T> struct $copied {
+  __device__ operator $T() const;
+  __device__ operator const $T&() const volatile = delete;
+};
 template <class $T, class> struct $dependent { typedef $T $type; };
 template <class $T, class $A> using $later = typename $dependent<$T, $A>::$type;
 // From C++20, parentheses fill an aggregate too, and narrow without a word.

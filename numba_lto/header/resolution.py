@@ -2,15 +2,15 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Iterator, Sequence, Set
 
-from . import expressions, layouts, values
-from .calls import Call, Resolved, Result
-from .layouts import Traits
+from . import expressions, values
+from .calls import Call, Resolved
 from .queries import Answer, Kind
-from .values import Address, Enum, Named, Object, Plain, Pointer, Scalar
+from .values import Address, Complex, Enum, Named, Object, Plain, Pointer, Scalar, Traits, Vector
 
+Oracle = Callable[[Sequence[Call | Named]], list[Answer]]
+"""It gives the results of calls, or the layout of a type. A trial may get no layout."""
 _HAS_NO_NAME = re.compile(r"lambda \[|<unnamed|__nl_")
 
 
@@ -22,33 +22,22 @@ class RejectedError(RefusalError):
     """C++ rejects a call, and the message is the compiler's."""
 
 
-class Oracle(Protocol):
-    """Answers questions about one header."""
-
-    def answers(self, calls: Sequence[Call]) -> list[Answer]: ...
-
-    def layout(self, value: Named) -> Answer | None:
-        """Return the layout of a type. While looking ahead, it may be None."""
-
-
 def resolve(call: Call, oracle: Oracle) -> Resolved:
     """Return the first way to write the call that C++ accepts, with its result."""
-    (answer,) = oracle.answers([call])
+    (answer,) = oracle([call])
     if not answer.text:
         others = list(call.alternatives())
-        accepted = (
-            pair for pair in zip(others, oracle.answers(others), strict=True) if pair[1].text
-        )
-        if not (found := next(accepted, None)):
+        accepted = [(c, a) for c, a in zip(others, oracle(others), strict=True) if a.text]
+        if not accepted:
             raise RejectedError(answer.diagnostics)
-        call, answer = found
+        call, answer = accepted[0]
     call = call.with_form(answer.form)
     # The compiler may have called a float by a typedef, and one float does not narrow to another.
     # It says nothing about a float of 16 bits, which is a class.
     singles = call.with_leaves(lambda _, x: Scalar("float32") if values.is_float(x) else x)
     has_half = any(Scalar(dtype) in call.leaves for dtype in ("float16", "bfloat16"))
     may_narrow = answer.narrows or (has_half and "{" in call.text())
-    if may_narrow and oracle.answers([singles])[0].narrows:
+    if may_narrow and oracle([singles])[0].narrows:
         raise RefusalError("A float would fill an integer. If that is meant, write int(x).")
     if answer.reference == 3 and (answer.has_destructor or not answer.is_copyable):
         answer = answer._replace(reference=0)  # it may be a temporary, which can only be moved
@@ -60,41 +49,41 @@ def resolve(call: Call, oracle: Oracle) -> Resolved:
         )
     value = value_of(call, answer)
     if isinstance(value, Named):
-        if (layout := oracle.layout(value)) and not layout.text:
-            value = value_of(call, answer, has_name=False)
-            assert isinstance(value, Named)
-            layout = oracle.layout(value)
-        if layout and not layout.text:
-            raise RejectedError(layout.diagnostics)
-        value = dataclasses.replace(
-            value, traits=layouts.traits(layout.text) if layout else Traits()
-        )
+        if not all(layout.text for layout in oracle([value])):
+            value = Named(answer.text, *call.unnamed_result())
+        traits = Traits()
+        for layout in oracle([value]):
+            if not layout.text:
+                raise RejectedError(layout.diagnostics)
+            traits = values.traits(layout.text)
+        value = _named(answer, value.spelling, value.declarations, traits)
     if _may_keep_a_number(call, value, oracle) or _may_keep_a_conversion(call, value, oracle):
         raise RefusalError(
-            "C++ may keep a reference to a number or a tuple, which lasts only for the call. Take "
-            "it by value, or put it in an array or an object and pass that."
+            "C++ may keep a reference to a number, a vector or a tuple, which lasts only for the "
+            "call. Take it by value, or put it in an array or an object and pass that."
         )
     is_reference = isinstance(value, Object) and bool(answer.reference)
     may_be_temporary = is_reference and bool(answer.is_copyable) and _has_temporaries(call, answer)
     spelling = value.spelling if isinstance(value, Named) else answer.text
-    result = Result(value, spelling, is_reference, may_be_temporary, bool(answer.reference))
-    return Resolved(call, result)
+    return Resolved(call, value, spelling, is_reference, may_be_temporary, bool(answer.reference))
 
 
-def value_of(call: Call, answer: Answer, *, has_name: bool = True) -> Plain | Named | None:
+def value_of(call: Call, answer: Answer) -> Plain | Named | None:
     """Return the result of a call that has one form, without the traits of a class."""
-    name = answer.text
-    if (plain := values.parse(name)) or name == "void":
+    if (plain := values.parse(answer.text)) or answer.text == "void":
         return plain
-    has_name = has_name and not _HAS_NO_NAME.search(name)
-    spelled = (name, ()) if has_name else call.unnamed_result()
+    spelled = call.unnamed_result() if _HAS_NO_NAME.search(answer.text) else (answer.text, ())
+    return _named(answer, *spelled, Traits())
+
+
+def _named(answer: Answer, spelling: str, declarations: tuple[str, ...], traits: Traits) -> Named:
+    common = answer.text, spelling, declarations, traits
     if answer.kind == Kind.POINTER:
-        return Address(name, *spelled)
+        return Address(*common)
     if answer.kind >= Kind.SIGNED_ENUM:
-        sign = "u" * (answer.kind == Kind.UNSIGNED_ENUM)
-        return Enum(name, *spelled, dtype=f"{sign}int{8 * answer.size}")
-    facts = answer.size, answer.alignment, bool(answer.is_trivial), answer.reference == 2
-    return Object(name, spelled[0], spelled[1], Traits(), *facts)
+        return Enum(*common, f"{'u' * (answer.kind == Kind.UNSIGNED_ENUM)}int{8 * answer.size}")
+    is_const = answer.reference == 2
+    return Object(*common, answer.size, answer.alignment, bool(answer.is_trivial), is_const)
 
 
 def _has_temporaries(call: Call, answer: Answer) -> bool:
@@ -112,21 +101,56 @@ def _has_temporaries(call: Call, answer: Answer) -> bool:
 
 
 def _may_keep_a_number(call: Call, result: Plain | Named | None, oracle: Oracle) -> bool:
-    """Tell whether C++ takes a number by a reference of a type that it has a place for."""
-    holders = [each for each in (result, *call.leaves) if isinstance(each, Object)]
-    dtypes = {dtype for holder in holders for dtype in holder.traits.const_numbers}
-    if isinstance(result, Pointer) and result.is_const and isinstance(result.target, Scalar):
-        dtypes.add(result.target.dtype)
+    """Tell whether the result or a changed object has a place for a temporary's address."""
+    pointees = set(result.traits.pointees if isinstance(result, Object) else ())
+    if isinstance(result, Pointer) and result.target:
+        pointees.add((_debug_name(result.target), result.is_const))
+    elif isinstance(result, Address):
+        pointees.add((result.traits.name, result.name.startswith("const ")))
+    if _takes_by_reference(call, pointees, oracle):
+        return True
+    if isinstance(owner := call.leaves and call.leaves[0], Address) and "$0->" in call.forms[0]:
+        pointee = f"__nl_h::__nl_value<decltype(*({owner.spelling})0)>"
+        call = call.with_leaf(0, Object(owner.name, pointee, owner.declarations, owner.traits))
+        call = dataclasses.replace(call, forms=(call.forms[0].replace("$0->", "$0."),))
+    holders = [
+        (call, index)
+        for index, leaf in enumerate(call.leaves)
+        if isinstance(leaf, Object) and _takes_by_reference(call, leaf.traits.pointees, oracle)
+    ]
+    return not all(reads_only(holders, oracle))
+
+
+def _debug_name(value: Plain | Enum) -> str:
+    """Return the name that a type has in `Traits.pointees`."""
+    if isinstance(value, Scalar | Enum):
+        return value.traits.name if isinstance(value, Enum) else value.dtype
+    return values.spell(value).rpartition("::")[2]
+
+
+def _takes_by_reference(call: Call, pointees: Set[tuple[str, bool]], oracle: Oracle) -> bool:
+    """Tell whether C++ takes a number, a vector or an enum by a reference to such a type."""
+    is_loose = "__nl_loose" in call.forms[0]  # only an rvalue reference gets one that is not const
+    names = sorted(name for name, is_const in pointees if is_const or is_loose)
+    is_call = call.is_users_text or " = " not in call.forms[0]
     probes: list[Call] = []
     for index, leaf in enumerate(call.leaves):
-        for dtype in sorted(dtypes) if isinstance(leaf, Scalar) else ():
-            probe = with_leaf(call, index, Scalar(dtype))
-            probes += probe, dataclasses.replace(probe, volatile=index)
-    # A volatile number can be copied, but a const reference does not take it.
-    names = [answer.text for answer in oracle.answers(probes)]
-    return any(
-        a and (a != b or "lambda [" in a) for a, b in zip(names[::2], names[1::2], strict=True)
-    )
+        if isinstance(leaf, Scalar):  # a volatile number can be copied, but no reference takes it
+            for dtype in filter(values.USUAL_SPELLINGS.get, names):
+                probe = call.with_leaf(index, Scalar(dtype))
+                probes += probe, dataclasses.replace(probe, volatile=index)
+        elif is_call and isinstance(leaf, Vector | Complex | Enum) and _debug_name(leaf) in names:
+            if is_loose:
+                return True
+            name = f"__nl_h::__nl_copied<{values.spell(leaf)}>"
+            copied = values.Spelled(name, name, tuple(values.declarations(leaf)))
+            probes += call, call.with_leaf(index, copied)
+    return any(a and (a != b or "lambda [" in a) for a, b in _in_pairs(probes, oracle))
+
+
+def _in_pairs(probes: Sequence[Call], oracle: Oracle) -> Iterator[tuple[str, str]]:
+    results = [answer.text for answer in oracle(probes)]
+    return zip(results[::2], results[1::2], strict=True)
 
 
 def _may_keep_a_conversion(call: Call, result: Plain | Named | None, oracle: Oracle) -> bool:
@@ -134,29 +158,18 @@ def _may_keep_a_conversion(call: Call, result: Plain | Named | None, oracle: Ora
     holders = [result, *call.arguments[: call.forms[0].startswith("$0.")]]
     given = [getattr(each, "element", each) for each in call.leaves if each not in holders]
     offered = [each.traits.parts for each in given if isinstance(each, Named)]
-    if not any(
-        each.traits.const_classes.difference(*offered)
-        for each in holders
-        if isinstance(each, Object)
-    ):
+    pointees = (pair for x in holders if isinstance(x, Object) for pair in x.traits.pointees)
+    if not {n for n, is_const in pointees if is_const}.difference(values.USUAL_SPELLINGS, *offered):
         return False
     if any(isinstance(each, values.Braced) for each in call.arguments):
         return True
-    if isinstance(result, Object) and not any(isinstance(x, Named | Pointer) for x in given):
-        vectors = {values.spell(each) for each in given if isinstance(each, values.Vector)}
-        if vectors & result.traits.const_classes:  # it has nothing else to point to
-            return True
 
     def wrapped(_: int, leaf: values.Leaf) -> values.Leaf:
         """Return a number as an object, which C++ does not convert on to another class."""
         name = f"__nl_h::__nl_number<{values.spell(leaf)}>"
         return Object(name, name) if isinstance(leaf, Scalar) and not call.is_users_text else leaf
 
-    return not oracle.answers([call.with_leaves(wrapped)])[0].text
-
-
-def with_leaf(call: Call, position: int, leaf: values.Leaf) -> Call:
-    return call.with_leaves(lambda index, old: leaf if index == position else old)
+    return not oracle([call.with_leaves(wrapped)])[0].text
 
 
 def reads_only(operands: Sequence[tuple[Call, int]], oracle: Oracle) -> list[bool]:
@@ -168,10 +181,9 @@ def reads_only(operands: Sequence[tuple[Call, int]], oracle: Oracle) -> list[boo
     for call, index in operands:
         leaf = call.leaves[index]
         assert isinstance(leaf, Object)
-        probes.append(with_leaf(call, index, dataclasses.replace(leaf, is_const=True)))
+        probes.append(call.with_leaf(index, dataclasses.replace(leaf, is_const=True)))
         probes.append(dataclasses.replace(call, volatile=index))
-    answers = oracle.answers(probes)
-    return [bool(a.text and not b.text) for a, b in zip(answers[::2], answers[1::2], strict=True)]
+    return [bool(const and not volatile) for const, volatile in _in_pairs(probes, oracle)]
 
 
 def advice(call: Call, log: str, oracle: Oracle) -> str:
@@ -182,7 +194,7 @@ def advice(call: Call, log: str, oracle: Oracle) -> str:
         return Call((", ".join([call.forms[0], *outputs]),), call.arguments, is_users_text=True)
 
     probes = [writing(numbers), *(writing([n for n in numbers if n != kept]) for kept in numbers)]
-    works, *without = oracle.answers(probes) if numbers else [Answer()]
+    works, *without = oracle(probes) if numbers else [Answer()]
     outputs = [number for number, answer in zip(numbers, without, strict=True) if not answer.text]
     if works.text and outputs:
         text = writing(outputs).forms[0]
@@ -194,9 +206,7 @@ def advice(call: Call, log: str, oracle: Oracle) -> str:
             f"C++ writes to {' and '.join(outputs)}, and a number cannot change in Python. "
             f'Use an expression that returns what was written: header.function("{text}")'
         )
-    if "(&)[" in log and any(
-        isinstance(leaf, Pointer) and not leaf.extents for leaf in call.leaves
-    ):
+    if "(&)[" in log and any(isinstance(x, Pointer) and not x.extents for x in call.leaves):
         return (
             "For a reference to an array, pass a local or shared array that this function has made "
             'with a constant size, or cast in an expression, as in "f(*(int(*)[4])$0)".'

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any
@@ -9,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 from .. import _startup
 from ..cache.entry import Entry
 from ..cache.layers import Conditions
-from ..host.numba_core import toolkit
+from ..host.numba_core.toolkit import Toolkit, compiling_host
 from ..pipeline.request import BuildRequest
-from . import OPERATION
 
 if TYPE_CHECKING:
     from .dialect import Dialect
@@ -23,7 +23,7 @@ def is_in_use() -> bool:
 
 
 def _dialect() -> Dialect | None:
-    host = is_in_use() and toolkit.compiling_host()
+    host = is_in_use() and compiling_host()
     return _startup.host_module(host, "header").DIALECT if host else None
 
 
@@ -36,19 +36,19 @@ def extern(value: object) -> tuple[object, object] | None:
 
 def constrain(stock: Callable[..., None], inferer: object, statement: object) -> None:
     """Let a statement be typed by C++, if its operands turn out to be from a header."""
-    if not (dialect := _dialect()):
-        return stock(inferer, statement)
-    from .look_ahead import Asking
+    if dialect := _dialect():
+        from .look_ahead import Asking
 
-    return Asking.of(inferer, dialect).constrain(statement, stock)
+        inference = vars(inferer).get("_numba_lto_inference") or Asking(inferer, dialect)
+        inference.constrain(statement, stock)
+    else:
+        stock(inferer, statement)
 
 
-def propagate(
-    stock: Callable[..., object], inferer: object, *args: object, **named: object
-) -> object:
+def propagate(stock: Callable[..., object], *args: object, **named: object) -> object:
     """Add the compiler's log, and a way out, to the typing error that inference ends with."""
     try:
-        return stock(inferer, *args, **named)
+        return stock(*args, **named)
     except Exception as error:
         if dialect := _dialect():
             dialect.explain(error)
@@ -66,7 +66,7 @@ def strip_phis(stock: Callable[..., bool], self: object, state: object) -> bool:
 
 def lower(stock: Callable[..., object], lowerer: Any, result: object, expression: Any) -> object:
     """Lower one of the expressions that `strip_phis` has made."""
-    if expression.op == OPERATION and (dialect := _dialect()):
+    if expression.op == "numba_lto" and (dialect := _dialect()):
         return dialect.emitter(lowerer).lower(result, expression)
     if "fastmath" not in expression._kws:
         return stock(lowerer, result, expression)
@@ -78,32 +78,22 @@ def lower(stock: Callable[..., object], lowerer: Any, result: object, expression
         lowerer.context.fastmath = outer
 
 
+def _units() -> Any:
+    return importlib.import_module(".units", __package__)
+
+
 def wrappers_among(links: Iterable[object]) -> list[Any]:
-    units = sys.modules.get(f"{__package__}.units")
-    return [item for item in links if units and isinstance(item, units.Wrappers)]
+    return [item for item in links if is_in_use() and isinstance(item, _units().Wrappers)]
 
 
 def gather(wrappers: Collection[Any], modules: list[str]) -> tuple[Units | None, list[str]]:
-    if not wrappers:
-        return None, modules
-    from . import units
-
-    return units.gather(wrappers, modules)
+    return _units().gather(wrappers, modules) if wrappers else (None, modules)
 
 
 def stored_units(entry: Entry, externs: list[Any]) -> Units | None:
-    if not is_in_use():
-        return None
-    from . import units
-
-    return units.stored(entry, externs)
+    return _units().stored(entry, externs) if is_in_use() else None
 
 
-def conditions(
-    host: toolkit.Toolkit, request: BuildRequest, externs: list[Any]
-) -> Conditions | None:
-    if not is_in_use():
-        return None
-    from . import session, units
-
-    return units.conditions(session.Session(host, request.target.arch.capability), externs)
+def conditions(host: Toolkit, request: BuildRequest, externs: list[Any]) -> Conditions | None:
+    gpu = request.target.arch.capability
+    return _units().conditions(host, gpu, externs) if is_in_use() else None

@@ -4,17 +4,19 @@ A value crosses as a pointer to its numbers, laid end to end, and C++ builds the
 them. So neither side depends on how the other would pass a struct.
 """
 
+import functools
+import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .layouts import Traits
+import numpy as np
 
-Spellings = Mapping[str, str]
-"""The C++ name of each NumPy-style type."""
+from ..binaries.dwarf import Layout
+from ..cache import keys
 
-USUAL_SPELLINGS: Spellings = {
+USUAL_SPELLINGS = {
     "bool": "bool",
     "int8": "signed char",
     "int16": "short",
@@ -29,7 +31,7 @@ USUAL_SPELLINGS: Spellings = {
     "float32": "float",
     "float64": "double",
 }
-OTHER_SPELLINGS: Spellings = {"int8": "char", "int64": "long", "uint64": "unsigned long"}
+OTHER_SPELLINGS = {"int8": "char", "int64": "long", "uint64": "unsigned long"}
 """Types that C++ tells from the usual ones, and Python does not."""
 
 _HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
@@ -37,6 +39,45 @@ _DTYPES = {name: dtype for dtype, name in (*USUAL_SPELLINGS.items(), *OTHER_SPEL
 _DTYPES["unsigned"] = "uint32"
 _VECTOR_NAME = re.compile(r"(u?)(char|short|int|long|longlong|float|double)([1-4])(?:_16a|_32a)?")
 _COMPLEX_NAME = re.compile(r"cuda::(?:__\w+::)*std::(?:__\w+::)*complex<(float|double)>")
+
+
+class Traits(NamedTuple):
+    """Says where the pointers in a class can point. While looking ahead, it is empty."""
+
+    digest: str = ""
+    name: str = ""
+    """The name that the debug information has for the class."""
+    parts: frozenset[str] = frozenset()
+    """The names of the class, and of the types of all that is inside it."""
+    targets: frozenset[str] = frozenset()
+    """The names of the types that its pointers and references point to."""
+    pointees: frozenset[tuple[str, bool]] = frozenset()
+    """The same types, with a number as its dtype, and whether each is const."""
+
+    def __repr__(self) -> str:
+        return self.digest
+
+    def may_point_into(self, other: "Traits") -> bool:
+        """Tell whether C++'s rules on aliasing let a pointer in this class point into `other`."""
+        return not self.targets.isdisjoint(other.parts | {"void", "char", "byte"})
+
+
+@functools.lru_cache(1024)
+def traits(text: str) -> Traits:
+    """Return the traits of a layout that is given as JSON."""
+
+    def name(layout: Layout, *, as_dtype: bool = False) -> str:
+        if as_dtype and layout.format and "enum" not in layout.format:
+            return str(np.dtype(layout.format))
+        return re.sub(r"\b(un)?signed ", "", layout.name)
+
+    parts = [Layout.from_json(json.loads(text))]
+    for part in parts:
+        parts += (member.layout for member in part.members)
+    targets = [part.target for part in parts if part.target]
+    pointees = frozenset((name(each, as_dtype=True), each.is_const) for each in targets)
+    names = frozenset(map(name, parts)), frozenset(map(name, targets))
+    return Traits(keys.digest(text), name(parts[0]), *names, pointees)
 
 
 @dataclass(frozen=True)
@@ -66,14 +107,20 @@ class Pointer:
 
 
 @dataclass(frozen=True)
-class Named:
-    """Describes a type that the header defines."""
+class Spelled:
+    """Describes a type by its C++. By itself, it is one without data, as ``None`` has."""
 
     name: str
     spelling: str
     """Its name, or for a type that cannot be named, a ``decltype`` of the call that gave it."""
     declarations: tuple[str, ...] = ()
     """What `spelling` needs."""
+
+
+@dataclass(frozen=True)
+class Named(Spelled):
+    """Describes a type that the header defines."""
+
     traits: Traits = Traits()  # noqa: RUF009
 
 
@@ -110,41 +157,20 @@ class View:
 
 
 @dataclass(frozen=True)
-class Null:
-    """Describes ``None``."""
-
-
-@dataclass(frozen=True)
 class Braced:
     items: "tuple[Value, ...]"
 
 
-class Overload(NamedTuple):
-    symbol: str
-    """The host defines it, to take the addresses of the result and of each argument."""
-    result: "Plain | None"
-    parameters: "tuple[Plain, ...]"
-
-
-@dataclass(frozen=True)
-class Functor:
-    """Describes a device function that was written in Python."""
-
-    name: str
-    overloads: tuple[Overload, ...]
-
-
 Plain = Scalar | Complex | Vector | Pointer
-Leaf = Plain | Named | View | Null | Functor
+Leaf = Plain | Spelled | View
 Value = Leaf | Braced
+NULL = Spelled("decltype(nullptr)", "decltype(nullptr)")
 
 
-def leaves(value: Value) -> Iterator[Leaf]:
+def leaves(value: Value) -> list[Leaf]:
     if isinstance(value, Braced):
-        for item in value.items:
-            yield from leaves(item)
-    else:
-        yield value
+        return [leaf for item in value.items for leaf in leaves(item)]
+    return [value]
 
 
 def dtype_of(value: Leaf | None) -> str | None:
@@ -157,7 +183,7 @@ def is_float(value: object) -> bool:
     return isinstance(value, Scalar) and "float" in value.dtype
 
 
-def spell(value: Leaf | None, names: Spellings = USUAL_SPELLINGS) -> str:
+def spell(value: Leaf | None, names: Mapping[str, str] = USUAL_SPELLINGS) -> str:
     match value:
         case None:
             return "void"
@@ -169,42 +195,32 @@ def spell(value: Leaf | None, names: Spellings = USUAL_SPELLINGS) -> str:
             return f"{re.sub('nsigned|signed| ', '', names[dtype])}{count}"
         case Pointer(target, is_const):
             return f"{spell(target, names)}{' const' * is_const}*"
-        case Object():
-            return value.spelling + " const" * value.is_const
-        case Named():
-            return value.spelling
+        case Spelled():
+            return value.spelling + " const" * getattr(value, "is_const", False)
         case View(element):
             return f"{spell(element)}*"
-        case Null():
-            return "decltype(nullptr)"
-        case Functor():
-            return value.name
 
 
 def describe(value: Value) -> str:
     """Spell the type as a message shows it."""
     match value:
-        case Named():
+        case Spelled():
             return "const " * getattr(value, "is_const", False) + value.name
         case View(element):
             return f"{describe(element)}*"
         case Pointer(target, _, extents) if extents:
             return spell(target) + "".join(f"[{extent}]" for extent in extents)
-        case Functor():
-            return "device function"
         case Braced(items):
             return f"{{{', '.join(map(describe, items))}}}"
-        case _:
-            return spell(value).replace("::cuda", "cuda")
+    return spell(value).replace("::cuda", "cuda")
 
 
 def parse(name: str) -> Plain | None:
     """Return the Python value for a canonical type name, if there is one."""
     if match := re.fullmatch(r"(const )?(?:volatile )?([^*]+?) \*", name):
         target = parse(match[2])
-        if match[2] == "void" or isinstance(target, Scalar | Complex):
-            return Pointer(target, bool(match[1]))
-        return None
+        is_plain = match[2] == "void" or isinstance(target, Scalar | Complex)
+        return Pointer(target, bool(match[1])) if is_plain else None
     if name in _DTYPES:
         return Scalar(_DTYPES[name])
     if match := _COMPLEX_NAME.fullmatch(name):
@@ -215,9 +231,9 @@ def parse(name: str) -> Plain | None:
     return None
 
 
-def load(value: Leaf, address: str, names: Spellings) -> str:
+def load(value: Leaf, address: str, names: Mapping[str, str]) -> str:
     """Return an expression that builds the value from the numbers at `address`."""
-    if isinstance(value, Null | Functor):
+    if type(value) is Spelled:
         return f"{spell(value)}()"
     if not isinstance(value, Vector | Complex):
         return f"*(__nl_h::__nl_is<{spell(value, names)}>*){address}"
@@ -249,36 +265,36 @@ def declarations(value: Leaf | None) -> Iterator[str]:
             yield "#include <cuda/std/complex>\n"
         case Pointer(inner) | View(inner):
             yield from declarations(inner)
-        case Named():
+        case Spelled():
             yield from value.declarations
-        case Functor():
-            for overload in value.overloads:
-                for part in (overload.result, *overload.parameters):
-                    yield from declarations(part)
-                addresses = ", ".join(["void*"] * (len(overload.parameters) + 1))
-                yield f'extern "C" __device__ void {overload.symbol}({addresses});\n'
-            yield f"struct {value.name} {{\n{''.join(map(_members, value.overloads))}}};\n"
 
 
-def _members(overload: Overload) -> str:
-    """Return a functor's members. Like a lambda, it also converts to a pointer to a function."""
-    result, call = spell(overload.result), f"{overload.symbol}_call"
-    names = [f"__nl_a{index}" for index in range(len(overload.parameters))]
-    typed = list(zip(overload.parameters, names, strict=True))
-    parameters = ", ".join(f"{spell(value)} {name}" for value, name in typed)
-    body = [f"{_buffer(overload.result, '__nl_r')};"]
-    for value, name in typed:
-        body += [f"{_buffer(value, f'{name}_p')};", store(value, f"{name}_p", name)]
-    body.append(f"{overload.symbol}({', '.join(['__nl_r', *(f'{name}_p' for name in names)])});")
-    if overload.result:
-        body.append(f"return {load(overload.result, '__nl_r', USUAL_SPELLINGS)};")
-    return (
-        f"static __device__ __forceinline__ {result} {call}({parameters}) {{ {' '.join(body)} }}\n"
-        f"__device__ __forceinline__ {result} operator()({parameters}) const "
-        f"{{ return {call}({', '.join(names)}); }}\n"
-        f"typedef {result} (*{call}_type)({parameters});\n"
-        f"__device__ operator {call}_type() const {{ return {call}; }}\n"
-    )
+def functor(name: str, overloads: Mapping[str, Sequence[Plain | None]]) -> Spelled:
+    """Return the class of a device function. Like a lambda, it also converts to a pointer.
+
+    The host defines each symbol, to take the addresses of the result and of each argument.
+    """
+    needed, members = list[str](), ""
+    for symbol, parts in overloads.items():
+        needed += (text for part in parts for text in declarations(part))
+        addresses = ", ".join("void*" for _ in parts)
+        needed.append(f'extern "C" __device__ void {symbol}({addresses});\n')
+        typed = {f"__nl_a{index}": value for index, value in enumerate(parts[1:]) if value}
+        parameters = ", ".join(f"{spell(value)} {each}" for each, value in typed.items())
+        result, call, body = spell(parts[0]), f"{symbol}_call", f"{_buffer(parts[0], '__nl_r')};"
+        for each, value in typed.items():
+            body += f" {_buffer(value, f'{each}_p')}; {store(value, f'{each}_p', each)}"
+        body += f" {symbol}({', '.join(['__nl_r', *(f'{each}_p' for each in typed)])});"
+        if parts[0]:
+            body += f" return {load(parts[0], '__nl_r', USUAL_SPELLINGS)};"
+        members += (
+            f"static __device__ __forceinline__ {result} {call}({parameters}) {{ {body} }}\n"
+            f"__device__ __forceinline__ {result} operator()({parameters}) const "
+            f"{{ return {call}({', '.join(typed)}); }}\n"
+            f"typedef {result} (*{call}_type)({parameters});\n"
+            f"__device__ operator {call}_type() const {{ return {call}; }}\n"
+        )
+    return Spelled("device function", name, (*needed, f"struct {name} {{\n{members}}};\n"))
 
 
 def _buffer(value: Plain | None, name: str) -> str:

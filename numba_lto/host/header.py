@@ -236,6 +236,9 @@ class Entity:
             raise _only_in_kernels(repr(self))
         return _startup.host_module(host, "header").CxxType(self.header, self)
 
+    def __repr__(self) -> str:
+        return f"{self.header!r}.{'type' if isinstance(self, Class) else 'function'}({self.text!r})"
+
     def __call__(self, *arguments: object) -> Any:
         raise _only_in_kernels(repr(self))
 
@@ -251,15 +254,9 @@ def _only_in_kernels(what: str) -> Error:
 class Function(Entity):
     """What `Header.function` returns."""
 
-    def __repr__(self) -> str:
-        return f"{self.header!r}.function({self.text!r})"
-
 
 class Class(Entity):
     """What `Header.type` returns."""
-
-    def __repr__(self) -> str:
-        return f"{self.header!r}.type({self.text!r})"
 
     @property
     def dtype(self) -> "np.dtype[Any]":
@@ -267,14 +264,13 @@ class Class(Entity):
 
         The rest of the class is kept as bytes. This needs no GPU, and is cached.
         """
-        from ..header import dtypes
+        from ..header import dtypes, queries
 
         folder = next(iter(_startup.imported_hosts()), None)
         folder = folder or ("mlir" if importlib.util.find_spec("numba") is None else "numba_cuda")
         host = _startup.host_module(folder, "targets").TOOLKIT
-        return dtypes.of_class(
-            self.text, [*_classes.get(self.header, ())], self.header._source, host
-        )
+        about = queries.Queries(self.header._source, host, dtypes.CAPABILITY)
+        return dtypes.of_class(self.text, [*_classes.get(self.header, ())], about)
 
     if TYPE_CHECKING:
 

@@ -125,15 +125,24 @@ def test_a_view_of_a_shared_array_needs_its_alignment(cuda, refusal):
     def unaligned(a):
         numba_lto.view(cuda.shared.array(3, dtype)[1:], Wide)[0].c = 1
 
+    @cuda.jit(device=True, inline="never")
+    def mark(records, index):
+        numba_lto.view(records, Wide)[index].c = 7
+
+    passing = cuda.jit(device=True, inline="never")(lambda records: mark(records, 0))
+
     @cuda.jit
     def kernel(out):
-        wide = numba_lto.view(cuda.shared.array(3, dtype, alignment=64), Wide)
-        wide[int(out[0])].c = 7
+        records = cuda.shared.array(3, dtype, alignment=64)
+        wide = numba_lto.view(records, Wide)
+        mark(records, int(out[0]))
         out[0] = wide[int(out[1])].c
 
     machine.launch(kernel, out := np.ones(2))
     assert out[0] == 7 and "alignment=64" in str(refusal(unaligned))
     assert ".shared .align 64" in machine.modules_of(kernel, (out,))[0][0]
+    for space in cuda.shared, cuda.local:  # the second time, the functions are compiled already
+        assert "alignment=64" in str(refusal(lambda a: passing(space.array(3, dtype))))  # noqa: B023
 
 
 def test_the_calls_of_a_function_have_the_same_shared_memory(cuda, launch, refusal):
@@ -157,8 +166,16 @@ def test_the_calls_of_a_function_have_the_same_shared_memory(cuda, launch, refus
         once()
         exchange(Vec())
 
+    apart = cuda.jit("void()", device=True, inline="never")(lambda: exchange(Vec()))
+
+    def beside(a):
+        apart()
+        exchange(Vec())
+
     launch(kernel, out := np.zeros(1))
     assert out[0] == 7 and "Make the array in the kernel" in str(refusal(twice))
+    if "mlir" not in cuda.__name__:  # that host cannot compile a shared array in such a function
+        assert "Make the array in the kernel" in str(refusal(beside))
 
 
 def test_a_function_with_a_signature_cannot_replace_what_its_caller_has_read(cuda, refusal):
@@ -176,6 +193,38 @@ def test_a_function_with_a_signature_cannot_replace_what_its_caller_has_read(cud
         records[1].x = old.x
 
     assert "Leave out the signature" in str(refusal(kernel, np.zeros(2, Vec.dtype)))
+
+
+def test_nor_can_an_overload_or_a_callback(cuda, refusal):
+    extending = importlib.import_module(cuda.__name__.replace("mlir.cuda", "mlir") + ".extending")
+    registry = {"typing_registry": extending.typing_registry} if "mlir" in cuda.__name__ else {}
+    storage = cuda.jit(device=True, inline="never")(lambda: numba_lto.shared(Vec, 1))
+    run = SCENE.function("$0()")
+
+    def clear(records):
+        numba_lto.view(records, Vec)[0] = Vec()
+
+    def overloaded(records):
+        pass
+
+    extending.overload(overloaded, **registry)(lambda records: clear)
+
+    @cuda.jit("void()", device=True)
+    def callback():
+        storage()[0] = Vec()
+
+    def through_overload(records):
+        old = numba_lto.view(records, Vec)[0]
+        overloaded(records)
+        records[1].x = old.x
+
+    def through_callback(records):
+        old = storage()[0]
+        run(callback)
+        records[1].x = old.x
+
+    for kernel in through_overload, through_overload, through_callback:
+        assert "may replace an object" in str(refusal(kernel, np.zeros(2, Vec.dtype)))
 
 
 def test_no_member_of_a_union_lies_in_the_gaps_of_its_dtype():

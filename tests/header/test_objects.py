@@ -265,20 +265,74 @@ def test_no_write_to_a_number_is_lost(refusal):
     assert all("keep a reference" in str(refusal(each)) for each in (kept, pointed_to, *converted))
 
 
-def test_no_write_to_an_element_that_is_a_copy_is_lost(refusal):
+KEEPERS = numba_lto.Header.from_string("""
+enum Side { left, right };
+struct Moved { int* n; __device__ Moved(int&& n) : n(&n) {} };
+struct Mesh {
+  const float3* points;
+  const Side* sides;
+  float3 offset;
+  __device__ void aim(const float3& point) { points = &point; }
+  __device__ void face(const Side& side) { sides = &side; }
+  __device__ void shift(float3 by) { offset.x += by.x; }
+  __device__ float along(const float3& way) const { return offset.x * way.x; }
+  __device__ Mesh* self() { return this; }
+};
+inline __device__ const float3* place(const float3& point) { return &point; }
+""")
+Moved, Mesh, Side = map(KEEPERS.type, ["Moved", "Mesh", "Side"])
+point, place = KEEPERS.function("make_float3($0, 0, 0)"), KEEPERS.function("place")
+
+
+def test_no_address_of_a_temporary_is_kept(cuda, refusal):
+    @cuda.jit
+    def kernel(out, one):
+        mesh = Mesh()
+        mesh.offset = point(one)
+        mesh.shift(point(2))
+        out[0] = mesh.along(point(5))
+
+    keepers = [
+        lambda a: Moved(np.int32(5)).n[0],
+        lambda a: Mesh().aim(point(1)),
+        lambda a: Mesh().self().aim(point(1)),
+        lambda a: Mesh().face(Side.left),
+        lambda a: place(point(1)).x,
+    ]
+    assert ["keep a reference" in str(refusal(each)) for each in keepers] == [True] * 5
+    assert values(machine.launch, kernel, 1) == [15]
+
+
+def test_no_write_to_an_element_that_is_a_copy_is_lost(cuda, refusal):
     header = numba_lto.Header.from_string("""
-    struct Cell { int n; };
+    struct Cell { int n; __device__ Cell(int n = 0) : n(n) {} };
+    struct Span { int* data; int size; };
+    struct Twice { int* at; __device__ void operator=(int n) { *at = 2 * n; } };
+    struct Doubler { int* data; __device__ Twice operator[](int i) { return {data + i}; } };
     template <class T> struct Copies { __device__ T operator[](int) const { return {}; } };
     """)
-    Cell, Cells, Points = map(header.type, ["Cell", "Copies<Cell>", "Copies<float2>"])
+    Cell, Span, Doubler = map(header.type, ["Cell", "Span", "Doubler"])
+    Cells, Points, Spans = (header.type(f"Copies<{name}>") for name in ("Cell", "float2", "Span"))
 
     def cell(a):
         Cells()[0] = Cell(1)
 
-    def point(a):
+    def converted(a):
+        Cells()[0] = 1
+
+    def vector(a):
         Points()[0] = Points()[1]
 
-    assert all("would change nothing" in str(refusal(each)) for each in (cell, point))
+    def span(a):
+        Spans()[0] = Span(None, 1)
+
+    @cuda.jit
+    def proxy(out, one):
+        Doubler(out)[0] = 3 * one
+
+    lost = cell, converted, vector, span
+    assert ["would change nothing" in str(refusal(each)) for each in lost] == [True] * 4
+    assert values(machine.launch, proxy, 1) == [6]
 
 
 def test_a_float_does_not_fill_an_integer(cuda, refusal):

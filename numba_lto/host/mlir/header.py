@@ -41,7 +41,10 @@ class _ObjectModel(PrimitiveModel):
         super().__init__(manager, kind, llvm.PointerType.get())
 
 
-class _Emitter(dialect.Emitter):
+class _Emitter:
+    def __init__(self, lowerer: Any) -> None:
+        self.lowerer = lowerer
+
     def lower(self, result: Any, expression: Any) -> None:
         value = expression.emit(self)
         self.lowerer.store_var(result, ir.NoneType.get() if value is None else value)

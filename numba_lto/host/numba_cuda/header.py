@@ -41,7 +41,7 @@ def _same_class(context: object, builder: object, old: CxxType, new: CxxType, va
     return value
 
 
-class _Emitter(dialect.Emitter):
+class _Emitter:
     def __init__(self, lowerer: Any) -> None:
         self.lowerer, self._builder, self._context = lowerer, lowerer.builder, lowerer.context
 

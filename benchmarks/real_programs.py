@@ -167,7 +167,9 @@ def table(seconds, columns):
 
 def add_options(parser, runs, repeats):
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=runs, help="the runs to take")
-    parser.add_argument("--repeats", type=int, default=repeats, help="of our runs and stock's first")
+    parser.add_argument(
+        "--repeats", type=int, default=repeats, help="of our runs and stock's first"
+    )
     parser.add_argument("--jobs", type=int, default=1, help="programs that run side by side")
 
 

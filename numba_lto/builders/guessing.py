@@ -19,12 +19,13 @@ from ..kernels.protocol import ArgTypes, Dispatcher, Wanted
 from ..pipeline.build import Built
 from ..process import activity, forks
 from ..proof.fingerprint import Fingerprint
-from . import edits
-from .record import Record, Use
+from .record import Record, Use, builds_ahead
 
 if TYPE_CHECKING:
     from .crew import Errand
 
+_Errands = dict[tuple[ArgTypes, Arch], "Errand | None"]
+"""Those of one kernel, with None for what the program builds itself. Nothing is guessed twice."""
 _certain: contextvars.ContextVar[Sequence[Wanted]] = contextvars.ContextVar("certain", default=())
 
 
@@ -46,15 +47,12 @@ class Guesses:
 
     def _reset(self) -> None:
         self._record: Record | None = None
-        self._errands: weakref.WeakKeyDictionary[
-            Dispatcher, dict[tuple[ArgTypes, Arch], Errand | None]
-        ] = weakref.WeakKeyDictionary()
-        """None for what the program builds itself. Nothing is guessed twice."""
+        self._errands: weakref.WeakKeyDictionary[Dispatcher, _Errands] = weakref.WeakKeyDictionary()
         self._has_run_front_end = False
 
     def _current_record(self) -> Record | None:
         store = layers.current().store
-        if not (store and edits.builds_ahead()) or takeover.current:
+        if not (store and builds_ahead()) or takeover.current:
             return None
         if self._record is None or self._record.store.root != store.root:
             self._record = Record(store)
@@ -65,7 +63,7 @@ class Guesses:
         with self._lock:
             record = self._current_record()
             is_remembered = record is not None and _use(wanted) in record
-        return is_remembered or (edits.builds_ahead() and wanted in _certain.get())
+        return is_remembered or (builds_ahead() and wanted in _certain.get())
 
     def after_miss(
         self, wanted: Wanted, proof: Fingerprint | None, *, needs_front_end: bool
@@ -83,9 +81,7 @@ class Guesses:
             is_ahead = needs_front_end and has_lead and not self._has_run_front_end
             own = wanted if (is_certain or is_ahead) and self._is_new(wanted) else None
             listed = _certain.get() if is_certain else self._remembered(wanted.arch)
-            others = [
-                each for each in dict.fromkeys(listed) if each != wanted and self._is_new(each)
-            ]
+            others = [w for w in dict.fromkeys(listed) if w != wanted and self._is_new(w)]
             for queued, errand in crew.queue(own, others, are_certain=is_certain).items():
                 self._errands.setdefault(queued.kernel, {})[queued.argtypes, queued.arch] = errand
             mine = self._errand_of(wanted)
@@ -138,7 +134,7 @@ class Guesses:
         with self._lock:
             if (record := self._current_record()) and (use := _use(wanted)):
                 record.note(use, was_compiled=not report.hit)
-                edits.note(record.store, _files_of(proof, built))
+                record.note_files(_files_of(proof, built))
 
     def save(self) -> None:
         with self._lock:

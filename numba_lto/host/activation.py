@@ -142,9 +142,9 @@ class Activation:
             self.host().warm_up()
 
     def _start_server_if_edited(self) -> None:
-        from ..builders import edits
+        from ..builders import record
 
-        edits.start_server_if_edited(_startup.WATCHED[self.package])
+        record.start_server_if_edited(_startup.WATCHED[self.package])
 
     def obstacle(self) -> str | None:
         self.is_enabled()

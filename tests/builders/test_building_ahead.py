@@ -455,7 +455,8 @@ f = cuda.declare_device("f", "float32(float32)", link=source)
 @cuda.jit
 def kernel(a):
     a[0] = library.shared(f(a[1]))
-numba_lto.build(kernel, "void(f4[::1])", "sm_90")
+for signature in sys.argv[1:]:
+    numba_lto.build(kernel, signature, "sm_90")
 print(len(psutil.Process().children()))
 """
     files = {
@@ -465,14 +466,14 @@ print(len(psutil.Process().children()))
         "f.cuh": "",
     }
 
-    def children(**edits):
+    def children(count=2, **edits):
         for name, text in files.items():
             files[name] = text + edits.get(name.replace(".", "_"), "")
             (tmp_path / name).write_text(files[name])
-        return command("run", "app.py").stdout.split()
+        return command("run", "app.py", *["void(f4[::1])", "void(f4[:])"][:count]).stdout.split()
 
-    assert children()[0] == "0"
-    assert children() == ["0", "0"]
+    assert children(1)[0] == "0"
+    assert children(library_py="# edited after a run with one kernel\n")[0] == "0"
     assert children(library_py="# edited\n")[0] == "1"
     assert children(f_cuh="// edited\n")[0] == "1"
     assert children() == ["0", "0"]

@@ -22,6 +22,7 @@ from support import (
 )
 
 import numba_lto
+from numba_lto.pipeline.link import runner
 from numba_lto.process.workers import limits, pool
 from numba_lto.toolkit import libraries
 
@@ -53,6 +54,23 @@ def test_the_tools_do_not_initialise_the_driver(f_cu, tmp_path):
     """
     support.python(with_preamble(only_for_workers), f_cu)
     assert not mark.exists()
+
+
+@linux_only
+@pytest.mark.filterwarnings("ignore:.*use of fork")
+def test_a_link_goes_to_the_worker_that_has_the_linker():
+    def has_linker(worker):
+        return any("nvJitLink" in region.path for region in worker.memory_maps())
+
+    def check():
+        runner.warm_up()
+        warm = pool._idle.popitem()
+        numba_lto.Linker(cc=(9, 0)).add_cu(source(3), "f.cu")
+        pool._idle.update([warm, pool._idle.popitem()])  # the one that ran NVRTC is the latest
+        assert multiplies_by(link(cuda.CUSource(source(3), "f.cu")), 3)
+        assert sorted(map(has_linker, support.workers())) == [False, True]
+
+    support.fork(check)()
 
 
 def test_a_script_needs_no_main_guard(tmp_path, f_cu):

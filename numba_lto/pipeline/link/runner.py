@@ -58,6 +58,6 @@ def warm_up() -> None:
 
 def _load(needed: Sequence[Library]) -> Result:
     for library in needed:
-        libraries.load(library)
-        importlib.import_module(f"cuda.bindings.{library.name.lower()}")
+        libraries.bindings(library)
+    importlib.import_module("..nvvm_stage", __package__)  # the launch would wait for its imports
     return Result(b"", "")

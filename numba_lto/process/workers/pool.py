@@ -53,7 +53,7 @@ def run(work: Callable[[], T], description: str) -> tuple[T, str]:
     descriptors.reserve_standard_streams()
     most = size()
     with cores.one_of(most):
-        while most and (worker := _take_worker()):
+        while most and (worker := _take_worker(type(work))):
             result = None
             try:
                 result, printed = worker.run(work, description, most)
@@ -85,13 +85,15 @@ def _run_here(work: Callable[[], T], description: str) -> tuple[T, str]:
             raise timed_out(description) from None
 
 
-def _take_worker() -> Worker | None:
+def _take_worker(kind: type) -> Worker | None:
     """Return an idle worker or a new one, or None if none can start."""
-    with contextlib.suppress(KeyError):
-        # The latest is the warmest, and so the others can leave.
-        while (worker := _idle.popitem()[0]).process.poll() is not None:
+    while idle := list(_idle):
+        # One that has run such a job has its libraries. Taking the latest lets the others leave.
+        worker = max(reversed(idle), key=lambda each: kind in each.has_run)
+        if _idle.pop(worker, None):
+            if worker.process.poll() is None:
+                return worker
             worker.close()
-        return worker
     while interpreter := _interpreter():
         try:
             worker = Worker(interpreter)

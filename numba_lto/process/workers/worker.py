@@ -36,10 +36,12 @@ class Worker(Child):
     def __init__(self, interpreter: str) -> None:
         self.interpreter, self._is_ready = interpreter, False
         self.closed, self._exchanging = threading.Event(), threading.Lock()
+        self.has_run: set[type] = set()
         super().__init__(interpreter, f"{__package__}.main", sys.path)
 
     def run(self, work: Callable[[], object], description: str, pool_size: int) -> tuple[Any, str]:
         """Return the result of `work`, and what it wrote to stderr."""
+        self.has_run.add(type(work))
         timeout = settings.current().timeout
         try:
             # On Windows, a wait for a pipe has no time limit and cannot be interrupted.

@@ -7,14 +7,14 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from .. import settings
+from ..errors import SettingError
 from . import forks
 
 STAGES = ("frontend", "nvvm", "nvrtc", "link")
-logger = logging.getLogger("numba_lto")
 
 
 class Cause(enum.Enum):
@@ -199,7 +199,7 @@ def kernel(spec: object) -> Iterator[KernelReport]:
     report.steps.sort(key=lambda step: STAGES.index(step.stage))
     is_remote = any(step.origin is Origin.REMOTE for step in report.steps)
     origins = f"; {report.origins()}" if is_remote else ""
-    log(f"{report.name}: {report.outcome()}{origins}")
+    logger.info("%s: %s%s", report.name, report.outcome(), origins)
     for listener in listeners:
         listener(report)
 
@@ -213,18 +213,25 @@ def step(stage: str, subject: str) -> Iterator[Step]:
         report.steps.append(record)
 
 
-def log(message: str) -> None:
-    _configure_log(settings.current().log)
-    logger.info("%s", message)
+class _Logger(logging.LoggerAdapter[logging.Logger]):
+    """Follows NUMBA_LTO_LOG from the first message on."""
+
+    def isEnabledFor(self, level: int) -> bool:
+        with suppress(SettingError):  # the next build reports it
+            _configure(self.logger, settings.current().log)
+        return self.logger.isEnabledFor(level)
 
 
 @functools.lru_cache(maxsize=1)
-def _configure_log(level: str | None) -> None:
-    if level is None:
-        return
-    logger.setLevel(level.upper())
-    if not logger.hasHandlers():
+def _configure(log: logging.Logger, level: str | None) -> None:
+    if level:
+        log.setLevel(level.upper())
+    if level and not log.hasHandlers():
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("numba_lto: %(message)s"))
-        logger.addHandler(handler)
-        logger.propagate = False  # a host may give the root logger a handler later
+        log.addHandler(handler)
+        log.propagate = False  # a host may give the root logger a handler later
+
+
+logger = _Logger(logging.getLogger("numba_lto"))
+log = logger.info

@@ -1,5 +1,6 @@
 """Builders: what they are given, what can go wrong with them, and what they must not disturb."""
 
+import functools
 import json
 import logging
 import os
@@ -17,7 +18,6 @@ from support import (
     F_SOURCE,
     build,
     command,
-    finish,
     multiplies_by,
     python,
     start_python,
@@ -401,6 +401,11 @@ def with_marker(mark):
     return [*filter(has_it, psutil.process_iter())]
 
 
+@functools.cache
+def built_without_a_cache(program):
+    return json.loads(python(program, FACTOR="222", NUMBA_LTO_CACHE="off"))[0]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_in_a_program(name, tmp_path):
@@ -410,12 +415,11 @@ def test_in_a_program(name, tmp_path):
     code = f"import json, kernels\n{textwrap.dedent(PROGRAMS[name])}\nprint(json.dumps(result))"
     plain = f"import json, {home}; print(json.dumps({home}.build_all()))"
     mark = {"MARK": str(tmp_path), "NUMBA_LTO_WORKERS": "3"}
-    expected = start_python(plain, FACTOR="222", NUMBA_LTO_CACHE="off")
     python(plain, FACTOR="111", **mark)
     process = start_python(code, FACTOR="222", PYTHONWARNINGS="always::DeprecationWarning", **mark)
     output, errors = process.communicate(timeout=200)
     assert process.returncode == 0 and "fork" not in errors, errors
-    assert json.loads(output) == [json.loads(finish(expected))[0], 1]
+    assert json.loads(output) == [built_without_a_cache(plain), 1]
     wait_until(lambda: not with_marker(str(tmp_path)))
 
 
@@ -483,8 +487,11 @@ print(len(psutil.Process().children()))
 def test_the_server_imports_none_of_the_programs_modules(tmp_path):
     (tmp_path / "app.py").write_text(f"import yaml\n{KERNELS}print(build_all()[1])")
     (tmp_path / "yaml.py").write_text("import os; open(f'{__file__}.{os.getpid()}', 'w').close()")
-    said = [command("run", "app.py", FACTOR=factor).stdout for factor in ("111", "222")]
-    assert said == ["4\n", "1\n"] and len([*tmp_path.glob("yaml.py.*")]) == 2
+    runs = [command("run", "app.py", FACTOR=f, NUMBA_LTO_LOG="debug") for f in ("111", "222")]
+    assert [run.stdout for run in runs] == ["4\n", "1\n"]
+    assert len([*tmp_path.glob("yaml.py.*")]) == 2
+    # The log has even what is said before the first kernel is ready.
+    assert ["the build server is process" in run.stderr for run in runs] == [False, True]
 
 
 @pytest.mark.slow

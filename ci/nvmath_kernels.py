@@ -133,7 +133,7 @@ def faults(name, host, changes, scratch):
         yield "is not cached"
     if host == NUMBA_CUDA and name != "curand" and run("stock")[1] < 20 * second[1]:
         yield "is slow from the cache"
-    if name != "matmul" and run("verify")[0] != first[0]:
+    if run("verify")[0] != first[0]:
         yield "is not verified"
     for change in {"is_edited": True}, *changes:
         cubin, _, counts = run("on", **change)

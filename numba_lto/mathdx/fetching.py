@@ -7,11 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import settings
-from ..cache import layers
 from ..cache.entry import Entry
 from ..cache.keys import Key
+from ..cache.layers import Cache, Conditions, current
 from ..process import activity
-from ..process.activity import Cause, Miss
 from ..toolkit import libraries
 
 # These options make NVRTC neither read nor write a file.
@@ -33,24 +32,24 @@ def fetch(
     find_change: Callable[[Entry], str | None],
 ) -> Entry:
     """Return the entry of a compile. A portable bundle has it for any NVRTC and `headers`."""
-    cache, release = layers.current(), libraries.nvrtc_version()
-    parts = parts | {"options": repr(options), "CUDA": str(release.major)}
-    portable = Key("nvrtc", subject, parts)
-    parts = parts | {"headers": headers, "NVRTC": libraries.find("nvrtc").identity}
-    folder = os.path.realpath("/proc/self/cwd")  # NVRTC writes it into LTO-IR.
+    cache, release = current(), libraries.nvrtc_version()
+    portable = Key("nvrtc", subject, parts | {"options": repr(options), "CUDA": str(release.major)})
+    toolkit = {"headers": headers, "NVRTC": libraries.find("nvrtc").identity}
+    key = Key("nvrtc", subject, {**portable.parts, **toolkit}, portable=portable)
+    # NVRTC writes the current folder into LTO-IR, and under the shell's name for it if that fits.
+    folder = [os.path.realpath("/proc/self/cwd"), os.environ.get("PWD")]
 
     def build() -> Entry:
         activity.count("nvrtc")
         blobs, notes, obstacle = run_nvrtc()
         if unknown := [option for option in options if not _CLOSED_OPTION.fullmatch(option)]:
             obstacle = f"it has the option {os.fsdecode(unknown[0])}"
-        miss = Miss(Cause.UNPROVABLE, obstacle) if obstacle else None
+        miss = activity.Miss(activity.Cause.UNPROVABLE, obstacle) if obstacle else None
         return Entry(tuple(blobs), notes | {"release": release, "folder": folder}, not miss, miss)
 
     def mismatch(entry: Entry) -> str | None:
-        if cache.verify and entry.blobs[0] and entry.notes["folder"] != folder:
-            return "it was compiled in another folder"
-        return find_change(entry)
+        is_repeatable = not entry.blobs[0] or entry.notes["folder"] == folder
+        return "it is to be verified" if cache.verify and is_repeatable else find_change(entry)
 
     with contextlib.nullcontext() if activity.current_report() else activity.kernel(subject):
         if not cache.verify and (bundled := cache.only_bundles().find(portable, None)):
@@ -58,10 +57,11 @@ def fetch(
             linker = None if settings.current().strict_bundles else libraries.nvjitlink_version()
             if not (bundled.blobs[0] and linker and [*linker] < bundled.notes["release"]):
                 return cache.only_bundles().fetch(portable, build)
-        wanted = Key("nvrtc", subject, parts, portable=portable), layers.Conditions(mismatch, "")
-        if found := cache.look_up(*wanted):
+        # Code from another folder stays a hit under `verify`, since kernels' entries hold it too.
+        stores = Cache(cache.store, cache.bundles, remote=cache.remote) if cache.verify else cache
+        if found := stores.look_up(key, Conditions(mismatch, "")):
             return found
         # Ctrl-C could not end a wait for another process, which may have been stopped.
-        with cache.claim(*wanted, may_wait=False) as claim:
+        with cache.claim(key, Conditions(find_change, ""), may_wait=False) as claim:
             claim.entry = claim.entry or build()
         return claim.entry

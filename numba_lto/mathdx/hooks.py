@@ -1,7 +1,7 @@
 """Wrap nvmath's ways to NVRTC as they are imported. While off, the wrappers only pass calls on."""
 
 import functools
-import importlib
+import pkgutil
 import re
 from collections.abc import Callable
 from types import ModuleType
@@ -19,7 +19,8 @@ def attach(module: ModuleType) -> None:
     """Take one of `_startup.NVMATH_MODULES`."""
     for name, value in list(vars(module).items()):
         if name == "Program" or (_MAY_COMPILE.match(name) and callable(value)):
-            setattr(module, name, _through("shim" if name == "Program" else "interception", value))
+            ours = "shim:Program" if name == "Program" else "interception:run"
+            setattr(module, name, _through(ours, value))
     if get_code := vars(module).get("commondx_get_code_ltoir"):
         vars(module)["commondx_get_code_ltoir"] = _noting_code(get_code)
 
@@ -36,12 +37,12 @@ def _noting_code(stock: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
-def _through(module: str, stock: Callable[..., Any]) -> Callable[..., Any]:
+def _through(ours: str, stock: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(stock, updated=())
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         call = functools.partial(stock, *args, **kwargs)
         if switch.is_enabled() and (settings.current().cache != "off" or bundles.folders()):
-            return importlib.import_module(f".{module}", __package__).run(call)
+            return pkgutil.resolve_name(f"{__package__}.{ours}")(call)
         return call()
 
     return wrapper

@@ -53,12 +53,13 @@ class _Library:
         for name, offset in elf.imports(image):
             if name.startswith("nvrtc") and name[5:] not in _LEFT_TO_NVRTC.split():
                 slot = c_void_p.from_address(base + offset)
-                if name[5:] not in answers or slot.value != _address(self._nvrtc[name]):
+                real = ctypes.cast(self._nvrtc[name], c_void_p).value
+                if name[5:] not in answers or slot.value != real:
                     raise ValueError(f"its {name} is not known, or is not that of our NVRTC")
                 page = c_void_p((base + offset) & -mmap.PAGESIZE)
                 if ctypes.CDLL(None).mprotect(page, 1, mmap.PROT_READ | mmap.PROT_WRITE):
                     raise ValueError("its table of imports cannot be written")
-                self._slots.append((slot, slot.value, self._callback(name, *answers.pop(name[5:]))))
+                self._slots.append((slot, real, self._callback(name, *answers.pop(name[5:]))))
         if answers:
             raise ValueError(f"it does not import nvrtc{min(answers)}")
 
@@ -72,7 +73,7 @@ class _Library:
             try:
                 self._caller = threading.get_ident()
                 for slot, _, callback in self._slots:
-                    slot.value = _address(callback)
+                    slot.value = callback.value
                 return function()
             finally:
                 for slot, real, _ in self._slots:
@@ -81,7 +82,7 @@ class _Library:
                 if self._errors:
                     raise self._errors[0] from None
 
-    def _callback(self, name: str, answer: Callable[..., int], *types: Any) -> Any:
+    def _callback(self, name: str, answer: Callable[..., int], *types: Any) -> c_void_p:
         signature = ctypes.CFUNCTYPE(c_int, *types)
 
         def callback(*arguments: Any) -> Any:
@@ -93,7 +94,7 @@ class _Library:
                 self._errors.append(error)
                 return _INTERNAL_ERROR
 
-        return signature(callback)
+        return ctypes.cast(signature(callback), c_void_p)  # The address keeps it alive.
 
     def _create(self, handle: Any, source: bytes, name: bytes, count: int, *lists: Any) -> Any:
         # Making the real program would copy all of the headers, so an empty one lends its handle.
@@ -113,10 +114,6 @@ class _Library:
         data = self._programs[handle].outputs[output]
         ctypes.memmove(buffer, data, len(data))
         return 0
-
-
-def _address(function: Any) -> int | None:
-    return ctypes.cast(function, c_void_p).value
 
 
 @functools.cache

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from ..cache import keys
-from ..cache.entry import Entry
+from ..cache.entry import REPEATABLE, Entry
 from ..cxx import hazards
 from ..pipeline.nvrtc_job import NVRTC_INTERNAL, header_list
 from ..toolkit import libraries
@@ -17,18 +17,19 @@ _LARGE = 16 << 10
 # NVRTC unpacks headers of its own into this new folder.
 _UNPACK = re.compile(rb"--use-bundled-headers=(/.*/nvrtc_bundled_headers_\w{6})")
 _QUOTED_INCLUDE = re.compile(rb'include(?:_next)?[\s(]*"([^"\n]+)"')
-_bounded_length = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_void_p, ctypes.c_size_t)
+# Where a program defines no external symbol, its internal ones hold a checksum and the process ID.
+_RANDOM_NAME = re.compile(rb"\d+(_INTERNAL|_GLOBAL__N_)_\w+?_cu_[0-9a-f]{8}_\d+")
 
 
 class Program:
     def __init__(
         self, library: str, source: bytes, name: bytes, texts: list[int], names: list[bytes]
     ) -> None:
-        """`library` is libmathdx's identity, and `texts` are the addresses of the headers."""
+        """Note a program, with libmathdx's identity and the addresses of the headers' `texts`."""
         self._library, self._source, self._name, self._names = library, source, name, names
         # The headers take over 100 MiB. A small one could have been written for this program, so it
         # is copied and hashed. The large ones are part of the library, and stay where they are.
-        length = _bounded_length(("strnlen", ctypes.CDLL(None)))
+        length = ctypes.CFUNCTYPE(*[ctypes.c_size_t] * 3)(("strnlen", ctypes.CDLL(None)))
         self._texts = [ctypes.string_at(at) if length(at, _LARGE) < _LARGE else at for at in texts]
         self.outputs = dict.fromkeys(OUTPUTS, b"")
 
@@ -40,8 +41,7 @@ class Program:
         headers = keys.digest(*self._names, *small, str(plain == options))
         subject, run = f"libmathdx {os.fsdecode(self._name)}", lambda: self._run_nvrtc(options)
         entry = fetching.fetch(subject, parts, plain, headers, run, _new_file)
-        outputs = *entry.blobs, os.fsencode(entry.notes["log"])
-        self.outputs = dict(zip(OUTPUTS, outputs, strict=True))
+        self.outputs = dict(zip(OUTPUTS, entry.blobs, strict=True))
         return int(entry.notes["status"])
 
     def _run_nvrtc(self, options: list[bytes]) -> fetching.Compiled:
@@ -51,7 +51,7 @@ class Program:
         with header_list() as (listing_flags, listed):
             given = [*options, *map(os.fsencode, listing_flags)]
             status = status or nvrtc.nvrtcCompileProgram(handle, len(given), _array(given))
-        *code, log = (_output(nvrtc, handle, output) for output in OUTPUTS)
+        blobs = [_output(nvrtc, handle, output) for output in OUTPUTS]
         nvrtc.nvrtcDestroyProgram(ctypes.byref(handle))
 
         in_memory = dict(zip(self._names, self._texts, strict=True))
@@ -66,12 +66,13 @@ class Program:
             if name not in in_memory
         }
         files = [os.fsdecode(name) for name in read - texts.keys() if not name.startswith(own)]
-        notes = {"status": status, "log": os.fsdecode(log), "absent": sorted(absent)}
+        repeatable = keys.digest(blobs[0], _RANDOM_NAME.sub(rb"\1", blobs[1]))
+        notes = {"status": status, "absent": sorted(absent), REPEATABLE: repeatable}
         if files := [*files, *filter(os.path.isfile, absent)]:
-            return code, notes, f"it can read {min(files)}"
+            return blobs, notes, f"it can read {min(files)}"
         if status or not listed or hazards.is_unprovable(b"\n".join([self._source, *options])):
-            return code, notes, "it failed, or what it reads is not known"
-        return code, notes, None
+            return blobs, notes, "it failed, or what it reads is not known"
+        return blobs, notes, None
 
 
 def _new_file(entry: Entry) -> str | None:

@@ -3,10 +3,9 @@
 import functools
 import os
 import re
-from types import SimpleNamespace
 from typing import Any
 
-from cuda.core import ObjectCode
+from cuda.core import ObjectCode, ProgramOptions
 
 from ..cache import keys
 from ..cache.entry import Entry
@@ -21,19 +20,22 @@ _SUBJECT = "nvmath's cuRAND shim"
 _INCLUDE_PATH = b"--include-path="
 
 
-def run(make: "functools.partial[Any]") -> Any:
-    """Return a stand-in for the ``cuda.core.Program`` that nvmath asks for, and only compiles."""
+class Program:
+    """Stands in for the ``cuda.core.Program`` that nvmath asks for."""
 
-    def compile_program(*args: Any, **kwargs: Any) -> Any:
-        given: list[Any] = [*make.args, *args, *make.keywords, *kwargs]
-        match given:
-            case (str(text), "c++", options, "ltoir"):
+    def __init__(self, make: "functools.partial[Any]") -> None:
+        self._stock, self._given = make(), [*make.args, *make.keywords]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stock, name)
+
+    def compile(self, *args: Any, **kwargs: Any) -> Any:
+        match [*self._given, *args, *kwargs]:
+            case (str(text), "c++", ProgramOptions() as options, "ltoir"):
                 if code := _ltoir(text.encode(), options.name, options.as_bytes("nvrtc", "ltoir")):
                     return ObjectCode.from_ltoir(code)
         activity.log(f"{_SUBJECT} is left to nvmath, since it is not as expected or has errors")
-        return make().compile(*args, **kwargs)
-
-    return SimpleNamespace(compile=compile_program)
+        return self._stock.compile(*args, **kwargs)
 
 
 def _ltoir(text: bytes, name: str, given: list[bytes]) -> bytes | None:
@@ -55,12 +57,11 @@ def _ltoir(text: bytes, name: str, given: list[bytes]) -> bytes | None:
             code = nvrtc.compile_source(library, text, name, {}, arguments).output
         read = [path for path in listed if not NVRTC_INTERNAL.fullmatch(path)]
         found = recorder.finish(read) if code and read else None
-        notes = {"manifest": [part.decode() for part in found or ()]}
+        notes = {"read": [part.decode() for part in found or ()]}
         return [code or b""], notes, None if found else "it failed, or a header was changing"
 
     def mismatch(entry: Entry) -> str | None:
-        found = manifest.Manifest(*map(str.encode, entry.notes["manifest"]))
-        return manifest.mismatch(found, search)
+        return manifest.mismatch(manifest.Manifest(*map(str.encode, entry.notes["read"])), search)
 
     parts = {"source": keys.digest(name, movable)}
     return fetching.fetch(_SUBJECT, parts, flags, str(len(roots)), build, mismatch).blobs[0]

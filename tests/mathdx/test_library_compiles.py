@@ -21,7 +21,7 @@ import numba_lto
 from numba_lto import _startup
 from numba_lto.binaries.model import Version
 from numba_lto.cache import layers
-from numba_lto.cache.entry import Entry
+from numba_lto.cache.entry import REPEATABLE, Entry
 from numba_lto.host.numba_core import linkables
 from numba_lto.mathdx import interception
 from numba_lto.process import activity
@@ -195,18 +195,40 @@ def test_a_library_with_other_calls_is_left_alone(load, tmp_path, caplog, runs):
 
 
 def test_verify_raises_for_a_wrong_entry_and_for_no_other(compile_it, tmp_path, monkeypatch, runs):
-    compile_it(SOURCE, HEADERS, LTO)
+    monkeypatch.setenv("PWD", str(tmp_path))
+    code = compile_it(SOURCE, HEADERS, LTO)
     monkeypatch.setenv("NUMBA_LTO_CACHE", "verify")
-    for folder in tmp_path, tmp_path / "site":  # NVRTC writes the folder into LTO-IR
+    (tmp_path / "link").symlink_to(tmp_path)
+    for folder in tmp_path / "site", tmp_path / "link", tmp_path:  # NVRTC writes it into LTO-IR
+        forget()
         monkeypatch.chdir(folder)
-        compile_it(SOURCE, HEADERS, LTO)
-    assert runs() == {"nvrtc": 3}
+        monkeypatch.setenv("PWD", str(folder))
+        assert compile_it(SOURCE, HEADERS, LTO) == code
+    assert runs() == {"nvrtc": 2}
     store = layers.current().store
     for name, entry in store.read([*store.names()]):
-        store.put(name, Entry(tuple(blob + b"!" for blob in entry.blobs), entry.notes))
+        store.put(name, Entry(entry.blobs, entry.notes | {REPEATABLE: "of other code"}))
     forget()
     with pytest.raises(numba_lto.CacheError, match=r"libmathdx program\.cu differs"):
         compile_it(SOURCE, HEADERS, LTO)
+
+
+def test_verify_passes_over_the_process_id_in_internal_names(load, library, monkeypatch):
+    """cuBLASDx asks for its traits with a program that has no external symbol."""
+    text = "#include <value.h>\nnamespace n { namespace { __device__ int variable = VALUE; } }"
+    case = text, {"value.h": "#define VALUE 1234"}, [*PTX, "-rdc=true"]
+    compile_it = load(library)
+    call = f"cufftdx_compile{case}"
+    Path("site/app.py").write_text(f"from nvmath.bindings.mathdx import *\nprint({call})")
+    first = command("run", "site/app.py").stdout
+    monkeypatch.setenv("NUMBA_LTO_CACHE", "verify")
+    assert "1234" in first and str(compile_it(*case)) != first.strip()
+    # No key has the text of a large header, so this makes a wrong entry.
+    large = [{"value.h": f"#define VALUE {value}\n" + HEADERS["dx/large.h"]} for value in (1, 2)]
+    compile_it(text, large[0], case[2])
+    forget()
+    with pytest.raises(numba_lto.CacheError, match="differs"):
+        compile_it(text, large[1], case[2])
 
 
 def test_ctrl_c_waits_for_the_library(compile_it, runs):
@@ -288,6 +310,15 @@ def test_the_shim_follows_its_header_wherever_that_lies(load, tmp_path, runs):
     assert shim_multiplies_by(111, "include") == (True, 1)
     assert shim_multiplies_by(111, "moved") == (True, 0)
     assert shim_multiplies_by(222, "upgraded") == (True, 1)
+
+
+def test_a_program_that_is_not_the_shim_is_left_to_nvmath(load):
+    program = importlib.import_module("nvmath.device.random").Program
+    options = ProgramOptions(arch="compute_90", link_time_optimization=True)
+    made, stock = (make(source(111), "c++", options) for make in (program, program.__wrapped__))
+    assert made.backend == stock.backend
+    assert made.compile("ltoir").code == stock.compile("ltoir").code
+    made.close()
 
 
 def test_a_portable_kernel_may_link_a_temporary_file():

@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from .model import cut_short
+from .model import Malformed, cut_short
 
 MAGIC = b"!<arch>\n"
 THIN_MAGIC = b"!<thin>\n"
 _HEADER_SIZE = 60
+_NESTING_LIMIT = 8
 _BSD_NAME = b"#1/"
 
 
@@ -24,7 +25,11 @@ class Member(NamedTuple):
     is_bsd: bool = False
 
 
-def members(data: bytes) -> Iterator[Member]:
+def members(data: bytes, depth: int = 0) -> Iterator[Member]:
+    """Yield the members of an archive that lies inside `depth` others."""
+    if depth >= _NESTING_LIMIT:
+        problem = f"has archives nested more than {_NESTING_LIMIT} deep"
+        raise Malformed(problem, "Put the objects themselves in one archive.")
     thin = data.startswith(THIN_MAGIC)
     long_names = b""
     last_indexed = 0
@@ -43,7 +48,8 @@ def members(data: bytes) -> Iterator[Member]:
         if name == b"//":
             long_names = body
         elif name == b"/" and offset == len(MAGIC):
-            last_indexed = _last_indexed_member(body)
+            count = int.from_bytes(body[:4], "big")
+            last_indexed = int.from_bytes(body[4 * count : 4 * count + 4], "big")
         elif name.startswith(_BSD_NAME) and name[3:].isdigit():
             name, body = body[: int(name[3:])].rstrip(b"\0"), body[int(name[3:]) :]
             if not name.startswith(b"__.SYMDEF"):
@@ -62,11 +68,6 @@ def members(data: bytes) -> Iterator[Member]:
 
 def _decoded(name: bytes) -> str:
     return name.removesuffix(b"/").decode(errors="surrogateescape")
-
-
-def _last_indexed_member(index: bytes) -> int:
-    count = int.from_bytes(index[:4], "big")
-    return int.from_bytes(index[4 * count : 4 * count + 4], "big") if count else 0
 
 
 def write(contents: Iterable[bytes], names: Iterable[str] = ()) -> bytes:

@@ -1,4 +1,7 @@
-"""Code that a user holds in memory, as bytes."""
+"""Code that a user holds in memory, and the error for code that cannot be linked."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ..errors import InputError, _InputTypeError
 from .model import SIZE_LIMIT, Malformed, too_large
@@ -20,3 +23,11 @@ def as_bytes(data: object, name: str) -> bytes:
 
 def malformed(label: str, problem: Malformed) -> InputError:
     return InputError(f"{label} {problem}. {problem.advice}")
+
+
+@contextmanager
+def naming(label: str) -> Iterator[None]:
+    try:
+        yield
+    except Malformed as problem:
+        raise malformed(label, problem) from None

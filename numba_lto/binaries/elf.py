@@ -2,7 +2,8 @@
 
 import re
 import struct
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from .model import Arch, Code, Kind, Symbol, Version, cut_short
 from .shapes import VOID, Class, Prototype, Shape
@@ -10,10 +11,9 @@ from .shapes import VOID, Class, Prototype, Shape
 MAGIC = b"\x7fELF"
 _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 _SECTION = struct.Struct("<IIQQQQII16x")
-_SYMBOL = struct.Struct("<IBBH16x")
+_SYMBOL, _RELOCATION, _PROTOTYPE_ENTRY = "<IBBH16x", "<Q4xI8x", "<II"
 _MACHINE_CUDA = 190
 _RELOCATABLE = 1
-_RELOCATION = struct.Struct("<Q4xI8x")
 _NULL, _SYMTAB, _STRTAB, _RELA, _NOBITS, _DYNSYM = 0, 2, 3, 4, 8, 11
 _FIRST_VENDOR_TYPE = 0x60000000
 _FUNCTION_OR_VARIABLE = (1, 2, 13)
@@ -21,7 +21,6 @@ _GLOBAL, _WEAK = 1, 2
 _VISIBLE = (_GLOBAL, _WEAK)
 _KERNEL = 0x10
 _LONGEST_NAME = 8192
-_PROTOTYPE_ENTRY = struct.Struct("<II")
 # The result, then each parameter: void, 32 bits, 64 bits, or a struct of so many bytes.
 _PROTOTYPE = re.compile(r"#(?:[vil]|b[1-9]\d{0,8})+")
 _SCALARS = {"v": VOID, "i": Shape(Class.SCALAR, 4), "l": Shape(Class.SCALAR, 8)}
@@ -88,8 +87,17 @@ def sections(data: bytes) -> list[Section]:
     return [Section(_string(names, h[0]), h[1], h[6], contents(h)) for h in headers]
 
 
+def by_name(found: list[Section]) -> dict[str, memoryview]:
+    return {section.name: section.data for section in found}
+
+
+def rows(form: str, table: memoryview | bytes) -> Iterator[tuple[Any, ...]]:
+    """Unpack the whole entries of a table."""
+    return struct.iter_unpack(form, table[: len(table) - len(table) % struct.calcsize(form)])
+
+
 def read_cubin(data: bytes) -> Code:
-    found = {section.name: section.data for section in sections(data)}
+    found = by_name(sections(data))
     _, file_type, _, version, _, _, _, flags, *_ = _HEADER.unpack_from(data)
     arch = toolkit = None
     if data[7:9] == b"\x33\x07":
@@ -111,16 +119,10 @@ def read_cubin(data: bytes) -> Code:
     )
 
 
-def _symbol_table(found: list[Section], kind: int = _SYMTAB) -> tuple[memoryview, bytes]:
-    """Return the whole entries of the symbol table, and its strings."""
-    table = next((section for section in found if section.type == kind), None)
-    if table is None or table.link >= len(found):
-        return memoryview(b""), b""
-    return whole_entries(table.data, _SYMBOL.size), bytes(found[table.link].data)
-
-
-def whole_entries(table: memoryview, size: int) -> memoryview:
-    return table[: len(table) - len(table) % size]
+def _symbol_table(found: list[Section], kind: int = _SYMTAB) -> tuple[memoryview | bytes, bytes]:
+    """Return the symbol table and its strings."""
+    table = next((each for each in found if each.type == kind and each.link < len(found)), None)
+    return (table.data, bytes(found[table.link].data)) if table else (b"", b"")
 
 
 def symbols(found: list[Section], kind: int = _SYMTAB) -> list[SymbolEntry]:
@@ -128,15 +130,15 @@ def symbols(found: list[Section], kind: int = _SYMTAB) -> list[SymbolEntry]:
     table, strings = _symbol_table(found, kind)
     return [
         SymbolEntry(_string(strings, name), info >> 4, info & 0xF, bool(flags & _KERNEL), section)
-        for name, info, flags, section in _SYMBOL.iter_unpack(table)
+        for name, info, flags, section in rows(_SYMBOL, table)
     ]
 
 
 def imports(data: bytes) -> list[tuple[str, int]]:
     """Name the symbols that a shared library uses, each with the offset that gets its address."""
     table = symbols(found := sections(data), _DYNSYM)
-    tables = (_RELOCATION.iter_unpack(section.data) for section in found if section.type == _RELA)
-    return [(table[index].name, offset) for rows in tables for offset, index in rows if index]
+    tables = (rows(_RELOCATION, section.data) for section in found if section.type == _RELA)
+    return [(table[index].name, offset) for each in tables for offset, index in each if index]
 
 
 def defined_symbols(data: bytes) -> list[Symbol]:
@@ -153,8 +155,7 @@ def prototypes(data: bytes) -> tuple[dict[str, Prototype], dict[str, Prototype]]
     defined: dict[str, Prototype] = {}
     called: dict[str, Prototype] = {}
     table, (_, strings) = symbols(found), _symbol_table(found)
-    entries = next((each.data for each in found if each.name == ".nv.prototype"), memoryview(b""))
-    for index, offset in _PROTOTYPE_ENTRY.iter_unpack(whole_entries(entries, 8)):
+    for index, offset in rows(_PROTOTYPE_ENTRY, by_name(found).get(".nv.prototype", b"")):
         codes = _string(strings, offset)
         if _PROTOTYPE.fullmatch(codes) and index < len(table) and table[index].binding in _VISIBLE:
             result, *parameters = (

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from . import arithmetic, releases
-from .model import ENTRY_LIMIT, Arch, Code, Kind, Unit, Version, cut_short, too_large
+from .model import ENTRY_LIMIT, Arch, Code, Contents, Kind, Unit, Version, cut_short, too_large
 
 MAGIC = b"\x50\xed\x55\xba"
 _HEADER = struct.Struct("<4xHHQ")
@@ -35,8 +35,8 @@ class _ImageHeader(NamedTuple):
     unpacked: int
 
 
-def read(data: memoryview, *, relocatable: bool = True) -> tuple[list[Unit], bool]:
-    """Return a unit for each fatbin in a row, and whether everything was understood."""
+def read(data: memoryview, *, relocatable: bool) -> Contents:
+    """Read fatbins in a row. Each is a unit."""
     units: list[Unit] = []
     understood = True
     offset = 0
@@ -45,7 +45,7 @@ def read(data: memoryview, *, relocatable: bool = True) -> tuple[list[Unit], boo
             raise cut_short("a fatbin header is incomplete")
         version, header_size, size = _HEADER.unpack_from(data, offset)
         if version > 1:
-            return units, False
+            break
         start, end = offset + header_size, offset + header_size + size
         if header_size < _HEADER.size or end > len(data):
             raise cut_short("a fatbin is shorter than its header says")
@@ -57,7 +57,8 @@ def read(data: memoryview, *, relocatable: bool = True) -> tuple[list[Unit], boo
         understood &= None not in codes
         units.append(Unit(tuple(filter(None, codes)), data=data[offset:end]))
         offset = padding.end()
-    return units, understood and offset == len(data)
+    understood &= offset == len(data)
+    return Contents(Kind.FATBIN, tuple(units), (), understood, len(units) < 2 or not relocatable)
 
 
 def _codes(data: memoryview, relocatable: bool) -> Iterator[Code | None]:
@@ -73,16 +74,16 @@ def _codes(data: memoryview, relocatable: bool) -> Iterator[Code | None]:
             raise cut_short("a fatbin entry has an impossible size")
         if entry.kind in (*_KINDS, _PACK) and not any(payload[:16]):
             raise cut_short("a fatbin entry holds only zeros")
-        unpack = functools.partial(_unpack, payload, entry.flags, entry.packed, entry.unpacked)
         if entry.kind != _PACK:
-            yield _code(entry, header, entry.unpacked if entry.packed else 0, relocatable, unpack)
+            image = functools.partial(_unpack, payload, entry, slice(None))
+            yield _code(entry, header, entry.unpacked if entry.packed else 0, relocatable, image)
             continue
-        parts = _parts(header[entry.extra_at :])
-        if not parts:
+        if not (parts := _parts(header[entry.extra_at :])):
             yield None
         for part in parts:
-            cut = functools.partial(_cut, unpack, part)
-            yield _code(part, header, part.stored, relocatable, cut)
+            place = slice(part.start, part.start + part.stored)
+            image = functools.partial(_unpack, payload, entry, place)
+            yield _code(part, header, part.stored, relocatable, image)
 
 
 def _parts(table: memoryview) -> list[_ImageHeader]:
@@ -99,11 +100,6 @@ def _parts(table: memoryview) -> list[_ImageHeader]:
     return parts if len(parts) == int.from_bytes(table[:4], "little") else []
 
 
-def _cut(unpack: Callable[[], bytes | None], part: _ImageHeader) -> bytes | None:
-    pack = unpack()
-    return pack[part.start : part.start + part.stored] if pack else None
-
-
 def _code(
     entry: _ImageHeader,
     header: memoryview,
@@ -115,17 +111,12 @@ def _code(
     if kind is None:
         return None
     version = Version(entry.major, entry.minor)
-    toolkit = None
-    if kind is Kind.PTX:
-        toolkit = releases.oldest_by_ptx_isa(version)
-    elif kind is Kind.LTOIR:
-        toolkit = releases.oldest_by_container(version)
     recorded = _OPTIONS.findall(header) if kind is Kind.LTOIR else []
     suffix = "a" if entry.flags & _ARCH_SPECIFIC else "f" if entry.flags & _FAMILY_SPECIFIC else ""
     return Code(
         kind,
         Arch(entry.arch, suffix),
-        toolkit,
+        releases.oldest_to_write(kind, version),
         ptx_isa=version if kind is Kind.PTX else None,
         relocatable=relocatable,
         in_fatbin=True,
@@ -135,17 +126,18 @@ def _code(
     )
 
 
-def _unpack(payload: memoryview, flags: int, packed: int, unpacked: int) -> bytes | None:
-    if not packed:
-        return bytes(payload)
-    if flags & _OPAQUE or not flags & (_LZ4 | _ZSTANDARD):
+def _unpack(payload: memoryview, entry: _ImageHeader, place: slice) -> bytes | None:
+    if not entry.packed:
+        return bytes(payload[place])
+    if entry.flags & _OPAQUE or not entry.flags & (_LZ4 | _ZSTANDARD):
         return None
-    if unpacked > ENTRY_LIMIT:
+    if entry.unpacked > ENTRY_LIMIT:
         raise too_large(f"has an entry that unpacks to more than {ENTRY_LIMIT >> 20} MiB")
-    image = (_from_lz4 if flags & _LZ4 else _from_zstandard)(payload[:packed], unpacked)
-    if image is None or len(image) != unpacked:
+    decompress = _from_lz4 if entry.flags & _LZ4 else _from_zstandard
+    image = decompress(payload[: entry.packed], entry.unpacked)
+    if image is None or len(image) != entry.unpacked:
         raise cut_short("a compressed fatbin entry does not unpack")
-    return image
+    return image[place]
 
 
 def _from_lz4(block: memoryview, size: int) -> bytes | None:

@@ -5,7 +5,6 @@ The cubin does not say so. But a grid sync reads the address of the driver's wor
 """
 
 import itertools
-import struct
 from collections.abc import Iterable
 
 from . import elf
@@ -28,13 +27,13 @@ def syncs_grid(cubin: bytes, kernel: str) -> bool:
     if not workspace:
         return False
     found = elf.sections(cubin)
-    sections = {section.name: section.data for section in found}
+    sections = elf.by_name(found)
     unused = _only_in_other_kernels(elf.symbols(found), sections.get(".nv.callgraph", b""), kernel)
     instructions = {
         first_half
         for name, code in sections.items()
         if name.startswith(".text.") and name.removeprefix(".text.") not in unused
-        for first_half, _ in struct.iter_unpack("<QQ", elf.whole_entries(code, 16))
+        for first_half, _ in elf.rows("<QQ", code)
     }
     traps = any(word & 0xFFF == _TRAP for word in instructions)
     return traps and workspace <= set(map(_constant_offset, instructions))
@@ -50,7 +49,7 @@ def _only_in_other_kernels(
     symbols: list[elf.SymbolEntry], call_graph: memoryview | bytes, kernel: str
 ) -> set[str]:
     """Return the functions that only the kernels of linked files reach."""
-    pairs = struct.iter_unpack("<ii", call_graph)
+    pairs = elf.rows("<ii", call_graph)
     callees: dict[int, list[int]] = {}
     # The direct calls come first, between the markers -1 and -2.
     for caller, callee in itertools.takewhile(lambda pair: pair[1] >= -1, pairs):

@@ -27,10 +27,5 @@ def read(data: bytes) -> Code:
     arch = None
     if _ARCH_TAG in tags:
         arch = Arch(tags[_ARCH_TAG] // 10, "a" if tags.get(_ARCH_SPECIFIC_TAG) == 1 else "")
-    return Code(
-        Kind.LTOIR,
-        arch,
-        toolkit or releases.oldest_by_container(Version(major, minor)),
-        exact=toolkit is not None,
-        image=lambda: data,
-    )
+    oldest = toolkit or releases.oldest_to_write(Kind.LTOIR, Version(major, minor))
+    return Code(Kind.LTOIR, arch, oldest, exact=toolkit is not None, image=lambda: data)

@@ -11,7 +11,6 @@ from .arithmetic import Arithmetic
 SIZE_LIMIT = 2 << 30
 ENTRY_LIMIT = 512 << 20
 """For one compressed fatbin entry, which is unpacked and searched in the program itself."""
-NESTING_LIMIT = 8
 
 
 class Malformed(Exception):
@@ -110,7 +109,7 @@ class Unit:
     """Describes one translation unit. The linker picks one of its images."""
 
     codes: tuple[Code, ...]
-    member: str | None = None
+    member: str = ""
     data: bytes | memoryview = field(default=b"", compare=False, repr=False)
     """The unit as an input of its own."""
 
@@ -136,10 +135,3 @@ def cut_short(what: str) -> Malformed:
 
 def too_large(what: str = "is larger than 2 GiB, or unpacks to more than that") -> Malformed:
     return Malformed(what, "Split it, or build it for fewer architectures.")
-
-
-def too_deep() -> Malformed:
-    return Malformed(
-        f"has archives nested more than {NESTING_LIMIT} deep",
-        "Put the objects themselves in one archive.",
-    )

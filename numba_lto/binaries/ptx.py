@@ -27,9 +27,9 @@ _PARAMETER = re.compile(r"\.[busf](\d{1,3})\s[^\[]{0,4096}+(?:\[(\d{0,9})\])?")
 
 
 class Function(NamedTuple):
-    name: str
     weak: bool
     prototype: Prototype
+    text: str
 
 
 def is_ptx(data: bytes) -> bool:
@@ -44,7 +44,8 @@ def read(data: bytes) -> Code:
     directives = _COMMENT.sub(b" ", data[start.end() : start.end() + 4096])
     target = re.search(rb"\.target\s+(\w+)", directives)
     arch = Arch.parse(target[1].decode()) if target else None
-    return Code(Kind.PTX, arch, releases.oldest_by_ptx_isa(isa), ptx_isa=isa, image=lambda: data)
+    toolkit = releases.oldest_to_write(Kind.PTX, isa)
+    return Code(Kind.PTX, arch, toolkit, ptx_isa=isa, image=lambda: data)
 
 
 def without_comments(data: bytes) -> str:
@@ -54,27 +55,25 @@ def without_comments(data: bytes) -> str:
 def defined_symbols(data: bytes) -> list[Symbol]:
     variables = _VARIABLE.findall(without_comments(data))
     return [
-        *(Symbol(function.name, function.weak) for function in defined_functions(data)),
+        *(Symbol(name, function.weak) for name, function in functions(data).items()),
         *(Symbol(name, linkage == "weak") for linkage, name in variables),
     ]
 
 
-def defined_functions(data: bytes) -> list[Function]:
-    text = without_comments(data)
-    return [
-        Function(name, linkage == "weak", _prototype(result, rest))
-        for linkage, result, name, rest in _FUNCTION.findall(text)
-    ]
-
-
-def external_functions(data: bytes) -> dict[str, Prototype]:
-    declared = _EXTERNAL.findall(without_comments(data))
-    return {name: _prototype(result, rest) for result, name, rest in declared}
-
-
-def function_texts(data: bytes) -> dict[str, str]:
+def functions(data: bytes) -> dict[str, Function]:
+    """Return those that it defines for other modules."""
     texts = re.split(r"(?=\.(?:visible|weak|extern)\s)|(?m:^)(?=\.func\b)", without_comments(data))
-    return {function[3]: text for text in texts if (function := _FUNCTION.match(text))}
+    return {
+        head[3]: Function(head[1] == "weak", _prototype(head[2] or "", head[4] or ""), head.string)
+        for head in filter(None, map(_FUNCTION.match, texts))
+    }
+
+
+def prototypes(data: bytes) -> tuple[dict[str, Prototype], dict[str, Prototype]]:
+    """Return the functions that it defines, and those that it only calls."""
+    defined = {name: function.prototype for name, function in functions(data).items()}
+    declared = _EXTERNAL.findall(without_comments(data))
+    return defined, {name: _prototype(result, rest) for result, name, rest in declared}
 
 
 def scalar_accesses(function: str) -> dict[int, Shape]:

@@ -1,19 +1,9 @@
 """Read any linker input, through archives, objects and fatbins."""
 
-import dataclasses
+from dataclasses import replace
 
 from . import archive, elf, fatbin, ltoir, ptx
-from .model import (
-    NESTING_LIMIT,
-    SIZE_LIMIT,
-    Code,
-    Contents,
-    Kind,
-    Symbol,
-    Unit,
-    too_deep,
-    too_large,
-)
+from .model import SIZE_LIMIT, Code, Contents, Kind, Symbol, Unit, too_large
 
 _FATBIN_SECTIONS = {"__nv_relfatbin": True, ".nv_fatbin": False}
 
@@ -40,16 +30,27 @@ def read(data: bytes) -> Contents:
 
 def _read(data: bytes, depth: int) -> Contents:
     kind = kind_of(data)
-    if kind is Kind.ARCHIVE:
-        return _read_archive(data, depth + 1)
-    if kind is Kind.FATBIN:
-        units, understood = fatbin.read(memoryview(data))
-        return Contents(kind, tuple(units), (), understood, is_linked_whole=len(units) < 2)
-    if kind is Kind.OBJECT and elf.is_readable(data):
-        return _read_object(data)
     if code := _read_image(data):
         return Contents(kind, (Unit((code,), data=data),))
-    return Contents(kind, understood=False)
+    if kind is Kind.FATBIN:
+        return fatbin.read(memoryview(data), relocatable=True)
+    parts, names = [], []
+    if kind is Kind.OBJECT and elf.is_readable(data):
+        for name, section in elf.by_name(elf.sections(data)).items():
+            if name in _FATBIN_SECTIONS:
+                parts.append(fatbin.read(section, relocatable=_FATBIN_SECTIONS[name]))
+    elif kind is Kind.ARCHIVE:
+        for member in archive.members(data, depth):
+            part = _read(member.data, depth + 1)
+            units = tuple(replace(unit, member=unit.member or member.name) for unit in part.units)
+            is_taken = part.is_linked_whole and part.kind is Kind.OBJECT and not member.is_bsd
+            parts.append(replace(part, units=units, is_linked_whole=is_taken))
+            names.append(member.name)
+    else:
+        return Contents(kind, understood=False)
+    units = tuple(unit for part in parts for unit in part.units)
+    understood, is_whole = all(p.understood for p in parts), all(p.is_linked_whole for p in parts)
+    return Contents(kind, units, tuple(names), understood, is_whole)
 
 
 def _read_image(data: bytes) -> Code | None:
@@ -61,42 +62,13 @@ def _read_image(data: bytes) -> Code | None:
     return ptx.read(data) if kind is Kind.PTX else None
 
 
-def _read_object(data: bytes) -> Contents:
-    units: list[Unit] = []
-    understood = whole = True
-    for name, section in {section.name: section for section in elf.sections(data)}.items():
-        if name in _FATBIN_SECTIONS:
-            found, all_known = fatbin.read(section.data, relocatable=_FATBIN_SECTIONS[name])
-            units += found
-            understood &= all_known
-            whole &= len(found) < 2 or not _FATBIN_SECTIONS[name]
-    return Contents(Kind.OBJECT, tuple(units), (), understood, whole)
-
-
-def _read_archive(data: bytes, depth: int) -> Contents:
-    if depth > NESTING_LIMIT:
-        raise too_deep()
-    units: list[Unit] = []
-    names = []
-    understood = whole = True
-    for member in archive.members(data):
-        contents = _read(member.data, depth)
-        names.append(member.name)
-        units += [
-            Unit(unit.codes, unit.member or member.name, unit.data) for unit in contents.units
-        ]
-        understood &= contents.understood
-        whole &= contents.is_linked_whole and contents.kind is Kind.OBJECT and not member.is_bsd
-    return Contents(Kind.ARCHIVE, tuple(units), tuple(names), understood, whole)
-
-
 def examine(code: Code) -> Code:
     """Add what only the unpacked image tells. Raises `Malformed`."""
     image = code.image()
     inner = _read_image(image) if image else None
     if inner is None or inner.kind is not code.kind:
         return code
-    return dataclasses.replace(
+    return replace(
         inner,
         arch=code.arch,
         toolkit=inner.toolkit or code.toolkit,

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .model import Version
+from .model import Kind, Version
 
 
 class _Release(NamedTuple):
@@ -38,13 +38,12 @@ def by_nvvm_ir(version: Version) -> Version | None:
     return next((r.toolkit for r in _RELEASES if r.nvvm_ir == version), None)
 
 
-def oldest_by_container(version: Version) -> Version | None:
-    return next((r.toolkit for r in _RELEASES if r.container == version), None)
-
-
-def oldest_by_ptx_isa(isa: Version) -> Version | None:
-    if isa.major == 9:  # CUDA 13.x writes ISA 9.x
-        return Version(13, isa.minor)
-    if isa < _RELEASES[0].ptx_isa:
+def oldest_to_write(kind: Kind, version: Version) -> Version | None:
+    """Return the first release with this container of LTO-IR, or this ISA of PTX."""
+    if kind is Kind.LTOIR:
+        return next((r.toolkit for r in _RELEASES if r.container == version), None)
+    if kind is not Kind.PTX or version < _RELEASES[0].ptx_isa:
         return None
-    return next((r.toolkit for r in _RELEASES if r.ptx_isa >= isa), None)
+    if version.major == 9:  # CUDA 13.x writes ISA 9.x
+        return Version(13, version.minor)
+    return next((r.toolkit for r in _RELEASES if r.ptx_isa >= version), None)

@@ -42,6 +42,10 @@ class Shape(NamedTuple):
             fields = tuple(Field(offset, cls.from_json(shape)) for offset, shape in fields)
         return cls(Class(kind), size, alignment, fields, pointee and cls.from_json(pointee))
 
+    @property
+    def is_opaque(self) -> bool:
+        return self.kind is Class.STRUCT and self.fields is None
+
 
 VOID = Shape(Class.VOID, 0)
 

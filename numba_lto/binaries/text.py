@@ -27,6 +27,8 @@ def to_utf8(data: bytes) -> bytes:
 def problem(data: bytes) -> str | None:
     """Say why a file cannot be compiled as text, and the fix, in words that follow its name."""
     data = decoded(data)
+    if data.startswith(LFS_POINTER):
+        return "is a Git LFS pointer, not the file itself. Run `git lfs pull`"
     if b"\0" in data:
         return "is not text: it has NUL bytes. Save it as UTF-8, or copy it again if it is damaged"
     if b"\r\r\n" in data:  # a backslash before one would no longer continue its line

@@ -46,7 +46,8 @@ def load(folders: Sequence[str]) -> None:
         host.warm_up()
     for name in libraries.TITLES:
         libraries.bindings(libraries.find(name))
-    for name in "nvrtc_job", "link.overrides", "link.lto_step", "link.prototypes":
+    checks = "link.prototypes.check", "link.prototypes.definitions"
+    for name in "nvrtc_job", "link.overrides", "link.lto_step", *checks:
         importlib.import_module(f"numba_lto.pipeline.{name}")
 
 

@@ -22,11 +22,12 @@ _UNPROVABLE = re.compile(
     re.MULTILINE,
 )
 _OWN_PATH = rb"__FILE__|\bassert\b|(?<!STATIC)_ASSERT\b|_VERIFY\b"
-_USES_OWN_PATH = re.compile(_OWN_PATH)
-_USES_CALLERS_PATH = re.compile(
+USES_OWN_PATH = re.compile(_OWN_PATH)
+USES_CALLERS_PATH = re.compile(
     rb"__builtin_FILE|source_location|%b[^\n]*(?:%b)" % (_DEFINE, _OWN_PATH), re.MULTILINE
 )
-_SPELLS_PATH = re.compile(rb"__FILE__|__FILE_NAME__|__BASE_FILE__|__builtin_FILE|source_location")
+SPELLS_PATH = re.compile(rb"__FILE__|__FILE_NAME__|__BASE_FILE__|__builtin_FILE|source_location")
+"""With one of these, a file's name can reach more than the message of a failed assertion."""
 
 
 def code_of(text: bytes) -> bytes:
@@ -36,16 +37,3 @@ def code_of(text: bytes) -> bytes:
 
 def is_unprovable(code: bytes) -> bool:
     return _UNPROVABLE.search(_FEATURE_TEST.sub(b" ", code)) is not None
-
-
-def uses_own_path(code: bytes) -> bool:
-    return _USES_OWN_PATH.search(code) is not None
-
-
-def uses_callers_path(code: bytes) -> bool:
-    return _USES_CALLERS_PATH.search(code) is not None
-
-
-def can_compute_with_path(code: bytes) -> bool:
-    """Tell whether a file's name can reach more than the message of a failed assertion."""
-    return _SPELLS_PATH.search(code) is not None

@@ -4,6 +4,7 @@ NVRTC reports the headers that it read, but not the places where it found nothin
 one of those would change the result. Conditions are not evaluated, so this notes too much.
 """
 
+import hashlib
 import os
 import re
 import stat
@@ -33,6 +34,13 @@ class Place(NamedTuple):
 
     root: int
     relative: str
+
+    @property
+    def folder(self) -> "Place":
+        return Place(self.root, os.path.dirname(self.relative))
+
+    def child(self, name: str) -> "Place":
+        return Place(self.root, f"{self.relative}/{name}" if self.relative else name)
 
 
 @dataclass(frozen=True)
@@ -77,6 +85,14 @@ class HeaderFile(NamedTuple):
     problem: str | None = None
     """Why it cannot be a header, in which case it was not read."""
 
+    @property
+    def identity(self) -> tuple[int, int]:
+        return self.status.st_dev, self.status.st_ino
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
+
 
 def state_of(path: str) -> str:
     try:
@@ -99,8 +115,6 @@ def read_header(path: str) -> HeaderFile | None:
                 if b"\0" in (text.decoded(chunks[0]) if text.is_utf16(chunks[0]) else chunk):
                     break
             data = b"".join(chunks)
-            if data.startswith(text.LFS_POINTER):
-                return HeaderFile(b"", status, "is a Git LFS pointer. Run `git lfs pull`")
             if problem := text.problem(data):
                 return HeaderFile(b"", status, problem)
             return HeaderFile(data, os.fstat(file.fileno()))
@@ -117,7 +131,7 @@ class Scan:
         source: bytes,
         in_memory: Mapping[str, bytes],
         should_follow: Callable[[Place], bool],
-        earlier: "Scan | None" = None,
+        stripped: dict[bytes, bytes] | None = None,
     ) -> None:
         self.search = search
         self.in_memory = in_memory
@@ -131,12 +145,15 @@ class Scan:
         """Those with an ``#include MACRO``."""
         self.code: dict[Includer, bytes] = {}
         """The user's own texts, without comments."""
-        self._stripped: dict[bytes, bytes] = earlier._stripped if earlier else {}
+        self._source, self._stripped = source, stripped or {}
         self._should_follow = should_follow
         self._expanded: dict[tuple[int, str, str], Place] = {}
         self._real_folders: dict[str, str] = {}
         self._pending: list[tuple[Includer, bytes]] = [(SOURCE, source), *in_memory.items()]
         self._finish()
+
+    def again(self, should_follow: Callable[[Place], bool]) -> "Scan":
+        return Scan(self.search, self._source, self.in_memory, should_follow, self._stripped)
 
     def add(self, place: Place) -> None:
         """Follow a header that no literal directive names."""
@@ -195,13 +212,13 @@ class Scan:
 
     def _resolve(self, includer: Includer, directive: Directive) -> Place | None:
         name = directive.name
-        folder = Place(0, "") if isinstance(includer, str) else folder_of(includer)
+        folder = Place(0, "") if isinstance(includer, str) else includer.folder
         if os.path.isabs(name):
             places = [Place(ABSOLUTE, name)]
         else:
             places = [Place(root, name) for root in range(1, len(self.search.roots))]
             if directive.is_quoted and includer not in self.in_memory:
-                places.insert(0, beside(folder, name))
+                places.insert(0, folder.child(name))
         for place in filter(self.look, places):
             if place not in self.headers and self._should_follow(place):
                 self._follow(place)
@@ -222,11 +239,3 @@ class Scan:
             self.originals[place] = first
             if first == place:
                 self._pending.append((place, header.data))
-
-
-def folder_of(place: Place) -> Place:
-    return Place(place.root, os.path.dirname(place.relative))
-
-
-def beside(folder: Place, name: str) -> Place:
-    return Place(folder.root, f"{folder.relative}/{name}" if folder.relative else name)

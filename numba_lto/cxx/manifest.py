@@ -6,24 +6,12 @@ import os
 import stat
 import time
 from collections.abc import Hashable, Mapping, Sequence, Set
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ..process.concurrency import SingleFlight
-from . import hazards
-from .includes import (
-    ABSENT,
-    ABSOLUTE,
-    FILE,
-    FOLDER,
-    HeaderFile,
-    Place,
-    Scan,
-    SearchPath,
-    beside,
-    folder_of,
-    read_header,
-    state_of,
-)
+from . import hazards, includes
+from .includes import ABSENT, ABSOLUTE, FILE, FOLDER, Place, Scan, SearchPath
 
 # File times come from a clock that lags the real one by up to a scheduler tick.
 _CLOCK_LAG_NS = 50_000_000
@@ -42,46 +30,37 @@ class Recorder:
     """Create it before the compile, so that a header edited during the compile is noticed."""
 
     def __init__(self, search: SearchPath, source: bytes, in_memory: Mapping[str, bytes]) -> None:
-        self._search = search
-        self._source = source
-        self._in_memory = in_memory
         self._started = time.time_ns() - _CLOCK_LAG_NS
         self.before = Scan(search, source, in_memory, lambda p: p.root not in search.toolkit)
 
-    def finish(self, paths_read: Sequence[str]) -> Manifest | None:
+    def finish(self, paths_read: Sequence[str] | None) -> Manifest | None:
         """Return None if the result cannot be proven later."""
-        search = self._search
-        read = {path: _identity(path) for path in paths_read}
+        search = self.before.search
+        read = {path: _identity(path) for path in paths_read or ()}
         files = set(read.values())
-        if None in files or not all(map(os.path.isabs, read)):
+        if paths_read is None or None in files or not all(map(os.path.isabs, read)):
             return None
-        scan = Scan(
-            search,
-            self._source,
-            self._in_memory,
-            lambda place: _identity(search.path(place)) in files,
-            self.before,
-        )
-        named = {_file(header) for header in scan.headers.values()}
+        scan = self.before.again(lambda place: _identity(search.path(place)) in files)
+        named = {header.identity for header in scan.headers.values()}
         _add_computed(scan, [path for path in read if scan.computing or read[path] not in named])
-        digests = {_file(header): _digest(header) for header in scan.headers.values()}
+        digests = {header.identity: header.digest for header in scan.headers.values()}
         if not files.issubset(digests) or self._changed(scan):
             return None
         if any(map(hazards.is_unprovable, scan.code.values())):
             return None
 
-        any_may = any(map(hazards.uses_callers_path, scan.code.values()))
+        any_may = any(map(hazards.USES_CALLERS_PATH.search, scan.code.values()))
         pinned = {
             place.root
             for place, code in scan.code.items()
-            if isinstance(place, Place) and (any_may or hazards.uses_own_path(code))
+            if isinstance(place, Place) and (any_may or hazards.USES_OWN_PATH.search(code))
         }
         pinned.discard(ABSOLUTE)
-        states = scan.states | {p: digests[_file(header)] for p, header in scan.headers.items()}
+        states = scan.states | {p: digests[header.identity] for p, header in scan.headers.items()}
         facts = sorted([*place, state] for place, state in states.items())
         in_order = [file for file in read.values() if file]
         seen = [digests[file] for file in in_order], _pattern(in_order), scan.probe_answers
-        is_named = any(map(hazards.can_compute_with_path, scan.code.values()))
+        is_named = any(map(hazards.SPELLS_PATH.search, scan.code.values()))
         user = {
             "facts": [fact for fact in facts if fact[0] not in search.toolkit],
             "links": _links(scan, states),
@@ -109,7 +88,7 @@ class Recorder:
                 return True
             if state != ABSENT and place not in before.states:
                 try:
-                    status = os.lstat(self._search.path(place))
+                    status = os.lstat(after.search.path(place))
                 except OSError:
                     return True
                 # A folder's times change with every file that is made in it.
@@ -129,10 +108,6 @@ def _identity(path: str) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-def _file(header: HeaderFile) -> tuple[int, int]:
-    return header.status.st_dev, header.status.st_ino
-
-
 def _pattern(files: Sequence[Hashable]) -> list[int]:
     """Number `files` so that the same ones match, in terms that survive a copy of the project."""
     numbers: dict[Hashable, int] = {}
@@ -146,12 +121,12 @@ def _links(scan: Scan, states: Mapping[Place, str]) -> list[tuple[list[Place], l
     for place in sorted(scan.headers):
         equal.setdefault(states[place], []).append(place)
     groups = [
-        (places, _pattern([_file(scan.headers[place]) for place in places]))
+        (places, _pattern([scan.headers[place].identity for place in places]))
         for places in equal.values()
         if len(places) > 1
     ]
     # What was noted beside one spelling of a folder holds for another only while they agree.
-    folders = {(folder_of(place), folder_of(scan.originals[place])) for place in scan.headers}
+    folders = {(place.folder, scan.originals[place].folder) for place in scan.headers}
     groups += [([one, other], [0, 0]) for one, other in sorted(folders) if one != other]
     return [group for group in groups if not scan.search.toolkit >= {p.root for p in group[0]}]
 
@@ -168,7 +143,7 @@ def _add_computed(scan: Scan, paths: Sequence[str]) -> None:
         for root in {place.root for place in places} - {ABSOLUTE}
         if any(os.fsencode(search.roots[root]) in code for code in scan.code.values())
     }
-    folders = {Place(0, ""), *(folder_of(p) for p in scan.code if isinstance(p, Place))}
+    folders = {Place(0, ""), *(p.folder for p in scan.code if isinstance(p, Place))}
     for place in places:
         if place.root in spelled:
             scan.add(Place(ABSOLUTE, search.path(place)))
@@ -176,20 +151,16 @@ def _add_computed(scan: Scan, paths: Sequence[str]) -> None:
             scan.look(Place(root, place.relative))
         if place.root > 0:
             for folder in folders:
-                scan.look(beside(folder, place.relative))
-
-
-def _digest(header: HeaderFile) -> str:
-    return hashlib.sha256(header.data).hexdigest()
+                scan.look(folder.child(place.relative))
 
 
 def _stamp(status: os.stat_result) -> str:
     return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
-def headers_seen(manifest: Manifest) -> str | None:
+def headers_seen(part: bytes) -> str | None:
     """Return a digest of what the preprocessor read from disk, if paths play no part in it."""
-    seen: str | None = json.loads(manifest.user or b"{}").get("seen")
+    seen: str | None = json.loads(part or b"{}").get("seen")
     return seen
 
 
@@ -247,15 +218,13 @@ def _broken_fact(facts: list[Any], search: SearchPath, stamps: frozenset[str]) -
     for root, name, expected in facts:
         path = search.path(Place(root, name))
         if expected in (ABSENT, FOLDER, FILE):
-            if (found := state_of(path)) != expected:
+            if (found := includes.state_of(path)) != expected:
                 return f"header {name} is gone" if found == ABSENT else f"header {path} is new"
             continue
-        try:
+        with suppress(OSError):
             if stamps and f"{expected[:8]}:{_stamp(os.stat(path))}" in stamps:
                 continue
-        except OSError:
-            pass
-        header = read_header(path)
-        if header is None or header.problem or _digest(header) != expected:
+        header = includes.read_header(path)
+        if header is None or header.problem or header.digest != expected:
             return f"header {name} changed" if header else f"header {name} is gone"
     return None

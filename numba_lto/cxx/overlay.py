@@ -9,17 +9,17 @@ changed. It leads to an alias, which includes the file, or is an error if it cou
 import json
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ..binaries import text
-from .includes import SOURCE, Directive, HeaderFile, Includer, Place, Scan, folder_of, read_header
+from .includes import SOURCE, Directive, HeaderFile, Includer, Place, Scan, read_header
 from .lexing import COMMENT, LITERAL
 
 NOWHERE = "/numba_lto"
 """A folder that does not exist."""
 
 _GAP = r"(?:[ \t\f\v]|\\\n|/\*(?:[^*]|\*(?!/))*+\*/)*+"
-DIRECTIVE = re.compile(
+_DIRECTIVE = re.compile(
     rf"(?P<start>(?:(?:#|%:){_GAP}|__has_)include)(?P<next>_next)?(?P<gap>{_GAP}(?:\({_GAP})?)"
     rf'(?P<opener>[<"])(?P<name>[^>"\n]+)[>"]|{LITERAL}|{COMMENT}'.encode(),
     re.DOTALL,
@@ -27,11 +27,26 @@ DIRECTIVE = re.compile(
 
 
 def include(path: str) -> bytes:
-    return b"#include %b\n" % spelled(path)
+    return b"#include %b\n" % _spelled(path)
 
 
-def spelled(path: str) -> bytes:
+def line(name: str) -> bytes:
+    return b'#line 1 "%b"\n' % os.fsencode(name.replace("\\", "\\\\").replace('"', '\\"'))
+
+
+def _spelled(path: str) -> bytes:
     return (b"<%b>" if '"' in path else b'"%b"') % os.fsencode(path)
+
+
+def redirected(data: bytes, paths: Mapping[Directive, str]) -> bytes:
+    """Make these directives spell those paths. Every line keeps its number."""
+
+    def redirect(match: re.Match[bytes]) -> bytes:
+        start, suffix, gap, opener, name = match.group("start", "next", "gap", "opener", "name")
+        path = paths.get(Directive.parse(suffix, opener, name)) if start else None
+        return start + gap + _spelled(path) if path else match[0]
+
+    return _DIRECTIVE.sub(redirect, data) if paths else data
 
 
 def _is_misread(header: HeaderFile | None) -> bool:
@@ -71,29 +86,17 @@ class Overlay:
         return {name: self._alias(name) for name in sorted(self._aliased)}
 
     def adapt(self, includer: Includer, data: bytes) -> bytes:
-        """Make the directives in `data` lead to the copies. Every line keeps its number."""
+        """Make the directives in `data` lead to the copies."""
         includer = self.scan.originals.get(includer, includer)
         if includer not in self._copied:
             return data
-        targets = self.scan.targets[includer]
-
-        def redirect(match: re.Match[bytes]) -> bytes:
-            if match["start"]:
-                found = Directive.parse(match["next"], match["opener"], match["name"])
-                # A copy was not found through the search path, so it has no next folder.
-                if found in targets and (found.is_next or self._must_change(found, targets[found])):
-                    path = self._path(targets[found], found.name)
-                    return match["start"] + match["gap"] + spelled(path)
-            return match[0]
-
-        return DIRECTIVE.sub(redirect, data)
-
-    def refusal(self, paths_read: Collection[str]) -> str | None:
-        """Say which of the headers that were read cannot be one."""
-        for place, header in self.scan.headers.items():
-            if header.problem and (path := self.scan.search.path(place)) in paths_read:
-                return f"{path}, which {header.problem}"
-        return None
+        # A copy was not found through the search path, so it has no next folder.
+        paths = {
+            found: self.scan.search.path(place) if place else f"{NOWHERE}/headers/{found.name}"
+            for found, place in self.scan.targets[includer].items()
+            if found.is_next or self._must_change(found, place)
+        }
+        return redirected(data, paths)
 
     def unforeseen_names(self, paths_read: Sequence[str]) -> set[str]:
         """Return the names under which a header may have been misread from disk all the same."""
@@ -107,9 +110,7 @@ class Overlay:
         ]
         if not any(_is_misread(known.get(path) or read_header(path)) for path in own):
             return set()
-        folders = {
-            search.path(folder_of(p)).rstrip("/") for p in scan.computing if type(p) is Place
-        }
+        folders = {search.path(p.folder).rstrip("/") for p in scan.computing if type(p) is Place}
         folders |= {*filter(None, search.roots), *map(os.path.dirname, own)}
         return {
             name
@@ -149,9 +150,6 @@ class Overlay:
 
     def _must_change(self, directive: Directive, target: Place | None) -> bool:
         return directive.name in self._aliased or self._is_copied(target)
-
-    def _path(self, place: Place | None, name: str) -> str:
-        return self.scan.search.path(place) if place else f"{NOWHERE}/headers/{name}"
 
     def _alias(self, name: str) -> bytes:
         search = self.scan.search

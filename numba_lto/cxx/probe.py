@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ..binaries.shapes import Class, Prototype, Shape, struct_of
 from .lexing import COMMENT, LITERAL
 
-FILE = "numba_lto_probe"
+_FILE = "numba_lto_probe"
 _NOT_CODE = re.compile(
     rf'("C")|{COMMENT}|{LITERAL}|^[ \t]*#(?:\\\n|[^\n])*', re.DOTALL | re.MULTILINE
 )
@@ -40,14 +40,16 @@ _VECTORS = {
     10: Shape(Class.HALF, 2),
     11: Shape(Class.BFLOAT, 2),
 }
-_INTEGERS = ["char", "wchar_t", "char16_t", "char32_t"] + [
-    f"{sign} {size}"
-    for sign in ("signed", "unsigned")
-    for size in ("char", "short", "int", "long", "long long")
-]
+_SIZES = "char", "short", "int", "long", "long long"
+_SCALARS = {"char": 2, "wchar_t": 2, "char16_t": 2, "char32_t": 2}
+_SCALARS |= {f"{sign} {size}": 2 for sign in ("signed", "unsigned") for size in _SIZES}
+_SCALARS |= {"float": 3, "double": 3, "bool": 7}
+_SCALARS |= {"float2": 8, "float3": 8, "float4": 8, "double2": 9}
+_SCALAR = "template <> struct $value<{0}> {{ static const long $v = 10000 * sizeof({0}) + {1}; }};"
 
 # A type's code is 10000 times its size, plus its class, plus 100 times its pointee's class. For
 # a pointer, the size is the pointee's; void and incomplete types count as no pointee.
+# A sizeof in a member also makes -G describe a struct that the source only points to.
 # Each $ becomes a prefix that keeps the user's macros away from these names.
 _PRELUDE = """
 #pragma nv_diag_default 1215, 1444
@@ -78,21 +80,9 @@ struct $ask {
 };
 template <int $I, class $F, class $C> [[deprecated]] __device__ int $tell();
 }
-""".replace(
-    "@SCALARS",
-    "\n".join(
-        f"template <> struct $value<{name}> {{ "
-        f"static const long $v = 10000 * sizeof({name}) + {code}; }};"
-        for names, code in (
-            (_INTEGERS, 2),
-            (["float", "double"], 3),
-            (["bool"], 7),
-            (["float2", "float3", "float4"], 8),
-            (["double2"], 9),
-        )
-        for name in names
-    ),
-).replace("$", "__nl_")
+namespace __nl_absent {}
+using namespace __nl_absent;
+""".replace("@SCALARS", "\n".join(map(_SCALAR.format, _SCALARS, _SCALARS.values())))
 # `::name` finds the user's function if there is one, and only otherwise the stand-in. nvcc warns
 # only within a device function.
 _QUESTION = """#ifndef {name}
@@ -105,7 +95,7 @@ inline __device__ void $b{index}() {{
   static_assert(sizeof($tell<{index}, $a{index}::$type, $a{index}::$shape>()), ""); }}
 }}
 #endif
-""".replace("$", "__nl_")
+"""
 
 
 class Found(NamedTuple):
@@ -140,23 +130,15 @@ def definitions(source: bytes) -> tuple[Found, ...]:
     return tuple(found)
 
 
-def names_to_ask(hints: Sequence[str] | None, source: bytes) -> list[str]:
-    if hints is None:
-        return []
+def names_to_ask(hints: Sequence[str], source: bytes) -> list[str]:
     likely = [found.name for found in definitions(source) if found.is_exported]
     return [name for name in dict.fromkeys([*hints, *likely]) if _IDENTIFIER.fullmatch(name)]
 
 
 def question(names: Sequence[str]) -> bytes:
-    if not names:
-        return b""
-    return "".join(
-        [
-            f'\n\n#line 1 "{FILE}"{_PRELUDE}',
-            "namespace __nl_absent {}\nusing namespace __nl_absent;\n",
-            *(_QUESTION.format(name=name, index=index) for index, name in enumerate(names)),
-        ]
-    ).encode()
+    asked = "".join(_QUESTION.format(name=name, index=index) for index, name in enumerate(names))
+    text = f'\n\n#line 1 "{_FILE}"{_PRELUDE}{asked}' if names else ""
+    return text.replace("$", "__nl_").encode()
 
 
 def answers(log: str, names: Sequence[str]) -> dict[str, list[int]]:
@@ -184,11 +166,10 @@ def prototype(codes: Sequence[int]) -> Prototype:
 
 def without_question(log: str) -> str:
     """Drop the diagnostics that the question caused."""
-    blocks = [block for block in _DIAGNOSTIC.split(log) if FILE not in block]
+    blocks = [block for block in _DIAGNOSTIC.split(log) if _FILE not in block]
     return "".join(block for block in blocks if not block.startswith("Remark: The warnings"))
 
 
 def caused_errors(log: str) -> bool:
-    return any(
-        FILE in block and "error" in block.split("\n")[0] for block in _DIAGNOSTIC.split(log)
-    )
+    blocks = (block for block in _DIAGNOSTIC.split(log) if _FILE in block)
+    return any("error" in block.partition("\n")[0] for block in blocks)

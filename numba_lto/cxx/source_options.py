@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..binaries import buffers, text
@@ -82,50 +82,55 @@ def parse(
     *,
     compiler: object = "nvrtc",
 ) -> SourceOptions:
-    if compiler not in ("nvrtc", "nvcc"):
-        raise SettingError(f'{label}: compiler must be "nvrtc" or "nvcc", not {compiler!r}.')
-    if fastmath is not None and not isinstance(fastmath, bool):
-        raise SettingError(f"{label}: fastmath must be True, False or None, not {fastmath!r}.")
-    folders = list(words(include_dirs, f"{label}: include_dirs"))
-    flags = [*_define_flags(label, defines), *_standard_flag(label, std)]
-    pre_includes = []
-    given = words(options, f"{label}: options")
-    if re.search(r"(?:-Xptxas|--ptxas-options)[=\s](?:.*[, ])?--?fmad\b", "\n".join(given)):
-        raise SettingError(
-            f"{label}: the linker runs ptxas, so a source cannot give it -fmad. Give -fmad=false "
-            "to the compiler itself."
+    try:
+        if compiler not in ("nvrtc", "nvcc"):
+            raise SettingError(f'compiler must be "nvrtc" or "nvcc", not {compiler!r}.')
+        if fastmath is not None and not isinstance(fastmath, bool):
+            raise SettingError(f"fastmath must be True, False or None, not {fastmath!r}.")
+        folders, flags, pre_includes = _sorted_out(words(options, "options"), compiler == "nvcc")
+        parsed = SourceOptions(
+            tuple(map(_absolute, [*words(include_dirs, "include_dirs"), *folders])),
+            (*_define_flags(defines), *_standard_flag(std), *flags),
+            tuple(pre_includes),
+            _headers(headers),
+            fastmath,
+            str(compiler),
         )
-    remaining = _as_nvcc_reads(label, given) if compiler == "nvcc" else iter(given)
+        if compiler == "nvcc":
+            _check_for_nvcc(parsed)
+    except SettingError as error:
+        raise SettingError(f"{label}: {error}") from None
+    return parsed
+
+
+def _sorted_out(options: Sequence[str], is_nvcc: bool) -> tuple[list[str], list[str], list[str]]:
+    """Return the include folders, the other flags, and the files to include first."""
+    if re.search(r"(?:-Xptxas|--ptxas-options)[=\s](?:.*[, ])?--?fmad\b", "\n".join(options)):
+        raise SettingError(
+            "the linker runs ptxas, so a source cannot give it -fmad. Give -fmad=false to the "
+            "compiler itself."
+        )
+    folders, flags, pre_includes = [], [], []
+    remaining = _as_nvcc_reads(options) if is_nvcc else iter(options)
     for option in remaining:
-        if _RESERVED.fullmatch(option):
-            raise SettingError(f"{label}: remove the option {option}, which numba_lto controls.")
+        if _RESERVED.fullmatch(option) or (is_nvcc and _RESERVED_BY_NVCC.fullmatch(option)):
+            raise SettingError(f"remove the option {option}, which numba_lto controls.")
         if match := _INCLUDE_DIR.fullmatch(option):
             folders.append(match[1] or next(remaining, ""))
         elif match := _PRE_INCLUDE.fullmatch(option):
             pre_includes.append(match[1] or next(remaining, ""))
         else:
             flags.append(option)
-    parsed = SourceOptions(
-        tuple(map(_absolute, folders)),
-        tuple(flags),
-        tuple(pre_includes),
-        _headers(label, headers),
-        fastmath,
-        str(compiler),
-    )
-    if compiler == "nvcc":
-        split_for_nvcc(label, parsed.flags)
-        _check_names_for_nvcc(label, parsed)
-    return parsed
+    return folders, flags, pre_includes
 
 
-def _as_nvcc_reads(label: str, options: Iterable[str]) -> Iterator[str]:
+def _as_nvcc_reads(options: Iterable[str]) -> Iterator[str]:
     """Yield each option with its argument in one word, and a list option once for each value."""
     remaining = iter(options)
     for option in remaining:
         if _PASSES_ON.fullmatch(option) or option in _LISTS:
             if (argument := next(remaining, None)) is None:
-                raise SettingError(f"{label}: the option {option} needs an argument.")
+                raise SettingError(f"the option {option} needs an argument.")
             option = f"{option}={argument}"
         if (match := _LIST.fullmatch(option)) is None:
             yield option
@@ -138,39 +143,38 @@ def _as_nvcc_reads(label: str, options: Iterable[str]) -> Iterator[str]:
                 yield name + re.sub(rf"({_QUOTED})|\\(.)", lambda part: part[1] or part[2], value)
             else:
                 raise SettingError(
-                    f"{label}: nvcc splits the option {option} at commas, and {value!r} is not a "
-                    "macro. Pass it in defines."
+                    f"nvcc splits the option {option} at commas, and {value!r} is not a macro. "
+                    "Pass it in defines."
                 )
 
 
-def split_for_nvcc(label: str, flags: Iterable[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def split_for_nvcc(flags: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Return the options for nvcc itself, and the macros, which must pass it unread."""
     options, macros = [], []
     remaining = iter(flags)
     for flag in remaining:
         if match := _MACRO_OPTION.fullmatch(flag):
             macros.append(("-U" if match[1] else "-D") + (match[2] or next(remaining, "")))
-        elif _RESERVED_BY_NVCC.fullmatch(flag):
-            raise SettingError(f"{label}: remove the option {flag}, which numba_lto controls.")
-        elif mark := re.search(r"[^\w+,./:@%= -]", flag):
-            raise SettingError(
-                f"{label}: nvcc would give the option {flag} to a shell, which reads the "
-                f"{mark[0]!r} in it. Pass macros in defines and folders in include_dirs."
-            )
         else:
             options.append(flag)
     return tuple(options), tuple(macros)
 
 
-def _check_names_for_nvcc(label: str, options: SourceOptions) -> None:
+def _check_for_nvcc(options: SourceOptions) -> None:
+    for flag in split_for_nvcc(options.flags)[0]:
+        if mark := re.search(r"[^\w+,./:@%= -]", flag):
+            raise SettingError(
+                f"nvcc would give the option {flag} to a shell, which reads the {mark[0]!r} in it. "
+                "Pass macros in defines and folders in include_dirs."
+            )
     for folder in options.include_dirs:
         if "\n" in folder:
-            raise SettingError(f"{label}: nvcc cannot list {folder!r}, which has a line break.")
+            raise SettingError(f"nvcc cannot list {folder!r}, which has a line break.")
     for name, _ in options.headers:
         if not {"", ".", ".."}.isdisjoint(name.split("/")):
             raise SettingError(
-                f"{label}: nvcc reads headers from files, so give {name!r} a relative name with "
-                'no "." or ".." in it.'
+                f"nvcc reads headers from files, so give {name!r} a relative name with no "
+                '"." or ".." in it.'
             )
 
 
@@ -180,46 +184,46 @@ def _absolute(folder: str) -> str:
     return plain if os.path.realpath(plain) == real or not os.path.isdir(folder) else real
 
 
-def _mapping(label: str, what: str, value: object, example: str) -> Mapping[object, object]:
+def _mapping(what: str, value: object, example: str) -> Mapping[object, object]:
     if value is not None and not isinstance(value, Mapping):
-        raise SettingError(f"{label}: {what} must be a mapping such as {example}, not {value!r}.")
+        raise SettingError(f"{what} must be a mapping such as {example}, not {value!r}.")
     return value or {}
 
 
-def _define_flags(label: str, defines: object) -> Iterable[str]:
-    for name, value in _mapping(label, "defines", defines, '{"N": 4}').items():
+def _define_flags(defines: object) -> Iterable[str]:
+    for name, value in _mapping("defines", defines, '{"N": 4}').items():
         if not isinstance(name, str) or not _MACRO.fullmatch(name):
-            raise SettingError(f"{label}: {name!r} in defines is not a macro name.")
+            raise SettingError(f"{name!r} in defines is not a macro name.")
         body = str(int(value) if isinstance(value, bool) else value)
         if re.search("[\n\0]", body):
-            raise SettingError(f"{label}: the value of {name} in defines must be on one line.")
+            raise SettingError(f"the value of {name} in defines must be on one line.")
         yield f"-D{name}" if value is None else f"-D{name}={body}"
 
 
-def _standard_flag(label: str, std: object) -> list[str]:
+def _standard_flag(std: object) -> list[str]:
     if std is None:
         return []
     if match := re.fullmatch(r"(?:c\+\+)?(03|1[147]|2[036])", str(std).lower()):
         return [f"-std=c++{match[1]}"]
-    raise SettingError(f'{label}: std={std!r} is not a C++ standard. Use one such as "c++20".')
+    raise SettingError(f'std={std!r} is not a C++ standard. Use one such as "c++20".')
 
 
-def _headers(label: str, headers: object) -> tuple[tuple[str, bytes], ...]:
+def _headers(headers: object) -> tuple[tuple[str, bytes], ...]:
     texts = {}
-    for name, body in _mapping(label, "headers", headers, '{"a.h": "..."}').items():
+    for name, body in _mapping("headers", headers, '{"a.h": "..."}').items():
         if not isinstance(name, str) or not isinstance(body, str | bytes):
-            raise SettingError(f"{label}: the header {name!r} needs a name and text.")
+            raise SettingError(f"the header {name!r} needs a name and text.")
         data = buffers.as_bytes(body, name)
         if problem := text.problem(data):
-            raise SettingError(f"{label}: the header {name!r} {problem}.")
+            raise SettingError(f"the header {name!r} {problem}.")
         texts[name] = text.to_utf8(data)
 
     def with_full_names(includer: str) -> bytes:
         # NVRTC finds a header in memory only by its exact name, and never beside its includer.
+        folder = posixpath.dirname(includer)
+
         def replace(match: re.Match[bytes]) -> bytes:
-            name = posixpath.normpath(
-                posixpath.join(posixpath.dirname(includer), os.fsdecode(match[2]))
-            )
+            name = posixpath.normpath(posixpath.join(folder, os.fsdecode(match[2])))
             return b'%b"%b"' % (match[1], os.fsencode(name)) if name in texts else match[0]
 
         return re.sub(rb'(#[ \t]*include[ \t]*)"([^"\n]+)"', replace, texts[includer])

@@ -1,6 +1,6 @@
 """The C++ compilers, NVRTC and nvcc, each set up for one source: flags, folders and identity.
 
-What only a compile or nvcc needs is imported there, so that a hit does not load it.
+A hit does not import the jobs, and a worker does not import this module.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,7 @@ from ..binaries.model import Arch
 from ..cache import keys
 from ..cxx import manifest, source_options
 from ..cxx.includes import SearchPath
-from ..errors import CompileError, InputError, SettingError
+from ..errors import CompileError, SettingError
 from ..process import activity
 from ..process.workers import pool
 from ..toolkit import libraries, nvcc_search
@@ -35,6 +36,8 @@ UNPROVABLE = activity.Miss(
     "a header was changing, or it uses the date, the time, #embed or a __has_include that a macro "
     "decides",
 )
+NO_WARNINGS = {"-w", "--disable-warnings"}
+"""No compiler gets these, since the prototypes arrive as warnings."""
 _STANDARD_HEADERS = str(Path(__file__).parents[1] / "include")
 _DEBUG = {"-G", "--device-debug"}
 _LINE_TABLES = {*_DEBUG, "-lineinfo", "--generate-line-info"}
@@ -73,8 +76,6 @@ class Compiler(abc.ABC):
         """Compile it in a worker. `names` are as for `SourceJob`."""
         activity.count("nvrtc")
         outcome, printed = self._run(source, names)
-        if outcome.refusal:
-            raise InputError(f"{source.label} includes {outcome.refusal}.")
         if outcome.manifest:
             manifest.note_fresh(outcome.manifest, self.search)
         log = (outcome.result.log + printed).strip()
@@ -83,8 +84,12 @@ class Compiler(abc.ABC):
     @abc.abstractmethod
     def _run(self, source: Input, names: _Names) -> tuple[Outcome, str]: ...
 
-    @abc.abstractmethod
-    def error(self, source: Input, status: str, log: str, *, is_header: bool) -> CompileError: ...
+    def error(self, source: Input, status: str, log: str, *, is_header: bool) -> CompileError:
+        from .nvrtc_errors import advice
+
+        log = self.located(log, source)
+        fix = advice(source, status, log, self.search, None if is_header else self._arch)
+        return CompileError(f"{source.label} did not compile ({status}). {fix}".strip(), log)
 
     def relocatable(self, log: str) -> str:
         """Return the log as it is stored."""
@@ -116,17 +121,11 @@ class _Nvrtc(Compiler):
         self.identity = libraries.find("nvrtc").identity
 
     def _run(self, source: Input, names: _Names) -> tuple[Outcome, str]:
-        from .nvrtc_job import SourceJob
+        from .nvrtc_job import NvrtcJob
 
         library = libraries.find("nvrtc")
-        job = SourceJob(library, source, self.search, self._flags, self.keeps_path, names)
+        job = NvrtcJob(source, self.search, self._flags, self.keeps_path, names, library)
         return pool.run(job, f"compiling {source.label}")
-
-    def error(self, source: Input, status: str, log: str, *, is_header: bool) -> CompileError:
-        from .nvrtc_errors import compile_error
-
-        log = self.located(log, source)
-        return compile_error(source, status, log, self.search, None if is_header else self._arch)
 
 
 class _Nvcc(Compiler):
@@ -137,12 +136,12 @@ class _Nvcc(Compiler):
     def __init__(self, source: Input, request: BuildRequest, lto: bool) -> None:
         super().__init__(source, request, lto)
         self._label, self._variables, self._cwd = source.label, dict(os.environ), os.getcwd()
-        own_options, _ = source_options.split_for_nvcc(source.label, source.options.flags)
-        options, macros = source_options.split_for_nvcc(source.label, self._flags)
+        own_options, _ = source_options.split_for_nvcc(source.options.flags)
+        options, macros = source_options.split_for_nvcc(self._flags)
         own = (*source.options.include_dirs, *request.environment.extra_include_dirs)
-        # Only for headers that nvcc's own toolkit lacks, such as cuRAND's from a wheel.
-        last = (f"-idirafter{folder}" for folder in request.environment.toolkit_include_dirs)
-        folders = (*(f"-I{folder}" for folder in own), *last)
+        installed = request.environment.toolkit_include_dirs
+        # These serve only for headers that nvcc's own toolkit lacks, such as cuRAND's from a wheel.
+        folders = *(f"-I{each}" for each in own), *(f"-idirafter{each}" for each in installed)
         # Under NVRTC too, device code may call a constexpr function such as std::max.
         self._nvcc_options = "-ltoir" if lto else "-ptx", "--expt-relaxed-constexpr", *options
         self._host_options = *folders, *macros
@@ -156,7 +155,6 @@ class _Nvcc(Compiler):
         self.identity = keys.digest(programs, survey.steps, *variables)
         roots = (self._folder, *(os.path.join(self._cwd, d) for d in survey.include_dirs))
         named = "\n".join([*own, *own_options, *variables])
-        installed = request.environment.toolkit_include_dirs
         toolkit = (
             index
             for index, folder in enumerate(survey.include_dirs, 1)
@@ -168,43 +166,33 @@ class _Nvcc(Compiler):
     def _survey(
         self, options: tuple[str, ...], folders: tuple[str, ...]
     ) -> tuple[str, Survey, str]:
-        with self._scratch_folder() as scratch:
-            path = nvcc_search.find(self._label, lambda path: self._tool(path, scratch).release())
-            survey = self._tool(path, scratch).survey(options, folders)
+        with self._tool("") as tool:
+            path = nvcc_search.find(self._label, lambda path: replace(tool, path=path).release())
+            survey = replace(tool, path=path).survey(options, folders)
         if isinstance(survey, str):
             raise nvcc_search.cannot_start(self._label, path, survey)
         return path, survey, keys.digest(*map(libraries.identify, survey.programs))
 
-    def _tool(self, path: str, scratch: str) -> Nvcc:
+    @contextmanager
+    def _tool(self, path: str) -> Iterator[Nvcc]:
+        """Give nvcc a folder. It is made here, so that it goes if the worker is killed."""
         from ..toolkit.nvcc import Nvcc
 
-        return Nvcc(path, self._variables, self._cwd, scratch, settings.current().timeout)
-
-    @contextmanager
-    def _scratch_folder(self) -> Iterator[str]:
-        """Make a folder for nvcc. It is made here, so that it goes if the worker is killed."""
         with tempfile.TemporaryDirectory(prefix="numba_lto_", ignore_cleanup_errors=True) as folder:
             if mark := re.search(r"[^\w+./:@%=-]", folder):
                 raise SettingError(
                     f"{self._label}: nvcc would change the {mark[0]!r} in the name of its "
                     f"temporary folder, {folder}. Set TMPDIR to a folder with a plainer name."
                 )
-            yield folder
+            yield Nvcc(path, self._variables, self._cwd, folder, settings.current().timeout)
 
     def _run(self, source: Input, names: _Names) -> tuple[Outcome, str]:
         from .nvcc_job import NvccJob
 
-        with self._scratch_folder() as scratch:
-            tool, options = self._tool(self._path, scratch), self._nvcc_options
-            job = NvccJob(
-                tool, source, self.search, options, self._host_options, self.keeps_path, names
-            )
+        flags, host_options = self._nvcc_options, self._host_options
+        with self._tool(self._path) as tool:
+            job = NvccJob(source, self.search, flags, self.keeps_path, names, tool, host_options)
             return pool.run(job, f"compiling {source.label} with nvcc")
-
-    def error(self, source: Input, status: str, log: str, *, is_header: bool) -> CompileError:
-        from .nvrtc_errors import nvcc_error
-
-        return nvcc_error(source, status, self.located(log, source))
 
 
 def _flags(source: Input, request: BuildRequest, lto: bool) -> tuple[str, ...]:
@@ -222,4 +210,5 @@ def _flags(source: Input, request: BuildRequest, lto: bool) -> tuple[str, ...]:
         "-G": options.debug_sources and not source.builtin,
         "-lineinfo": (options.lineinfo or options.debug) and not (is_debugged or source.builtin),
     }
-    return (*(flag for flag, is_wanted in wanted.items() if is_wanted), *source.options.flags)
+    own = (flag for flag in source.options.flags if flag not in NO_WARNINGS)
+    return (*(flag for flag, is_wanted in wanted.items() if is_wanted), *own)

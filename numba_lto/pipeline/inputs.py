@@ -1,13 +1,14 @@
 """Turn a path or a buffer into an Input, reading it exactly once."""
 
+import functools
 import os
 import re
 import stat
 from collections.abc import Iterator
 
 from ..binaries import archive, reader, text
-from ..binaries.buffers import malformed
-from ..binaries.model import NESTING_LIMIT, SIZE_LIMIT, Kind, Malformed, too_deep, too_large
+from ..binaries.buffers import malformed, naming
+from ..binaries.model import SIZE_LIMIT, Kind, Malformed, too_large
 from ..cache import keys
 from ..cxx.source_options import NO_OPTIONS, SourceOptions
 from ..errors import InputError, _MissingFileError
@@ -58,22 +59,16 @@ def _refuse_other_content(path: str, kind: Kind, head: bytes) -> None:
 def read_file(path: str, kind: Kind | None = None) -> bytes:
     """Return its bytes. A large file that is plainly not of the `kind` is refused unread."""
     try:
-        # Without O_NONBLOCK, opening a named pipe would wait for a writer.
-        flags = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
-        descriptor = os.open(path, flags)
-        try:
-            status = os.fstat(descriptor)
-            if not stat.S_ISREG(status.st_mode):
-                raise InputError(f"{path} is not a regular file. Name each file to link.")
-            if status.st_size > SIZE_LIMIT:
-                raise malformed(path, too_large())
-            with open(descriptor, "rb", buffering=0, closefd=False) as file:
-                if kind and status.st_size > _LARGE:
-                    _refuse_other_content(path, kind, file.read(_HEAD_SIZE))
-                    file.seek(0)
-                return file.readall()
-        finally:
-            os.close(descriptor)
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):  # opening a named pipe would wait for a writer
+            raise InputError(f"{path} is not a regular file. Name each file to link.")
+        if status.st_size > SIZE_LIMIT:
+            raise malformed(path, too_large())
+        with open(path, "rb", buffering=0) as file:
+            if kind and status.st_size > _LARGE:
+                _refuse_other_content(path, kind, file.read(_HEAD_SIZE))
+                file.seek(0)
+            return file.readall()
     except FileNotFoundError:
         where = "" if os.path.isabs(path) else f" (relative paths start from {os.getcwd()})"
         error = _MissingFileError(f"{path} not found{where}")
@@ -114,8 +109,6 @@ def from_bytes(
     builtin: bool = False,
 ) -> Input:
     label = path or name
-    if data.startswith(text.LFS_POINTER):
-        raise InputError(f"{label} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
     found = reader.kind_of(data)
     if found is Kind.PTX or (found is None and kind in (Kind.SOURCE, Kind.PTX)):
         data = text.decoded(data)
@@ -126,7 +119,7 @@ def from_bytes(
         data = re.sub(rb"[\x80-\xff]", b"?", data.rstrip(b"\0") or data)
     elif kind is Kind.SOURCE and path is None:
         data = data.removesuffix(b"\0")
-    if kind in (Kind.SOURCE, Kind.PTX):
+    if kind in (Kind.SOURCE, Kind.PTX) or data.startswith(text.LFS_POINTER):
         if problem := text.problem(data):
             raise InputError(f"{label} {problem}.")
         data = text.to_utf8(data)
@@ -138,45 +131,38 @@ def from_bytes(
 
 
 def _with_members(thin: bytes, label: str, path: str | None) -> bytes:
+    """Return an ordinary archive of the files that a thin one names."""
     if path is None:
         raise InputError(f"{label} is a thin archive, which only names its members. Pass its path.")
     names, bodies, size = [], [], 0
-    try:
-        for name, body in _read_members(thin, path, 1):
-            size += len(name) + len(body) + 64
-            if size > SIZE_LIMIT:
-                raise too_large()
-            names.append(name)
-            bodies.append(body)
-    except Malformed as problem:
-        raise malformed(label, problem) from None
-    except InputError as error:
-        raise InputError(
-            f"{label} is a thin archive, and its member {str(error).removesuffix('.')}. "
-            "Build the archive again."
-        ) from None
+    with naming(label):
+        try:
+            for name, body in _read_members(thin, path, 0):
+                if (size := size + len(name) + len(body) + 64) > SIZE_LIMIT:
+                    raise too_large()
+                names.append(name)
+                bodies.append(body)
+        except InputError as error:
+            problem = f"is a thin archive, and its member {str(error).removesuffix('.')}"
+            raise Malformed(problem, "Build the archive again.") from None
     return archive.write(bodies, names)
 
 
 def _read_members(thin: bytes, path: str, depth: int) -> Iterator[tuple[str, bytes]]:
-    if depth > NESTING_LIMIT:
-        raise too_deep()
-    members = list(archive.members(thin))
+    @functools.lru_cache(maxsize=1)
+    def members_of(place: str) -> dict[int, archive.Member]:
+        return {member.offset: member for member in archive.members(read_file(place))}
+
+    members = list(archive.members(thin, depth))
     if sum(member.size for member in members) > SIZE_LIMIT:
         raise too_large()
-    inner_path, inner = "", {}
     for member in members:
         place = os.path.join(os.path.dirname(path), member.name)
-        if member.inner_offset is None:
-            body = read_file(place)
-            if body.startswith(archive.THIN_MAGIC):
-                yield from _read_members(body, place, depth + 1)
-            else:
-                yield member.name, body
-            continue
-        if place != inner_path:
-            inner_path, inner = place, {m.offset: m for m in archive.members(read_file(place))}
-        found = inner.get(member.inner_offset)
-        if found is None:
-            raise InputError(f"{place} has changed since it was added")
-        yield found.name, found.data
+        if member.inner_offset is not None:
+            if not (inner := members_of(place).get(member.inner_offset)):
+                raise InputError(f"{place} has changed since it was added")
+            yield inner.name, inner.data
+        elif (body := read_file(place)).startswith(archive.THIN_MAGIC):
+            yield from _read_members(body, place, depth + 1)
+        else:
+            yield member.name, body

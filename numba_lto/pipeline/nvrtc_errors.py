@@ -1,4 +1,4 @@
-"""The error for a source that its compiler rejected, with the fix that its log points to."""
+"""The fix that a compiler's log points to, for a source that it has rejected."""
 
 import os
 import re
@@ -6,11 +6,11 @@ import shlex
 
 from ..binaries.model import Arch
 from ..cxx.includes import SearchPath
-from ..errors import CompileError
 from ..toolkit import libraries, remedies
 from .request import Input
 
 _MISSING = re.compile(r'(?:cannot|could not) open source file "([^"]+)"')
+_MISSING_FOR_NVCC = re.compile(r"fatal error: '?(.+?)(?:: No such file|' file not found)")
 # The standard libraries of C and C++, and the headers of operating systems and processors.
 _HOST_HEADER = re.compile(
     r"""any|barrier|bitset|charconv|codecvt|compare|condition_variable|coroutine|deque|exception
@@ -38,55 +38,36 @@ _HOST_CODE = {
 }
 
 
-def compile_error(
-    source: Input, status: str, log: str, search: SearchPath, arch: Arch | None
-) -> CompileError:
-    """Explain NVRTC's failure. `arch` is None for a `Header`, which has no object file."""
-    missing = _MISSING.search(log)
-    if missing and (installing := _how_to_install(missing[1])):
-        advice = installing
-    elif missing and not _HOST_HEADER.fullmatch(missing[1]):
-        advice = (
-            f"The header {missing[1]} is not beside the file that includes it, nor in"
+def advice(source: Input, status: str, log: str, search: SearchPath, arch: Arch | None) -> str:
+    """Return the fix, if one is known. `arch` is None for a `Header`, which has no object file."""
+    is_nvcc = source.options.compiler == "nvcc"
+    found = (_MISSING_FOR_NVCC if is_nvcc else _MISSING).search(log)
+    missing = found[1] if found else ""
+    if missing and (component := remedies.component_with_header(missing)):
+        major, beside = libraries.nvrtc_version().major, libraries.find("nvrtc").path
+        command = remedies.install_command(component, major, beside)
+        return f"The header {missing} comes with the CUDA toolkit. To install it: {command}"
+    if is_nvcc:
+        return missing and f"The header {missing} was not found. Name its folder in include_dirs."
+    maker = "numba_lto.Source" if arch else "numba_lto.Header"
+    if missing and not _HOST_HEADER.fullmatch(missing):
+        return (
+            f"The header {missing} is not beside the file that includes it, nor in"
             f" {', '.join(filter(None, search.roots[:-1]))}. Name its folder with"
-            f" numba_lto.{'Source' if arch else 'Header'}(..., include_dirs=[...])."
+            f" {maker}(..., include_dirs=[...])."
         )
-    elif cause := _host_code(log, missing[1] if missing else None, search):
-        advice = (
-            f"{cause} only a host compiler can read it. Use"
-            f' numba_lto.{"Source" if arch else "Header"}(..., compiler="nvcc"), or put the host'
-            " code under `#ifndef __CUDACC_RTC__`."
-        )
-        if arch:
-            save = "" if source.path else f"save the source as {_file_name(source)}, "
-            command = _nvcc_command(source, search, arch)
-            advice += f" Or {save}build it with nvcc and link the object file: {command}"
-    elif "INVALID_OPTION" in status:
-        advice = f"Check its options: {' '.join(source.options.flags)}"
-    else:
-        advice = ""
-    return CompileError(f"{source.label} did not compile ({status}). {advice}".strip(), log)
+    if cause := _host_code(log, missing, search):
+        return (
+            f'{cause} only a host compiler can read it. Use {maker}(..., compiler="nvcc"), or put'
+            " the host code under `#ifndef __CUDACC_RTC__`."
+        ) + (_building_apart(source, search, arch) if arch else "")
+    flags = " ".join(source.options.flags)
+    return f"Check its options: {flags}" if "INVALID_OPTION" in status else ""
 
 
-def nvcc_error(source: Input, status: str, log: str) -> CompileError:
-    advice = ""
-    if missing := re.search(r"fatal error: '?(.+?)(?:: No such file|' file not found)", log):
-        not_found = f"The header {missing[1]} was not found. Name its folder in include_dirs."
-        advice = _how_to_install(missing[1]) or not_found
-    return CompileError(f"{source.label} did not compile ({status}). {advice}".strip(), log)
-
-
-def _how_to_install(header: str) -> str | None:
-    if (component := remedies.component_with_header(header)) is None:
-        return None
-    major, beside = libraries.nvrtc_version().major, libraries.find("nvrtc").path
-    command = remedies.install_command(component, major, beside)
-    return f"The header {header} comes with the CUDA toolkit. To install it: {command}"
-
-
-def _host_code(log: str, missing: str | None, search: SearchPath) -> str | None:
+def _host_code(log: str, missing: str, search: SearchPath) -> str | None:
     """Return the start of a sentence that ends in "only a host compiler can read it"."""
-    if missing and missing.endswith(".h") and re.search(rf'include\s*"{re.escape(missing)}"', log):
+    if missing.endswith(".h") and re.search(rf'include\s*"{re.escape(missing)}"', log):
         return f"If {missing} is your own header, name its folder in include_dirs. Otherwise,"
     if missing:
         return f"It needs the host header <{missing}>, so"
@@ -99,22 +80,16 @@ def _host_code(log: str, missing: str | None, search: SearchPath) -> str | None:
     return None
 
 
-def _file_name(source: Input) -> str:
-    return source.path or f"{os.path.splitext(os.path.basename(source.name))[0]}.cu"
-
-
-def _nvcc_command(source: Input, search: SearchPath, arch: Arch) -> str:
-    path = _file_name(source)
+def _building_apart(source: Input, search: SearchPath, arch: Arch) -> str:
+    path = source.path or f"{os.path.splitext(os.path.basename(source.name))[0]}.cu"
     stem, extension = os.path.splitext(path)
     # nvcc brings its own toolkit, and the host's standard headers.
     folders = [root for index, root in enumerate(search.roots) if index not in search.toolkit][1:]
-    return shlex.join(
-        [
-            *("nvcc", "-dc", "-dlto", f"-arch={arch}"),
-            *(f"-I{folder}" for folder in folders),
-            *(flag for flag in source.options.flags if flag.startswith(("-D", "-U", "-std"))),
-            *(f"--pre-include={name}" for name in source.options.pre_includes),
-            *(() if extension == ".cu" else ("-x", "cu")),
-            *(path, "-o", f"{stem}.o"),
-        ]
-    )
+    command = ["nvcc", "-dc", "-dlto", f"-arch={arch}", *(f"-I{folder}" for folder in folders)]
+    command += [flag for flag in source.options.flags if flag.startswith(("-D", "-U", "-std"))]
+    command += [f"--pre-include={name}" for name in source.options.pre_includes]
+    if extension != ".cu":
+        command += ["-x", "cu"]
+    command += [path, "-o", f"{stem}.o"]
+    save = "" if source.path else f"save the source as {path}, "
+    return f" Or {save}build it with nvcc and link the object file: {shlex.join(command)}"

@@ -1,33 +1,32 @@
-"""The worker's side of compiling a source: NVRTC, the header manifest and the prototypes."""
+"""The worker's side of compiling a source: its code, header manifest and prototypes."""
 
+import abc
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..binaries import text
 from ..cxx import probe
-from ..cxx.includes import SOURCE, SearchPath
+from ..cxx.includes import SOURCE, Scan, SearchPath
 from ..cxx.manifest import Manifest, Recorder
-from ..cxx.overlay import NOWHERE, Overlay, include
+from ..cxx.overlay import NOWHERE, Overlay, include, line
+from ..errors import InputError
 from ..toolkit import nvrtc
 from ..toolkit.libraries import Library
 from ..toolkit.result import Result
 from .request import Input
 
 NVRTC_INTERNAL = re.compile(r"__nv_\w+(\.h)?")
-# Honoured after the compile, since the prototypes arrive as warnings.
-NO_WARNINGS = {"-w", "--disable-warnings"}
 
 
 class Outcome(NamedTuple):
     result: Result
     manifest: Manifest | None
     prototypes: dict[str, list[int]]
-    refusal: str | None
-    """Names a header that was reached and cannot be one."""
 
     @property
     def failed(self) -> bool:
@@ -35,54 +34,74 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SourceJob:
-    library: Library
+class SourceJob(abc.ABC):
     source: Input
     search: SearchPath
     flags: tuple[str, ...]
     keeps_path: bool
     """Whether the code refers to the file by its real path, as line tables must."""
     names: tuple[str, ...] | None
-    """Functions to ask about, beside those that the text seems to define. With None there is no
-    such probe, and the warnings are kept whatever the flags say."""
+    """Functions to ask about, beside those that the text seems to define. None asks nothing."""
 
     def __call__(self) -> Outcome:
-        source = self.source
-        includes = b"".join(map(include, source.options.pre_includes))
-        # A -D option can hold whatever a #define can.
-        defines = b"".join(map(as_define, source.options.flags))
-        scanned = defines + includes + source.data
-        names = probe.names_to_ask(self.names, source.data)
-        macro_names: set[str] = set()
-        while True:
-            recorder = Recorder(self.search, scanned, dict(source.options.headers))
-            overlay = Overlay(recorder.before, macro_names)
-            result, headers_read = self._compile(includes, overlay, names)
-            if not (unforeseen := overlay.unforeseen_names(headers_read or ())):
-                break
-            macro_names |= unforeseen
-        refusal = overlay.refusal(headers_read or ())
+        names = [] if self.names is None else probe.names_to_ask(self.names, self.source.data)
+        result, manifest = self._compile(probe.question(names))
         prototypes = probe.answers(result.log, names)
         if result.failed and probe.caused_errors(result.log):
-            result, headers_read = self._compile(includes, overlay, [])
+            result, manifest = self._compile(b"")
         log = probe.without_question(result.log)
-        if self.names is not None and not result.failed and NO_WARNINGS & {*self.flags}:
-            log = ""
-        manifest = None if headers_read is None else recorder.finish(headers_read)
-        result = result._replace(log=log.replace(f'"{NOWHERE}/', '"'))
-        return Outcome(result, manifest, prototypes, refusal)
+        return Outcome(result._replace(log=log), manifest, prototypes)
 
-    def _compile(
-        self, includes: bytes, overlay: Overlay, names: Sequence[str]
-    ) -> tuple[Result, list[str] | None]:
+    @abc.abstractmethod
+    def _compile(self, question: bytes) -> tuple[Result, Manifest | None]: ...
+
+    @property
+    def _pre_includes(self) -> bytes:
+        return b"".join(map(include, self.source.options.pre_includes))
+
+    @property
+    def _first_line(self) -> bytes:
+        return line(self.source.label if self.keeps_path else self.source.name)
+
+    def _recorder(self, flags: Iterable[str], start: bytes = b"") -> Recorder:
+        # A -D option can hold whatever a #define can.
+        macros = (re.sub(r"^(-D|--define-macro=?)\s*", "", flag) for flag in flags)
+        defines = os.fsencode("".join(f"#define {m.replace('=', ' ', 1)}\n" for m in macros))
+        scanned = start + defines + self._pre_includes + self.source.data
+        return Recorder(self.search, scanned, dict(self.source.options.headers))
+
+    def _refuse_headers(self, scan: Scan, read: Container[str] | None, *, utf16: str = "") -> None:
+        """Raise `InputError` if a file that was read, or may have been, cannot be a header."""
+        for place, header in scan.headers.items():
+            problem = header.problem or (utf16 if text.is_utf16(header.data) else "")
+            if problem and (read is None or self.search.path(place) in read):
+                path = self.search.path(place)
+                raise InputError(f"{self.source.label} includes {path}, which {problem}.")
+
+
+@dataclass(frozen=True)
+class NvrtcJob(SourceJob):
+    library: Library
+
+    def _compile(self, question: bytes) -> tuple[Result, Manifest | None]:
+        macro_names: set[str] = set()
+        while True:
+            recorder = self._recorder(self.source.options.flags)
+            overlay = Overlay(recorder.before, macro_names)
+            result, read = self._run(overlay, question)
+            if not (unforeseen := overlay.unforeseen_names(read or ())):
+                break
+            macro_names |= unforeseen
+        self._refuse_headers(recorder.before, read or ())
+        log = _without_redefinitions(result.log, self.search).replace(f'"{NOWHERE}/', '"')
+        return result._replace(log=log), recorder.finish(read)
+
+    def _run(self, overlay: Overlay, question: bytes) -> tuple[Result, list[str] | None]:
         source = self.source
         base_name = re.sub(r'["\\/\n]', "_", os.path.basename(source.name))
-        folder = self.search.roots[0] or f"{NOWHERE}/source"
-        path = f"{folder}/{base_name}"
-        shown = (source.label if self.keeps_path else source.name).replace("\\", "\\\\")
-        line = b'#line %%d "%b"\n' % os.fsencode(shown.replace('"', '\\"').replace("%", "%%"))
-        includes, data = overlay.adapt(SOURCE, includes), overlay.adapt(SOURCE, source.data)
-        body = includes + line % 1 + data + probe.question(names)
+        path = f"{self.search.roots[0] or f'{NOWHERE}/source'}/{base_name}"
+        main = overlay.adapt(SOURCE, self._pre_includes) + self._first_line
+        main += overlay.adapt(SOURCE, source.data) + question
 
         copies = overlay.copies()
         headers = copies | overlay.aliases()
@@ -92,20 +111,14 @@ class SourceJob:
             headers[f"{NOWHERE}/headers/{name}"] = overlay.adapt(name, content)
         # NVRTC writes the folder of the main file into LTO-IR. So unless the path is wanted, the
         # main file is a stub in a folder that does not exist, and it includes the real text.
-        if self.keeps_path:
-            main_name, main = path, body
-        else:
-            main_name, main = f"{NOWHERE}/{base_name}", include(path)
-            headers[path] = body
-        flags = [flag for flag in self.flags if flag not in NO_WARNINGS]
-        flags += [f"-I{root}" for root in self.search.roots[1:]]
+        if not self.keeps_path:
+            headers[path] = main
+            path, main = f"{NOWHERE}/{base_name}", include(path)
+        flags = [*self.flags, *(f"-I{root}" for root in self.search.roots[1:])]
         if overlay.scan.reaches("cuda.h"):  # habitually included, and full of host declarations
             flags.append("-default-device")
         with header_list() as (listing_flags, listed):
-            result = nvrtc.compile_source(
-                self.library, main, main_name, headers, flags + listing_flags
-            )
-        result = result._replace(log=_without_redefinitions(result.log, self.search))
+            result = nvrtc.compile_source(self.library, main, path, headers, flags + listing_flags)
         if not listed:  # NVRTC always lists something, so this release cannot
             return result, None
         made_up = headers.keys() - copies.keys()
@@ -117,11 +130,6 @@ def _without_redefinitions(log: str, search: SearchPath) -> str:
     installed = "|".join(re.escape(search.roots[root]) for root in search.toolkit)
     warning = rf"(?:{installed}).*: warning #47-D: .* of {re.escape(search.roots[-1])}.*\n"
     return re.sub(rf"(?m)^{warning}(?: .*\n|\n|Remark: .*\n)*", "", log)
-
-
-def as_define(flag: str) -> bytes:
-    macro = re.sub(r"^(-D|--define-macro=?)\s*", "", flag).replace("=", " ", 1)
-    return b"#define %b\n" % os.fsencode(macro)
 
 
 @contextmanager
@@ -137,7 +145,7 @@ def header_list() -> Iterator[tuple[list[str], list[str]]]:
         # Undocumented, but the only way that works in every release: -M and -H are rejected.
         yield ["-Xcudafe=-H", f"-Xcudafe=--error_output={path}"], listed
         with open(path, "rb") as file:
-            listed += [os.fsdecode(line.lstrip(b" ")) for line in file.read().splitlines() if line]
+            listed += [os.fsdecode(row.lstrip(b" ")) for row in file.read().splitlines() if row]
     finally:
         os.close(descriptor)
         if is_temporary:

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..binaries import arithmetic
@@ -30,6 +30,7 @@ class _Notes(NamedTuple):
 
 @dataclass(frozen=True)
 class CompiledSource:
+    source: Input
     code: Input
     identity: str
     """The same only for sources that compile to the same thing, whatever their names."""
@@ -47,77 +48,57 @@ class CompiledSource:
         return own + manifest.user_headers(self.user_manifest, self.search)
 
     def warn_once(self) -> None:
-        assert self.code.source
-        parts = {(self.code.source.digest, self.log): self.log}
-        if self.code.source.wrappers:  # each kernel has another unit of the same header
-            blocks = DIAGNOSTIC.split(self.log)
-            parts = {
-                (self.code.label, block.partition("\n")[0]): block
-                for block in blocks
-                if not block.startswith("Remark")
-            }
-        if new := "".join(
-            text for key, text in parts.items() if _warned.setdefault(key, self) is self
-        ):
-            warnings.warn(f"{self.compiler} log messages: {new}", stacklevel=2)
+        messages = {(self.source.digest, self.log): self.log}
+        if self.source.wrappers:  # each kernel has another unit of the same header
+            blocks = (each for each in DIAGNOSTIC.split(self.log) if not each.startswith("Remark"))
+            messages = {(self.source.label, each.partition("\n")[0]): each for each in blocks}
+        new = (text for key, text in messages.items() if _warned.setdefault(key, self) is self)
+        if log := "".join(new):
+            warnings.warn(f"{self.compiler} log messages: {log}", stacklevel=2)
 
 
-def compile_source(
-    source: Input,
-    request: BuildRequest,
-    cache: Cache,
-    *,
-    as_ptx: bool = False,
-) -> CompiledSource:
+def to_ptx(source: Input, request: BuildRequest, cache: Cache) -> Input:
+    without_lto = replace(request, options=replace(request.options, lto=False))
+    return compile_source(source, without_lto, cache).code
+
+
+def compile_source(source: Input, request: BuildRequest, cache: Cache) -> CompiledSource:
     options = request.options
     has_links_arithmetic = source.options.arithmetic <= arithmetic.of_link(options.link_options)
-    lto = options.lto and not as_ptx and has_links_arithmetic
+    lto = options.lto and has_links_arithmetic
     compiler = compilers.for_source(source, request, lto=lto)
     search = compiler.search
     recipe = {"source": source.digest, **compiler.recipe}
     location = repr((source.label, search.roots)) if compiler.keeps_path else ""
-    placed = {"name": source.name, "location": location}
-    key = keys.Key("nvrtc", source.name, recipe | placed)
-
-    def mismatch(entry: Entry) -> str | None:
-        return manifest.mismatch(_manifest(entry), search)
+    key = keys.Key("nvrtc", source.name, recipe | {"name": source.name, "location": location})
 
     def build() -> Entry:
-        declared = [d.name for d in request.ir.declarations] if request.ir else []
+        declared = (declaration.name for declaration in request.declarations)
         names = (*declared, *request.environment.declared_names[-_MOST_HINTS:])
-        outcome = compiler.run(source, None if source.builtin else names)
-        result = outcome.result
+        result, found, prototypes = compiler.run(source, None if source.builtin else names)
         if result.output is None:
             raise compiler.error(source, result.status, result.log, is_header=False)
-        found = outcome.manifest or manifest.Manifest(b"", b"", b"")
-        log = compiler.relocatable(result.log)
-        notes = _Notes(log, outcome.prototypes, found.toolkit_stamps.decode())._asdict()
-        blobs = (result.output, found.user, found.toolkit)
-        if outcome.manifest is None:
-            return Entry(blobs, notes, storable=False, unreported_miss=compilers.UNPROVABLE)
-        return Entry(blobs, notes)
+        user, toolkit, stamps = found or (b"", b"", b"")
+        notes = _Notes(compiler.relocatable(result.log), prototypes, stamps.decode())._asdict()
+        miss = None if found else compilers.UNPROVABLE
+        return Entry((result.output, user, toolkit), notes, bool(found), miss)
+
+    def mismatch(entry: Entry) -> str | None:
+        stamps = entry.notes_as(_Notes).stamps.encode()
+        return manifest.mismatch(manifest.Manifest(entry.blobs[1], entry.blobs[2], stamps), search)
 
     entry = cache.fetch(key, build, Conditions(mismatch, repr(search.roots)))
-    notes = entry.notes_as(_Notes)
-    code = Input(
-        source.name,
-        Kind.LTOIR if lto else Kind.PTX,
-        entry.blobs[0],
-        source.path,
-        builtin=source.builtin,
-        source=source,
-        made_by=compiler.library,
-    )
+    notes, (data, user_manifest, _) = entry.notes_as(_Notes), entry.blobs
+    kind = Kind.LTOIR if lto else Kind.PTX
+    code = replace(source, kind=kind, data=data, source=source, made_by=compiler.library)
+    is_silenced = not compilers.NO_WARNINGS.isdisjoint(source.options.flags)
     return CompiledSource(
+        source,
         code,
-        keys.digest(*recipe.values(), manifest.headers_seen(_manifest(entry)) or code.digest),
-        compiler.located(notes.log, source),
+        keys.digest(*recipe.values(), manifest.headers_seen(user_manifest) or code.digest),
+        "" if is_silenced else compiler.located(notes.log, source),
         {name: probe.prototype(found) for name, found in notes.prototypes.items()},
         compiler.title,
         search,
-        entry.blobs[1],
+        user_manifest,
     )
-
-
-def _manifest(entry: Entry) -> manifest.Manifest:
-    return manifest.Manifest(entry.blobs[1], entry.blobs[2], entry.notes_as(_Notes).stamps.encode())

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..binaries.model import Arch, Kind
-from ..binaries.shapes import Prototype
+from ..binaries.shapes import Prototype, Shape
 from ..cache import keys
 from ..cxx.source_options import NO_OPTIONS, SourceOptions
 
@@ -53,6 +53,11 @@ class Declaration(NamedTuple):
     def from_json(cls, data: Sequence[Any]) -> "Declaration":
         name, abi, signature, prototype = data
         return cls(name, abi, signature, Prototype.from_json(prototype))
+
+    @property
+    def slot(self) -> Shape | None:
+        """Return the place for the result, where Numba's ABI passes a pointer to one."""
+        return self.prototype.parameters[0].pointee if self.abi == "numba" else None
 
 
 @dataclass(frozen=True)
@@ -119,6 +124,10 @@ class BuildRequest:
     """Reads libcudadevrt.a, if the link turns out to need it."""
     cooperative: bool = False
     """Such a kernel always needs it."""
+
+    @property
+    def declarations(self) -> tuple[Declaration, ...]:
+        return self.ir.declarations if self.ir else ()
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,16 @@ def test_specific_ltoir_gives_way_to_ptx_that_fits(binaries):
     assert multiplies_by(build(calls_f("f.fatbin", lto=False), arch="sm_100").cubin, 111)
 
 
+def test_a_damaged_cubin_beside_ltoir_is_named(binaries):
+    ltoir, code = (binaries[name].read_bytes() for name in ("f.ltoir", "f.cubin"))
+    entries = b"".join(
+        struct.pack("<H2xIQ12xI32x", kind, 64, len(image), 90) + image
+        for kind, image in [(8, ltoir), (2, code[:-200])]
+    )
+    Path("f.fatbin").write_bytes(struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(entries)) + entries)
+    assert "f.fatbin is cut short" in refusal("f.fatbin", lto=False)
+
+
 def bsd_archive(*paths):
     members = [path.name.encode().ljust(24, b"\0") + path.read_bytes() for path in paths]
     return archive.MAGIC + b"".join(

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from pathlib import Path
 
 import pytest
 from numba import config, cuda
@@ -45,8 +46,17 @@ def test_a_file_beside_the_source_does_not_shadow_an_angled_include(f_cu):
     assert multiplies_by(cubin(f_cu), 111)
 
 
-def test_each_standard_header_compiles_alone():
-    assert [name for name in STANDARD_HEADERS if not compiles(f"#include <{name}>\n")] == []
+def only_forwards(name):
+    """Such a header stands alone if that of libcu++ does, which takes a second to parse."""
+    text = Path(*numba_lto.__path__, "include", name).read_text()
+    using = "namespace std { using namespace ::cuda::std; }"
+    return text == f"#pragma once\n#include <cuda/std/{name}>\n{using}\n"
+
+
+@pytest.mark.parametrize("forwards", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_each_standard_header_compiles_alone(forwards):
+    names = [name for name in STANDARD_HEADERS if only_forwards(name) == forwards]
+    assert names and [name for name in names if not compiles(f"#include <{name}>\n")] == []
 
 
 @pytest.mark.parametrize("std", ["03", 11, 14, 17, 20])

@@ -16,7 +16,7 @@ from numba_lto.cache import layers
 from numba_lto.host import hosts
 from numba_lto.kernels import routes
 from numba_lto.pipeline.build import build
-from numba_lto.pipeline.nvrtc_stage import compile_source
+from numba_lto.pipeline.nvrtc_stage import to_ptx
 from numba_lto.pipeline.nvvm_stage import compile_kernel
 from numba_lto.toolkit import architectures
 
@@ -68,9 +68,7 @@ def modules_of(kernel, arguments):
             if request.ir.code
             else compile_kernel(request, cache, lto=False).images
         )
-        sources = (
-            compile_source(each, request, cache, as_ptx=True).code for each in request.inputs
-        )
+        sources = (to_ptx(each, request, cache) for each in request.inputs)
         modules = [each.data for each in (*own, *sources)]
     return [module.decode() for module in modules], done.lowered.entry_name
 

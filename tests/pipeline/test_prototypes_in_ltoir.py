@@ -6,6 +6,7 @@ from prototype_calls import both_hosts, cuda_of, definition, faults, library, re
 from prototype_pairs import prebuilt
 from support import build, calls_f, forget
 
+import numba_lto
 from numba_lto.pipeline.link import stubs
 
 TYPES = """
@@ -129,6 +130,28 @@ def test_a_weak_default_in_a_source_does_not_hide_the_definition():
     weak = cuda.CUSource(definition("__attribute__((weak, used)) inline float g(float)"))
     strong = as_ltoir(definition("float g(int)"), "sm_90")
     assert CLASS in refusal("numba.cuda", "float32(float32)", [weak, strong])
+
+
+def test_one_declaration_does_not_hide_the_fault_of_another():
+    link = as_ltoir(definition("void g(double)") + definition("void g(void*)", "h"), "sm_90")
+    pointer = types.CPointer(types.complex64)
+    g = cuda.declare_device("g", types.void(pointer), link=link, abi="c")
+    h = cuda.declare_device("h", "void(int64)", abi="c")
+
+    @cuda.jit
+    def kernel(p):
+        g(p)
+        h(1)
+
+    with pytest.raises(numba_lto.PrototypeError, match=f"definition of g .*{CLASS}"):
+        build(kernel, (pointer,))
+
+
+def test_what_is_known_under_one_abi_does_not_answer_for_the_other():
+    text = 'extern "C" __device__ int g(double* out, float x) { *out = x; return 0; }'
+    link = as_ltoir(text, "sm_100")
+    assert refusal("numba.cuda", "int32(P(float32), float32)", link, arch="sm_100") is None
+    assert SLOT in refusal("numba.cuda", "float32(float32)", link, "numba", arch="sm_100")
 
 
 def test_an_input_is_read_once_for_all_kernels_and_runs(monkeypatch):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ...binaries import reader
-from ...binaries.buffers import malformed
-from ...binaries.model import Arch, Code, Contents, Kind, Malformed, Symbol, Unit, Version
+from ...binaries.buffers import naming
+from ...binaries.model import Arch, Code, Contents, Kind, Symbol, Unit, Version
 from ...errors import InputError, VersionMismatchError
 from ...toolkit import libraries, remedies, rules
 from ...toolkit.libraries import Backend
@@ -17,9 +17,13 @@ from ..request import Input
 class Checked:
     input: Input
     contents: Contents
-    codes: tuple[Code, ...]
-    """The images that the linker will take."""
+    chosen: Sequence[tuple[Unit, Code]]
+    """The image that the linker will take from each unit."""
     warning: str | None = None
+
+    @property
+    def codes(self) -> list[Code]:
+        return [code for _, code in self.chosen]
 
     @property
     def has_ltoir(self) -> bool:
@@ -32,7 +36,7 @@ class Checked:
 
 
 def check(item: Input, target: Arch, backend: Backend) -> Checked:
-    try:
+    with naming(item.label):
         contents = reader.read(item.data)
         usable = [unit for unit in contents.units if any(c.relocatable for c in unit.codes)]
         chosen = [(unit, code) for unit in usable if (code := rules.chosen_code(unit, target))]
@@ -46,19 +50,17 @@ def check(item: Input, target: Arch, backend: Backend) -> Checked:
         for unit, code in chosen:
             needed = rules.needed_version(code, unit)
             if needed and needed > backend.version:
-                raise too_new(item, code, needed, backend)
+                raise _too_new(item, code, needed, backend)
             if needed and code.kind is Kind.LTOIR and needed.major < backend.version.major:
                 warning = (
                     f"{item.label} holds LTO-IR from CUDA {needed.major}, and NVIDIA does not "
                     f"promise that nvJitLink {backend.version} links it correctly. Rebuild it "
                     f"with CUDA {backend.version.major}."
                 )
-    except Malformed as problem:
-        raise malformed(item.label, problem) from None
     offered = [code for code in contents.codes if code.relocatable]
     if offered and contents.understood and not any(rules.fits(c, target) for c in offered):
         raise InputError(wrong_architecture(item, offered, target))
-    return Checked(item, contents, tuple(code for _, code in chosen), warning)
+    return Checked(item, contents, chosen, warning)
 
 
 def _without_rebuilds(chosen: Sequence[tuple[Unit, Code]]) -> list[tuple[Unit, Code]]:
@@ -94,26 +96,23 @@ def wrong_architecture(item: Input, offered: list[Code], target: Arch, member: s
     )
 
 
-def too_new(item: Input, code: Code, needed: Version, backend: Backend) -> VersionMismatchError:
+def _too_new(item: Input, code: Code, needed: Version, backend: Backend) -> VersionMismatchError:
     release = f"CUDA {needed}" if code.exact else f"CUDA {needed} or later"
     if code.kind is Kind.PTX:
         release = f"CUDA {needed} (PTX ISA {code.ptx_isa})"
+    what, advice = item.label, upgrade_advice(needed, backend)
     if item.made_by:
         library = libraries.find(item.made_by)
         what = f"{library.title} ({library.path}), which compiled {item.label},"
-        otherwise = ""
-    else:
-        what = item.label
-        otherwise = "" if item.builtin else f"\nOr rebuild it with CUDA {backend.version} or older."
-    advice = upgrade_advice(needed, backend)
-    is_cudadevrt = item.builtin and not item.made_by
-    if is_cudadevrt and backend.library and needed.major > backend.version.major:
-        # It comes from another toolkit, and the driver may not take that one's code.
+    elif not item.builtin:
+        advice += f"\nOr rebuild it with CUDA {backend.version} or older."
+    elif backend.library and needed.major > backend.version.major:
+        # libcudadevrt.a comes from another toolkit, and the driver may not take that one's code.
         command = remedies.install_command("cudadevrt", backend.version.major, backend.library.path)
         advice = f"To install one that fits: {command}"
     return VersionMismatchError(
         f"{what} is from {release}, which is newer than {backend}. "
-        f"A linker cannot take code from a later release.\n{advice}{otherwise}"
+        f"A linker cannot take code from a later release.\n{advice}"
     )
 
 

@@ -2,19 +2,20 @@
 
 import difflib
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Sequence
+from contextlib import suppress
 
-from ...binaries.model import Kind, Version
-from ...errors import Error, InputError, LinkError, PrototypeError, VersionMismatchError
+from ...binaries import ptx, reader
+from ...binaries.model import Kind, Malformed, Version
+from ...cache.layers import Cache
+from ...errors import Error, InputError, LinkError, VersionMismatchError
 from ...toolkit import libraries, rules
-from ...toolkit.libraries import Backend
 from ...toolkit.result import Result
-from ..request import BuildRequest, Declaration, Input
-from . import checks, prototypes, runner, stubs
+from ..nvrtc_stage import to_ptx
+from ..request import BuildRequest
+from . import checks, runner, stubs
 from .checks import Checked
-from .undefined import lacks_rdc, mangle, only_for_other_gpus
+from .prototypes import text
 
 _UNDEFINED = re.compile(r"(?:Undefined reference to|Unresolved extern \w+) '([^']+)'")
 _TOO_NEW = re.compile(
@@ -23,22 +24,17 @@ _TOO_NEW = re.compile(
 _MOST_EXPLAINED = 5
 _REGISTERS = re.compile(r"max regcount of (\d+) calls function '([^']+)' with regcount of (\d+)")
 DEBUG_FLAG_CONFLICT = "'Debug Info Version': IDs have conflicting behaviors"
-UNREADABLE_DEBUG_INFO = "Producer: 'LLVM"
+_UNREADABLE_DEBUG_INFO = "Producer: 'LLVM"
 
 
-class RegisterExcess(NamedTuple):
-    limit: int
-    function: str
-    needed: int
-
-
-def register_excess(log: str) -> RegisterExcess | None:
+def register_excess(log: str) -> tuple[int, str, int] | None:
+    """Return the lowest limit that a function exceeds, its name, and how many it needs."""
     found = _REGISTERS.findall(log)
-    return min((RegisterExcess(int(a), name, int(b)) for a, name, b in found), default=None)
+    return min(((int(limit), name, int(needed)) for limit, name, needed in found), default=None)
 
 
 def is_debug_fault(error: Error) -> bool:
-    faults = (UNREADABLE_DEBUG_INFO, "debug compile units", "overlapping non-identical data")
+    faults = (_UNREADABLE_DEBUG_INFO, "debug compile units", "overlapping non-identical data")
     return any(fault in error.log for fault in faults)
 
 
@@ -46,111 +42,97 @@ def undefined_names(log: str) -> list[str]:
     return list(dict.fromkeys(_UNDEFINED.findall(log)))
 
 
-def calls_device_runtime(log: str) -> bool:
-    return any(re.match("(__)?cuda[A-Z]", name) for name in undefined_names(log))
-
-
-@dataclass(frozen=True)
 class Diagnosis:
-    request: BuildRequest
-    backend: Backend
-    checked: Sequence[Checked]
-    symbols_of_source: Callable[[Input], list[str]]
-
-    @property
-    def _users(self) -> list[Checked]:
-        return [item for item in self.checked if not item.input.builtin]
+    def __init__(self, request: BuildRequest, checked: Sequence[Checked], cache: Cache) -> None:
+        self.request, self.checked, self._cache = request, checked, cache
+        self.backend = libraries.backend()
+        self.users = [item for item in checked if not item.input.builtin]
+        self._labels = ", ".join(item.input.label for item in self.users)
+        self._declared = {each.name: each for each in reversed(request.declarations)}
 
     def explain(self, result: Result) -> Error:
-        log = result.error_log + result.log
+        log, status = result.error_log + result.log, result.status
         if duplicate := runner.MULTIPLY_DEFINED.search(log):
             return self.duplicate(duplicate[1] or duplicate[2], log)
         if names := undefined_names(log):
             return LinkError("\n".join(map(self._undefined, names[:_MOST_EXPLAINED])), log)
         if excess := register_excess(log):
-            return LinkError(self._too_many_registers(excess), log)
-        if cause := self._debug_info_fault(log):
-            return LinkError(cause, log)
+            return LinkError(self._too_many_registers(*excess), log)
+        prebuilt = [i.input.label for i in self.users if i.has_ltoir and not i.input.source]
+        if prebuilt and (DEBUG_FLAG_CONFLICT in log or _UNREADABLE_DEBUG_INFO in log):
+            return LinkError(
+                f"{self.backend} cannot link the debug information in the LTO-IR of "
+                f"{' or '.join(prebuilt)}. Build that without debug and lineinfo (-G and "
+                '-lineinfo), or as PTX, which cuda.compile gives with output="ptx".',
+                log,
+            )
         if result.culprit is not None:
-            return self._refused(self.checked[result.culprit], result.status, log)
-        if "UNRECOGNIZED_ARCH" in result.status or "couldn't initialize arch" in log:  # 12.8
-            return self._unknown_gpu(result.status)
-        if "UNRECOGNIZED_OPTION" in result.status or "INVALID_OPTION" in result.status:
-            return self._bad_option(result.status)
-        labels = ", ".join(item.input.label for item in self._users) or "no other input"
+            return self._refused(self.checked[result.culprit], status, log)
+        if "UNRECOGNIZED_ARCH" in status or "couldn't initialize arch" in log:  # 12.8
+            return LinkError(self._unknown_gpu(status))
+        if "UNRECOGNIZED_OPTION" in status or "INVALID_OPTION" in status:
+            return LinkError(self._bad_option(status))
         options = " ".join(self.request.options.link_options)
-        return LinkError(
-            f"{self.backend} could not link {self.request.name} with {labels}"
-            f"{options and f' and the options {options}'} ({result.status}).",
-            log,
-        )
+        given = (self._labels or "no other input") + (options and f" and the options {options}")
+        message = f"{self.backend} could not link {self.request.name} with {given} ({status})."
+        return LinkError(message, log)
 
     def duplicate(self, name: str, log: str) -> LinkError:
-        labels = [item.input.label for item in self.checked if self._defines(item, [name])]
-        where = " and in ".join([*labels, "one input", "another"][: max(len(labels), 2)])
+        labels = [item.input.label for item in self.checked if self._defines(item, name)]
+        where = " and in ".join(labels or ["one input", "another"])
         if len(labels) == 1:
-            where = f"{labels[0]} and in another of its members or another input"
+            where += " and in another of its members or another input"
         # What the kernel calls must stay visible.
-        fix = "rename one" if self._declaration(name) else "make the definitions static or inline"
+        fix = "rename one" if name in self._declared else "make the definitions static or inline"
         message = f"{name} is defined more than once: in {where}. Link only one of them, or {fix}."
         return LinkError(message, log)
 
-    def reported_mismatch(self, name: str, report: str, log: str) -> PrototypeError:
-        where = ", ".join(item.input.label for item in self._users if self._defines(item, [name]))
-        if declaration := self._declaration(name):
+    def other_prototype(self, name: str, report: str) -> str:
+        where = ", ".join(item.input.label for item in self.users if self._defines(item, name))
+        if name in self._declared:
             problem = "the linker says that their sizes differ"
-            error = prototypes.mismatch(declaration, where or "an input", report, problem)
-            return PrototypeError(error.message, log)
-        return PrototypeError(
+            return text.mismatch(self._declared[name], where or "an input", report, problem)
+        return (
             f"One input declares {name} differently from its definition in {where or 'another'}. "
-            "Make them agree.",
-            log,
+            "Make them agree."
         )
 
     def _symbols(self, item: Checked) -> list[str]:
-        if item.input.source:
-            return self.symbols_of_source(item.input.source)
+        if source := item.input.source:
+            code = to_ptx(source, self.request, self._cache)
+            return [symbol.name for symbol in ptx.defined_symbols(code.data)]
         return [symbol.name for symbol in item.symbols]
 
-    def _defines(self, item: Checked, names: list[str]) -> str | None:
-        symbols = list(item.symbols)
-        if item.has_ltoir:
-            symbols += stubs.defined_in(item.input, names, self.request.target, self.backend)
-        return next((s.name for s in symbols if s.name in names and not s.weak), None)
-
-    def _declaration(self, name: str) -> Declaration | None:
-        declarations = self.request.ir.declarations if self.request.ir else ()
-        return next((declared for declared in declarations if declared.name == name), None)
+    def _defines(self, item: Checked, name: str) -> bool:
+        hidden = stubs.defined_in(item.input, [name], self.request.target) if item.has_ltoir else []
+        return any(symbol.name == name and not symbol.weak for symbol in item.symbols + hidden)
 
     def _undefined(self, name: str) -> str:
-        causes = [cause for item in self._users if (cause := self._why_not_from(item, name))]
-        homes = {symbol: item.input.label for item in self._users for symbol in self._symbols(item)}
+        causes = [cause for item in self.users if (cause := self._why_not_from(item, name))]
         if not causes:
+            homes = {name: item.input.label for item in self.users for name in self._symbols(item)}
             for close in difflib.get_close_matches(name, homes, n=2, cutoff=0.6):
                 causes.append(f"{homes[close]} defines {close}. Did you mean that?")
         if not causes:
-            labels = ", ".join(item.input.label for item in self._users)
-            causes.append(f"It was not found in {labels}." if labels else "Nothing is linked.")
-            causes.append("Add the file that defines it to link=[...].")
-        if declaration := self._declaration(name):
-            causes.append(f"The kernel expects: {prototypes.expected_text(declaration)}")
-        heading = f"Undefined symbol '{name}' in {self.request.name}."
-        return "\n  ".join([heading, *causes])
+            absence = f"It was not found in {self._labels}." if self.users else "Nothing is linked."
+            causes = [absence, "Add the file that defines it to link=[...]."]
+        if name in self._declared:
+            causes.append(f"The kernel expects: {text.expected_text(self._declared[name])}")
+        return "\n  ".join([f"Undefined symbol '{name}' in {self.request.name}.", *causes])
 
     def _why_not_from(self, item: Checked, name: str) -> str | None:
-        label, contents = item.input.label, item.contents
+        label, source = item.input.label, item.input.source
         mangled = re.compile(rf"_Z(N.*?)?{len(name)}{re.escape(name)}(?(1)E|)")
         cxx_name = next(filter(mangled.match, self._symbols(item)), None)
-        declaration = self._declaration(name)
-        if not cxx_name and declaration and item.has_ltoir and not item.input.source:
-            cxx_name = self._defines(item, [mangle(declaration)])
+        if not (cxx_name or source) and name in self._declared:
+            guess = text.mangled(self._declared[name])
+            cxx_name = guess if self._defines(item, guess) else None
         if cxx_name:
             return f'{label} has it under the C++ name {cxx_name}. Declare it extern "C" there.'
-        if cause := only_for_other_gpus(item, name, self.request.target.arch) or lacks_rdc(item):
+        if cause := self._only_for_other_gpus(item, name) or _lacks_rdc(item):
             return cause
-        if contents.understood and not contents.codes:
+        if item.contents.understood and not item.contents.codes:
             return f"{label} has no device code. Compile its source as CUDA: `nvcc -dc -x cu`."
-        source = item.input.source
         if source and re.search(rf"\b{re.escape(name)}\s*\([^;{{}}]*\{{".encode(), source.data):
             return (
                 f"{label} mentions it but does not export it. It must be "
@@ -158,34 +140,32 @@ class Diagnosis:
             )
         return None
 
-    def _too_many_registers(self, excess: RegisterExcess) -> str:
-        limit, name, needed = excess
-        homes = [
-            item
-            for item in self.checked
-            if any(code.kind is Kind.CUBIN for code in item.codes) and self._defines(item, [name])
-        ]
-        advice = f"Allow {needed}: raise max_registers, or lower or remove launch_bounds."
-        if homes and not homes[0].input.builtin:
-            advice = f"Rebuild that file with `-maxrregcount={limit}`. Or a{advice[1:]}"
-        where = f" in {homes[0].input.label}" if homes else ""
-        return (
-            f"{name}{where} needs {needed} registers, and {self.request.name} allows {limit}. "
-            f"{advice}"
-        )
+    def _only_for_other_gpus(self, item: Checked, name: str) -> str | None:
+        target, unreadable = self.request.target.arch, None
+        for unit in item.contents.units:
+            codes = [code for code in unit.codes if code.relocatable]
+            if not codes or any(rules.fits(code, target) for code in codes):
+                continue
+            cause, symbols = checks.wrong_architecture(item.input, codes, target, unit.member), None
+            with suppress(Malformed):
+                symbols = reader.defined_symbols(min(codes, key=lambda c: c.kind is Kind.LTOIR))
+            if symbols is None:
+                unreadable = unreadable or cause
+            elif name in (symbol.name for symbol in symbols):
+                return cause
+        return unreadable
 
-    def _debug_info_fault(self, log: str) -> str | None:
-        prebuilt = [i.input.label for i in self._users if i.has_ltoir and not i.input.source]
-        if not prebuilt or (DEBUG_FLAG_CONFLICT not in log and UNREADABLE_DEBUG_INFO not in log):
-            return None
-        return (
-            f"{self.backend} cannot link the debug information in the LTO-IR of "
-            f"{' or '.join(prebuilt)}. Build that without debug and lineinfo (-G and -lineinfo), "
-            'or as PTX, which cuda.compile gives with output="ptx".'
-        )
+    def _too_many_registers(self, limit: int, name: str, needed: int) -> str:
+        cubins = (i for i in self.checked if any(code.kind is Kind.CUBIN for code in i.codes))
+        home = next((item.input for item in cubins if self._defines(item, name)), None)
+        advice = f"Allow {needed}: raise max_registers, or lower or remove launch_bounds."
+        if home and not home.builtin:
+            advice = f"Rebuild that file with `-maxrregcount={limit}`. Or a{advice[1:]}"
+        what = f"{name} in {home.label}" if home else name
+        return f"{what} needs {needed} registers, and {self.request.name} allows {limit}. {advice}"
 
     def _refused(self, item: Checked, status: str, log: str) -> Error:
-        label, backend = item.input.label, self.backend
+        label, backend, target = item.input.label, self.backend, self.request.target.arch
         if _TOO_NEW.search(status + log):
             needed = Version(backend.version.major, backend.version.minor + 1)
             return VersionMismatchError(
@@ -193,38 +173,31 @@ class Diagnosis:
                 f"damaged.\n{checks.upgrade_advice(needed, backend)}",
                 log,
             )
-        target = self.request.target.arch
-        offered = item.contents.codes
         # Which neighbouring architectures a cubin fits differs between releases.
-        neighbours = [c for c in item.codes if c.kind is Kind.CUBIN and c.arch]
-        is_neighbour = any(c.arch and c.arch.number != target.number for c in neighbours)
-        if is_neighbour or any(rules.needs_suffix(code, target) for code in item.codes):
-            return InputError(checks.wrong_architecture(item.input, offered, target), log)
-        if cause := lacks_rdc(item):
-            return InputError(cause, log)
+        cubins = {code.arch.number for code in item.codes if code.kind is Kind.CUBIN and code.arch}
+        if cubins - {target.number} or any(rules.needs_suffix(code, target) for code in item.codes):
+            message = checks.wrong_architecture(item.input, item.contents.codes, target)
+            return InputError(message, log)
         known = item.contents.kind is not None
         cause = "It may be damaged" if known else f"It does not look like {item.input.kind.value}"
-        return InputError(
-            f"{backend} refused {label} ({status}). {cause}; build it or copy it again.", log
-        )
+        message = f"{backend} refused {label} ({status}). {cause}; build it or copy it again."
+        return InputError(_lacks_rdc(item) or message, log)
 
-    def _bad_option(self, status: str) -> LinkError:
-        arch = f"-arch={self.request.target.arch}"
-        for option in [arch, *self.request.options.link_options]:
-            if runner.run(
-                self.backend, [], [*dict.fromkeys([arch, option])], option, only_try=True
-            ).failed:
-                if option == arch:
-                    return self._unknown_gpu(status)
-                return LinkError(
-                    f"{self.backend} does not accept the option {option} ({status}). Remove it."
-                )
-        options = " ".join(self.request.options.link_options)
-        return LinkError(
-            f"{self.backend} does not accept these options together: {options}. Remove one."
-        )
+    def _bad_option(self, status: str) -> str:
+        arch, given = f"-arch={self.request.target.arch}", self.request.options.link_options
 
-    def _unknown_gpu(self, status: str) -> LinkError:
+        def is_refused(*options: str) -> bool:
+            return runner.run(self.backend, [], options, options[-1], only_try=True).failed
+
+        if is_refused(arch):
+            return self._unknown_gpu(status)
+        for option in given:
+            if is_refused(arch, option):
+                return f"{self.backend} does not accept the option {option} ({status}). Remove it."
+        together = " ".join(given)
+        return f"{self.backend} does not accept these options together: {together}. Remove one."
+
+    def _unknown_gpu(self, status: str) -> str:
         arch, backend = self.request.target.arch, self.backend
         known = libraries.supported_architectures()
         advice = f"Use one of {', '.join(f'sm_{number}' for number in known)}."
@@ -232,4 +205,19 @@ class Diagnosis:
             advice = checks.upgrade_advice(newer, backend)
         elif arch.number > known[-1]:
             advice = f"That GPU needs a later CUDA release. {advice}"
-        return LinkError(f"{backend} cannot link for {arch} ({status}). {advice}")
+        return f"{backend} cannot link for {arch} ({status}). {advice}"
+
+
+def _lacks_rdc(item: Checked) -> str | None:
+    finished = set()
+    for unit in item.contents.units:
+        with suppress(Malformed):
+            if not all(reader.examine(code).relocatable for code in unit.codes):
+                finished.add(unit.member)
+    if not finished:
+        return None
+    members = ", ".join(sorted(finished))
+    return (
+        f"{item.input.label}{members and f' ({members})'} was built without -rdc, so the linker "
+        "takes nothing from it. Rebuild it with `nvcc -rdc=true` (or -dc)."
+    )

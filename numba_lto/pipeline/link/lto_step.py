@@ -1,32 +1,33 @@
 """Which prebuilt LTO-IR goes through the LTO step, whose options decide its arithmetic."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ...binaries import archive, arithmetic, ptx, reader
-from ...binaries.arithmetic import Arithmetic
-from ...binaries.model import Arch, Code, Contents, Kind, Unit
+from ...binaries.buffers import naming
+from ...binaries.model import Arch, Code, Kind, Unit
 from ...errors import LinkError
 from ...toolkit import rules
-from ...toolkit.libraries import Backend
 from ..request import Input, Target
-from . import runner, stubs
+from . import stubs
 from .checks import Checked
 
 
-def without_ltoir(checked: Sequence[Checked], target: Arch) -> list[Checked] | None:
-    """Return the inputs as a link without LTO takes them, or None if one has only LTO-IR."""
-    plain = []
-    for item in checked:
-        codes = [code for code in item.codes if code.kind is not Kind.LTOIR]
-        for unit, _ in _with_ltoir(item.contents, target):
-            others = tuple(code for code in unit.codes if code.kind is not Kind.LTOIR)
-            if (other := rules.chosen_code(Unit(others), target)) is None:
-                return None
-            codes.append(other)
-        plain.append(replace(item, codes=tuple(codes)))
-    return None if any(item.has_ltoir for item in plain) else plain
+def without_ltoir(item: Checked, target: Arch) -> Checked:
+    """Return the input as a link without LTO takes it. A unit that has only LTO-IR keeps that."""
+    chosen = []
+    for unit, code in item.chosen:
+        others = Unit(tuple(other for other in unit.codes if other.kind is not Kind.LTOIR))
+        with naming(item.input.label):
+            plain = rules.chosen_code(others, target) if code.kind is Kind.LTOIR else None
+        chosen.append((unit, plain or code))
+    return replace(item, chosen=chosen)
+
+
+def only_ltoir(item: Checked) -> Checked:
+    parts = _parts(item.input, lambda unit: any(code.kind is Kind.LTOIR for code in unit.codes))
+    return replace(item, input=replace(item.input, parts=parts))
 
 
 def has_own_arithmetic(code: Code, options: Sequence[str]) -> bool:
@@ -36,61 +37,44 @@ def has_own_arithmetic(code: Code, options: Sequence[str]) -> bool:
 
 
 def with_own_arithmetic(
-    item: Checked, names: Sequence[str], options: Sequence[str], target: Target, backend: Backend
+    item: Checked, names: Sequence[str], options: Sequence[str], target: Target
 ) -> Checked:
     """Turn the units that have their own arithmetic into PTX, which keeps only `names`."""
-    codes = [code for code in item.codes if not has_own_arithmetic(code, options)]
-    if len(codes) == len(item.codes):
-        return item
-    groups: dict[Arithmetic, list[bytes]] = {}
-    for unit, code in _with_ltoir(item.contents, target.arch):
+    chosen = []
+    groups: dict[arithmetic.Arithmetic, list[bytes]] = {}
+    for unit, code in item.chosen:
         if has_own_arithmetic(code, options):
             groups.setdefault(code.arithmetic, []).append(bytes(unit.data))
+        else:
+            chosen.append((unit, code))
+    if not groups:
+        return item
     levels = [option for option in options if re.fullmatch(r"-O\d", option)]
     compiled = []
     for recorded, units in groups.items():
-        group, own = replace(item.input, parts=tuple(units)), arithmetic.as_options(recorded)
-        compiled.append(_to_ptx(group, names, [*levels, *own], target, backend))
-    parts = (
-        *compiled,
-        *_all_but({unit for units in groups.values() for unit in units}, item.input),
-    )
-    codes += map(ptx.read, compiled)
-    return replace(item, input=replace(item.input, parts=parts), codes=tuple(codes))
+        group = replace(item.input, parts=tuple(units))
+        kept = [symbol.name for symbol in stubs.defined_in(group, names, target)]
+        result = stubs.to_ptx([group], kept, target, *levels, *arithmetic.as_options(recorded))
+        if result.output is None:
+            raise LinkError(
+                f"{group.label} was built with options about arithmetic, and its LTO-IR could not "
+                f"be compiled with them ({result.status}). Build it without -dlto.",
+                result.error_log,
+            )
+        compiled.append(result.output.rstrip(b"\0"))
+    chosen += [(Unit(()), ptx.read(code)) for code in compiled]
+    done = {unit for units in groups.values() for unit in units}
+    others = _parts(item.input, lambda unit: bytes(unit.data) not in done)
+    return replace(item, input=replace(item.input, parts=(*compiled, *others)), chosen=chosen)
 
 
-def _all_but(units: set[bytes], item: Input) -> list[bytes]:
-    """Return the input's other parts. Those of an archive stay in one, to be taken as needed."""
+def _parts(item: Input, is_wanted: Callable[[Unit], bool]) -> tuple[bytes, ...]:
+    """Return the parts with such a unit. Those of an archive stay in one, to be taken as needed."""
+
+    def has_one(data: bytes) -> bool:
+        return any(map(is_wanted, reader.read(data).units))
+
     if item.parts or item.kind is not Kind.ARCHIVE:
-        return [part for part in item.parts if part not in units]
-    members = [
-        member.data
-        for member in archive.members(item.data)
-        if any(bytes(unit.data) not in units for unit in reader.read(member.data).units)
-    ]
-    return [archive.write(members)] if members else []
-
-
-def _with_ltoir(contents: Contents, target: Arch) -> Iterator[tuple[Unit, Code]]:
-    """Yield the units from which an LTO link takes LTO-IR, each with that."""
-    for unit in contents.units:
-        if any(code.kind is Kind.LTOIR and code.relocatable for code in unit.codes):
-            chosen = rules.chosen_code(unit, target)
-            if chosen and chosen.kind is Kind.LTOIR:
-                yield unit, chosen
-
-
-def _to_ptx(
-    item: Input, names: Sequence[str], options: Sequence[str], target: Target, backend: Backend
-) -> bytes:
-    defined = [symbol.name for symbol in stubs.defined_in(item, names, target, backend)]
-    inputs = [item, stubs.user_of(defined, target)] if defined else [item]
-    flags = [f"-arch={target.arch}", "-lto", "-ptx", *options]
-    result = runner.run(backend, inputs, flags, "code with its own arithmetic")
-    if result.output is None:
-        raise LinkError(
-            f"{item.label} was built with options about arithmetic, and its LTO-IR could not be "
-            f"compiled with them ({result.status}). Build it without -dlto.",
-            result.error_log,
-        )
-    return result.output.rstrip(b"\0")
+        return tuple(filter(has_one, item.parts))
+    members = [member.data for member in archive.members(item.data) if has_one(member.data)]
+    return (archive.write(members),) if members else ()

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from ...binaries import reader
+from ...binaries.model import Arch
 from ...process.workers import pool
 from ...toolkit import culink, libraries, nvjitlink, unused_variables
 from ...toolkit.libraries import Backend, Library
@@ -25,7 +26,11 @@ def run(
     prunes: bool = False,
 ) -> Result:
     """Link the inputs. With `prunes`, unused variables of the toolkit's headers are left out."""
-    items = [part for item in inputs for part in _link_items(item)]
+    items, owners = [], []
+    for index, item in enumerate(inputs):
+        for part in item.parts or [item.data]:
+            items.append(LinkItem(item.name, reader.kind_of(part) or item.kind, part))
+            owners.append(index)
     if backend.library is None:
         result = culink.link(items, options)
     else:
@@ -36,18 +41,17 @@ def run(
             f"linking {subject} with {labels}" if labels else f"linking {subject}",
         )
         result = result._replace(error_log=printed + result.error_log)
-    owners = [index for index, item in enumerate(inputs) for _ in _link_items(item)]
     return result if result.culprit is None else result._replace(culprit=owners[result.culprit])
+
+
+def trial(inputs: Sequence[Input], arch: Arch, *options: str) -> Result:
+    """Run one of the links that prepare or explain the real one."""
+    return run(libraries.backend(), inputs, [f"-arch={arch}", *options], "a trial")
 
 
 def _link_and_prune(library: Library, items: Sequence[LinkItem], options: Sequence[str]) -> Result:
     pruning = unused_variables.options(library, items, options)
     return nvjitlink.link(library, items, [*options, *pruning])
-
-
-def _link_items(item: Input) -> list[LinkItem]:
-    parts = [LinkItem(item.name, reader.kind_of(part) or item.kind, part) for part in item.parts]
-    return parts or [LinkItem(item.name, item.kind, item.data)]
 
 
 def warm_up() -> None:

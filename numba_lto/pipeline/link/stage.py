@@ -5,13 +5,14 @@ What only a real link needs is imported there, so that a hit does not load it.
 
 from __future__ import annotations
 
-import dataclasses
+import re
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, cast
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
 
 from ... import settings
-from ...binaries import archive, grid_sync, ptx, reader
+from ...binaries import grid_sync
 from ...binaries.model import Kind
 from ...cache import keys
 from ...cache.entry import Entry
@@ -21,31 +22,24 @@ from ...process import activity
 from ...process.concurrency import side_by_side
 from ...process.workers import pool
 from ...toolkit import libraries
-from ...toolkit.result import Result
-from ..nvrtc_stage import CompiledSource, compile_source
-from ..request import BuildRequest, Declaration, Input
+from ..nvrtc_stage import CompiledSource
+from ..request import BuildRequest, Input
 
 if TYPE_CHECKING:
-    from . import checks
-
-
-class _Lacking(NamedTuple):
-    """What a link turned out to need."""
-
-    device_runtime: bool = False
-    max_registers: int = 0
-    symbols: Sequence[str] = ()
+    from .checks import Checked
 
 
 class _Notes(NamedTuple):
+    """Tells how an attempt ended. One that failed is stored so that a later run skips it."""
+
     log: str = ""
     error_log: str = ""
     warnings: Sequence[str] = ()
     syncs_grid: bool = False
-    failure: tuple[str, str] | None = None
-    """The message and the log of a failure that would come again."""
-    lacking: _Lacking | None = None
-    """It is stored so that a later run skips this attempt."""
+    failure: str = ""
+    lacks_device_runtime: bool = False
+    max_registers: int = 0
+    needed: Sequence[str] = ()
 
 
 class Linked(NamedTuple):
@@ -55,7 +49,7 @@ class Linked(NamedTuple):
     syncs_grid: bool
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Link:
     request: BuildRequest
     inputs: Sequence[Input]
@@ -68,88 +62,44 @@ class Link:
     """Symbols beside the declared ones that an input with its own arithmetic may have to keep."""
 
     def run(self) -> Linked:
-        request = self.request
-        backend = libraries.backend()
-        strict = settings.current().check_prototypes
-        numbered = {f"input {number}": item for number, item in enumerate(self.inputs)}
-        parts = {
-            part: f"{item.kind.name} {item.digest} {item.builtin} {item.made_by}"
-            for part, item in numbered.items()
-        }
-        labels = {part: f"{part} ({item.name})" for part, item in numbered.items()}
-        derived = self.exact_options is None
-        parts["options"] = repr((self._options(), request.options.lto, derived, self.needed))
-        parts["linker"] = backend.identity
-        parts["prototypes"] = repr(strict and self._declarations)
-        for number, source in enumerate(self._checked_sources):
-            part = f"source {number}"
-            parts[part] = keys.digest(source.identity, source.user_manifest)
-            labels[part] = f"the text of {source.code.name} or its headers"
-        key = keys.Key("link", request.name, parts, labels)
-        entry = self.cache.fetch(key, lambda: self._attempt(backend))
-        notes = entry.notes_as(_Notes)
+        entry = self.cache.fetch(self._key(), self._attempt)
+        notes, request = entry.notes_as(_Notes), self.request
         if notes.failure:
-            raise LinkError(*notes.failure)
-        if notes.lacking:
-            return self._with(_Lacking(*notes.lacking)).run()
+            raise LinkError(notes.failure, notes.error_log)
+        if notes.lacks_device_runtime and request.device_runtime:
+            return replace(self, inputs=[*self.inputs, request.device_runtime()]).run()
+        if notes.max_registers:
+            options = replace(request.options, max_registers=notes.max_registers)
+            return replace(self, request=replace(request, options=options)).run()
+        if notes.needed:
+            return replace(self, needed=notes.needed).run()
         for warning in notes.warnings:
             warnings.warn(warning, stacklevel=2)
         return Linked(entry.blobs[0], notes.log, notes.error_log, notes.syncs_grid)
 
-    def _attempt(self, backend: libraries.Backend) -> Entry:
-        """Link. A failure that has a way around it is stored, so that later runs go there."""
-        from .diagnosis import DEBUG_FLAG_CONFLICT, is_debug_fault
-
-        try:
-            entry = self._link(backend)
-        except (LinkError, WorkerError) as error:
-            options = self.request.options
-            is_known = DEBUG_FLAG_CONFLICT in error.log or (options.debug and is_debug_fault(error))
-            if not (is_known and options.lto and self.request.ir) or self.to_ptx:
-                raise
-            entry = Entry((), _Notes(failure=(error.message, error.log))._asdict())
-        entry.storable = all(source.user_manifest for source in self._checked_sources)
-        return entry
+    def _key(self) -> keys.Key:
+        parts, labels = {}, {}
+        for number, item in enumerate(self.inputs):
+            part = f"input {number}"
+            parts[part] = f"{item.kind.name} {item.digest} {item.builtin} {item.made_by}"
+            labels[part] = f"{part} ({item.name})"
+        derived = self.exact_options is None
+        parts["options"] = repr((self._options(), self.request.options.lto, derived, self.needed))
+        parts["linker"] = libraries.backend().identity
+        is_checked = settings.current().check_prototypes
+        parts["prototypes"] = repr(is_checked and self.request.declarations)
+        for number, source in enumerate(self._checked_sources):
+            part = f"source {number}"
+            parts[part] = keys.digest(source.identity, source.user_manifest)
+            labels[part] = f"the text of {source.code.name} or its headers"
+        return keys.Key("link", self.request.name, parts, labels)
 
     @property
     def _checked_sources(self) -> list[CompiledSource]:
         """Return the sources whose C++ types the check reads, which equal code does not show."""
-        if not (settings.current().check_prototypes and self._declarations):
+        if not (settings.current().check_prototypes and self.request.declarations):
             return []
         return [source for source in self.compiled if not source.code.builtin]
-
-    def _lacking(self, log: str, given: Sequence[checks.Checked]) -> _Lacking | None:
-        """Return what may mend a failed link."""
-        from . import lto_step
-        from .diagnosis import calls_device_runtime, register_excess, undefined_names
-
-        if self.exact_options is not None:
-            return None
-        has_runtime = any(item.builtin and item.kind is Kind.ARCHIVE for item in self.inputs)
-        if not has_runtime and self.request.device_runtime and calls_device_runtime(log):
-            return _Lacking(device_runtime=True)
-        # launch_bounds limits the kernel alone, and the option also what it calls.
-        limit = self.request.options.max_registers
-        if (excess := register_excess(log)) and (not limit or excess.limit < limit):
-            return _Lacking(max_registers=excess.limit)
-        missing = [name for name in undefined_names(log) if name not in self.needed]
-        codes = (code for item in given for code in item.codes)
-        if missing and any(lto_step.has_own_arithmetic(code, self._options()) for code in codes):
-            return _Lacking(symbols=[*self.needed, *missing])
-        return None
-
-    def _with(self, lacking: _Lacking) -> Link:
-        request = self.request
-        if lacking.symbols:
-            return dataclasses.replace(self, needed=lacking.symbols)
-        if lacking.device_runtime and request.device_runtime:
-            return dataclasses.replace(self, inputs=[*self.inputs, request.device_runtime()])
-        options = dataclasses.replace(request.options, max_registers=lacking.max_registers)
-        return dataclasses.replace(self, request=dataclasses.replace(request, options=options))
-
-    @property
-    def _declarations(self) -> tuple[Declaration, ...]:
-        return self.request.ir.declarations if self.request.ir else ()
 
     def _options(self) -> list[str]:
         if self.exact_options is not None:
@@ -157,22 +107,36 @@ class Link:
         options = self.request.options
         return [
             f"-arch={self.request.target.arch}",
-            *(["-ptx"] if self.to_ptx else ["-verbose"]),
+            "-ptx" if self.to_ptx else "-verbose",
             *([f"-maxrregcount={options.max_registers}"] if options.max_registers else []),
             *options.link_options,
         ]
 
-    def _link(self, backend: libraries.Backend) -> Entry:
-        from . import checks, overrides, own_definitions, prototypes, runner
-        from .diagnosis import Diagnosis
+    def _attempt(self) -> Entry:
+        """Link. A failure that has a way around it is stored, so that later runs go there."""
+        from .diagnosis import DEBUG_FLAG_CONFLICT, is_debug_fault
 
-        request = self.request
-        apart = own_definitions.separated(self.inputs, request.target, backend, self._as_ptx)
+        try:
+            output, notes = self._link()
+        except (LinkError, WorkerError) as error:
+            options = self.request.options
+            is_known = DEBUG_FLAG_CONFLICT in error.log or (options.debug and is_debug_fault(error))
+            if not (is_known and options.lto and self.request.ir) or self.to_ptx:
+                raise
+            output, notes = b"", _Notes(failure=error.message, error_log=error.log)
+        storable = all(source.user_manifest for source in self._checked_sources)
+        return Entry((output,), notes._asdict(), storable)
+
+    def _link(self) -> tuple[bytes, _Notes]:
+        from . import checks, lto_step, overrides, runner
+        from .diagnosis import Diagnosis
+        from .prototypes import check, definitions
+
+        request, cache, backend = self.request, self.cache, libraries.backend()
+        apart = overrides.with_own_definitions(self.inputs, request, cache)
         given = [checks.check(item, request.target.arch, backend) for item in apart]
-        checked = self._as_linked(given, backend)
+        checked, options = self._as_linked(given), self._options()
         notes = [item.warning for item in checked if item.warning]
-        diagnosis = Diagnosis(request, backend, checked, self._symbols_of)
-        options = self._options()
         ltoir = [item for item in checked if item.has_ltoir]
         if ltoir and self.exact_options is None:
             if not backend.library:
@@ -180,68 +144,76 @@ class Link:
             options.append("-lto")
         if self.to_ptx:
             notes += [left_out(item.input) for item in checked if not item.has_ltoir]
-            checked = [_only_ltoir(item) for item in ltoir]
-            if not checked:
+            if not (checked := list(map(lto_step.only_ltoir, ltoir))):
                 raise LinkError("PTX can only be produced from LTO-IR, and no input has any.")
-            diagnosis = dataclasses.replace(diagnosis, checked=checked)
         elif backend.library:
-            checked = overrides.settled(checked, diagnosis)
-            diagnosis = dataclasses.replace(diagnosis, checked=checked)
-        declared = self._declarations if settings.current().check_prototypes else ()
-        definitions = prototypes.Definitions(request, self.compiled, given, self.cache, backend)
-        inputs = [item.input for item in checked]
+            checked = overrides.with_strong_definitions(Diagnosis(request, checked, cache))
+
+        inputs, diagnosis = [item.input for item in checked], Diagnosis(request, checked, cache)
         is_plain = self.exact_options is None and not request.options.debug
         prunes = is_plain and all(item.made_by for item in inputs)
+        is_checked, prototypes = settings.current().check_prototypes, check.Check(request)
+        found = definitions.find(request, self.compiled, given, cache) if is_checked else ()
         tasks = [
-            lambda: prototypes.check(declared, definitions),
+            lambda: prototypes.confirm(found),
             lambda: runner.run(backend, inputs, options, request.name, prunes=prunes),
         ]
         # The check may run tools, and a second worker can link meanwhile.
-        done = side_by_side(tasks, lambda: bool(backend.library) and pool.size() > 1)
-        verdict, result = cast(tuple[prototypes.Verdict, Result], done)
+        _, result = side_by_side(tasks, lambda: bool(backend.library) and pool.size() > 1)
+        assert result
         activity.count("link")
-        notes += verdict.warnings
         # nvJitLink reports a mismatch or a duplicate on stderr, and returns a cubin all the same.
-        if settings.current().check_prototypes:
-            merged = (_only_ltoir(item).input for item in ltoir)
-            log = prototypes.without_harmless_reports(
-                result.error_log, checked, merged, definitions, verdict, diagnosis.reported_mismatch
-            )
-            result = result._replace(error_log=log)
-        if result.output is None or runner.MULTIPLY_DEFINED.search(result.error_log):
-            if lacking := self._lacking(result.error_log, given):
-                return Entry((), _Notes(lacking=lacking)._asdict())
-            error = diagnosis.explain(result)
+        errors = result.error_log
+        if is_checked:
+            merged = (lto_step.only_ltoir(item).input for item in ltoir)
+            errors = prototypes.without_harmless_reports(errors, diagnosis, merged)
+        if result.output is None or runner.MULTIPLY_DEFINED.search(errors):
+            if remedy := self._remedy(errors, given):
+                return b"", remedy
+            error = diagnosis.explain(result._replace(error_log=errors))
             error._tool_status = result.status
             raise error
         output = result.output.rstrip(b"\0") if self.to_ptx else result.output
         kernel = None if all(item.builtin for item in self.inputs) else request.ir
         syncs_grid = kernel is not None and grid_sync.syncs_grid(output, kernel.entry_name)
-        return Entry((output,), _Notes(result.log, result.error_log, notes, syncs_grid)._asdict())
+        return output, _Notes(result.log, errors, notes + prototypes.warnings, syncs_grid)
 
-    def _as_linked(
-        self, given: list[checks.Checked], backend: libraries.Backend
-    ) -> list[checks.Checked]:
+    def _as_linked(self, given: list[Checked]) -> list[Checked]:
         """Return the inputs with the images that the linker is to take."""
         from . import lto_step
 
-        target, options = self.request.target, self._options()
+        request, options = self.request, self._options()
         if self.exact_options is not None:
             return given
         # Like the hosts, a link without lto=True has an LTO step only if an input needs one.
-        wants_lto = self.request.options.lto or self.to_ptx or "-lto" in options
-        if not wants_lto and (plain := lto_step.without_ltoir(given, target.arch)):
-            return plain
-        if not backend.library:
+        if not (request.options.lto or self.to_ptx or "-lto" in options):
+            plain = [lto_step.without_ltoir(item, request.target.arch) for item in given]
+            if not any(item.has_ltoir for item in plain):
+                return plain
+        if not libraries.backend().library:
             return given
-        names = sorted({*self.needed, *(declaration.name for declaration in self._declarations)})
-        return [lto_step.with_own_arithmetic(i, names, options, target, backend) for i in given]
+        names = [*self.needed, *(declaration.name for declaration in request.declarations)]
+        return [lto_step.with_own_arithmetic(i, names, options, request.target) for i in given]
 
-    def _as_ptx(self, source: Input) -> Input:
-        return compile_source(source, self.request, self.cache, as_ptx=True).code
+    def _remedy(self, log: str, given: Sequence[Checked]) -> _Notes | None:
+        """Return what may mend a failed link."""
+        from . import diagnosis, lto_step
 
-    def _symbols_of(self, source: Input) -> list[str]:
-        return [symbol.name for symbol in ptx.defined_symbols(self._as_ptx(source).data)]
+        if self.exact_options is not None:
+            return None
+        missing = [name for name in diagnosis.undefined_names(log) if name not in self.needed]
+        has_runtime = any(item.builtin and item.kind is Kind.ARCHIVE for item in self.inputs)
+        calls_runtime = any(re.match("(__)?cuda[A-Z]", name) for name in missing)
+        if calls_runtime and self.request.device_runtime and not has_runtime:
+            return _Notes(lacks_device_runtime=True)
+        # launch_bounds limits the kernel alone, and the option also what it calls.
+        limit = self.request.options.max_registers
+        if (excess := diagnosis.register_excess(log)) and (not limit or excess[0] < limit):
+            return _Notes(max_registers=excess[0])
+        codes = (code for item in given for code in item.codes)
+        if missing and any(lto_step.has_own_arithmetic(code, self._options()) for code in codes):
+            return _Notes(needed=[*self.needed, *missing])
+        return None
 
 
 def left_out(item: Input) -> str:
@@ -249,13 +221,3 @@ def left_out(item: Input) -> str:
         f"Not adding {item.label} as it is not optimizable at link time, "
         "and `ignore_nonlto == True`."
     )
-
-
-def _only_ltoir(item: checks.Checked) -> checks.Checked:
-    def has_ltoir(data: bytes) -> bool:
-        return any(code.kind is Kind.LTOIR for code in reader.read(data).codes)
-
-    data, parts = item.input.data, tuple(filter(has_ltoir, item.input.parts))
-    if item.input.kind is Kind.ARCHIVE and not parts:
-        data = archive.write(filter(has_ltoir, (member.data for member in archive.members(data))))
-    return dataclasses.replace(item, input=dataclasses.replace(item.input, data=data, parts=parts))

@@ -5,7 +5,7 @@ LTO-IR is opaque, but the linker turns whatever is in use into PTX.
 
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from ...binaries import ptx
@@ -13,7 +13,6 @@ from ...binaries.model import Kind, Symbol
 from ...errors import _NvvmError
 from ...process.workers import pool
 from ...toolkit import libraries, nvvm
-from ...toolkit.libraries import Backend
 from ...toolkit.result import Result
 from ..request import Input, Target
 from . import runner
@@ -72,33 +71,32 @@ def _compiled(lines: Sequence[str], target: Target) -> Input:
     return Input("<stub>", Kind.LTOIR, result.output, builtin=True, made_by="nvvm")
 
 
-def read(
-    item: Input, names: Sequence[str], target: Target, backend: Backend, calls: Sequence[Call] = ()
-) -> Result:
+def to_ptx(inputs: Sequence[Input], kept: Collection[str], target: Target, *options: str) -> Result:
+    """Run the LTO step alone, and keep these functions beside those that are in use."""
+    stub = [user_of(kept, target)] if kept else []
+    return runner.trial([*inputs, *stub], target.arch, "-lto", "-ptx", *options)
+
+
+def read(item: Input, names: Collection[str], target: Target, calls: Sequence[Call] = ()) -> Result:
     """Link the PTX of `calls`, and of what the input's LTO-IR defines among `names`."""
-
-    def link(stub: Input, *more: str) -> Result:
-        options = [f"-arch={target.arch}", "-lto", "-ptx", *more]
-        return runner.run(backend, [item, stub], options, "a stub that reads LTO-IR")
-
     # Tables that no function uses can take a third of the time.
     pruning = ["-optimize-unused-variables"] if calls else []
-    result = link(user_of(names, target, calls), "-O0", *pruning)
+    result = to_ptx([item, user_of(names, target, calls)], (), target, "-O0", *pruning)
     # Some code compiles only with optimisation, which would make calls fit that do not.
-    return link(user_of(names, target)) if result.output is None else result
+    return to_ptx([item], names, target) if result.failed else result
 
 
-def exact_calls(code: bytes) -> dict[int, bool]:
+def exact_calls(code: bytes) -> list[tuple[int, bool]]:
     """Tell for each call whether it has just the callee's types. Any other is made by address."""
-    return {int(number): b"callprototype" not in body for number, body in _CALLERS.findall(code)}
+    return sorted((int(n), b"callprototype" not in body) for n, body in _CALLERS.findall(code))
 
 
-def defined_in(item: Input, names: Sequence[str], target: Target, backend: Backend) -> list[Symbol]:
+def defined_in(item: Input, names: Iterable[str], target: Target) -> list[Symbol]:
     """Return those of `names` that the input's LTO-IR defines."""
     wanted = set(filter(_IDENTIFIER.fullmatch, names))  # a cubin can have names that NVVM refuses
     if not wanted:
         return []
-    result = read(item, sorted(wanted), target, backend)
+    result = read(item, wanted, target)
     symbols = ptx.defined_symbols(result.output or b"")
     if twice := runner.MULTIPLY_DEFINED.search(result.error_log):
         symbols.append(Symbol(twice[1] or twice[2], weak=False))

@@ -2,9 +2,14 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from ....binaries.shapes import Class, Field, Prototype, Shape, end_of, fields_at, struct_of
+from ....binaries.model import Arch
+from ....binaries.shapes import VOID, Class, Field, Prototype, Shape, end_of, fields_at, struct_of
+from ...request import Declaration, Input
+from . import registers
+from .registers import Position
 
 _ADDRESSES = (Class.POINTER, Class.REFERENCE)
 _HALVES = {Class.HALF, Class.BFLOAT}
@@ -16,27 +21,56 @@ class Mismatch(Exception):
     """The call cannot be right. The text says why."""
 
 
-class Place(NamedTuple):
-    value: int
-    """0 is the result, and 1 the first parameter."""
-    offset: int
-
-    def of(self, prototype: Prototype) -> Shape:
-        """Return the scalar there, or the whole struct if its fields are unknown."""
-        whole = prototype.shapes[self.value]
-        return dict(fields_at(0, whole)).get(self.offset, whole)
+class Definition(NamedTuple):
+    declaration: Declaration
+    origin: Input
+    prototype: Prototype
+    text: str = ""
+    """How messages show it, where more is known than `prototype` tells."""
+    problem: str = ""
+    """Why the call is wrong, where `prototype` does not show it."""
 
 
 class Piece(NamedTuple):
-    """A scalar, and where each side has it."""
+    """Says where each side has one scalar."""
 
-    size: int
-    called: Place
-    defined: Place
+    called: Position
+    defined: Position
+
+
+def compare(declaration: Declaration, defined: Prototype, arch: Arch) -> "Comparison":
+    """Compare a declaration with one definition, and raise `Mismatch` if it is wrong."""
+    called, has_slot = declaration.prototype, declaration.abi == "numba"
+    try:
+        comparison = Comparison(called, defined)
+        # A void function that Numba itself compiled returns a pointer, which nobody reads.
+        if (called.result.kind, defined.result) != (Class.VOID, Shape(Class.SCALAR, 8)):
+            comparison.compare_results()
+    except Mismatch:
+        if has_slot and _takes(called.parameters[1:], defined.parameters):
+            raise Mismatch('it has the C ABI, so declare it with abi="c"') from None
+        may_have_slot = [shape.size for shape in defined.shapes[:2]] == [4, 8]
+        if not has_slot and may_have_slot and _takes(called.parameters, defined.parameters[1:]):
+            raise Mismatch('it has the Numba ABI, so declare it without abi="c"') from None
+        raise
+    if declaration.slot and (written := defined.parameters[0].pointee):
+        comparison.compare_slot(declaration.slot, written)
+    for piece, passed, taken in comparison.pointees():
+        if not (has_slot and piece.called.value == 1) and _are_other_numbers(passed, taken):
+            what = f"parameter {piece.defined.value}" if piece.defined.value else _RESULT
+            raise Mismatch(f"{what} points to numbers of another size")
+    comparison.compare_registers(arch)
+    return comparison
+
+
+def _takes(passed: tuple[Shape, ...], taken: tuple[Shape, ...]) -> bool:
+    with suppress(Mismatch):
+        return bool(Comparison(Prototype(VOID, passed), Prototype(VOID, taken)))
+    return False
 
 
 class Comparison:
-    """Raises `Mismatch`. Whether both sides use the same registers is left to `registers`."""
+    """Pairs the scalars in the parameters of two prototypes. Each step may raise `Mismatch`."""
 
     def __init__(self, called: Prototype, defined: Prototype) -> None:
         self.called, self.defined = called, defined
@@ -44,42 +78,46 @@ class Comparison:
         self.doubts: list[str] = []
         """What is right only if it was meant."""
         self._takes_addresses: set[bool] = set()
-        self._compare_parameters()
+        sides = called.parameters, defined.parameters
+        passed, taken = (deque(enumerate(side, 1)) for side in sides)
+        has_struct = any(shape.kind is Class.STRUCT for side in sides for shape in side)
+        if has_struct or len(passed) == len(taken):
+            while passed and taken:
+                self._pair(passed, taken, f"parameter {taken[0][0]}")
+        if passed or taken:
+            raise Mismatch(f"it takes {len(sides[1])} parameters and Numba passes {len(sides[0])}")
         if self._takes_addresses == {True, False}:
             raise Mismatch("a pointer and an integer have changed places")
 
     def compare_results(self) -> None:
         called, defined = self.called.result, self.defined.result
-        if Class.VOID in (called.kind, defined.kind):
-            if called.kind is not defined.kind:
-                raise Mismatch("the return types differ")
+        if called == defined == VOID:
             return
-        try:
-            self._pair(deque([(0, called)]), deque([(0, defined)]), _RESULT)
-        except Mismatch:
-            raise Mismatch("the return types differ") from None
+        with suppress(Mismatch):
+            if VOID not in (called, defined):
+                return self._pair(deque([(0, called)]), deque([(0, defined)]), _RESULT)
+        raise Mismatch("the return types differ")
 
-    def compare_slots(self) -> None:
+    def compare_slot(self, slot: Shape, written: Shape) -> None:
         """Compare the places for the result, to which Numba's ABI passes a pointer first."""
-        slot, written = self.called.parameters[0].pointee, self.defined.parameters[0].pointee
-        if slot is None or written is None:
-            return
         is_whole = written.kind is Class.STRUCT and written.size == slot.size
         if is_whole and self._same_fields(slot, written, SLOT):
             return
         element, fields = _element(written), fields_at(0, slot)
         if element and written.size <= slot.size and all(agree(f.shape, element) for f in fields):
             return  # a tuple may be written through a pointer to its first field
-        if _is_byte(written):
-            self.doubts.append(f"{SLOT} points to bytes, so all of the result's must be written")
-            return
-        raise Mismatch(f"{SLOT} points to another type")
+        if (written.kind, written.size) != (Class.INTEGER, 1):
+            raise Mismatch(f"{SLOT} points to another type")
+        self.doubts.append(f"{SLOT} points to bytes, so all of the result's must be written")
 
-    def compare_pointees(self, *, has_slot: bool) -> None:
-        for piece, passed, taken in self.pointees():
-            if not (has_slot and piece.called.value == 1) and _are_other_numbers(passed, taken):
-                what = f"parameter {piece.defined.value}" if piece.defined.value else _RESULT
-                raise Mismatch(f"{what} points to numbers of another size")
+    def compare_registers(self, arch: Arch) -> None:
+        called = self.called, [piece.called for piece in self.pieces]
+        defined = self.defined, [piece.defined for piece in self.pieces]
+        if not registers.are_same(called, defined, arch):
+            raise Mismatch(
+                "it has a struct by value, which does not lie in the registers where Numba has the "
+                "fields, so take them one by one"
+            )
 
     def pointees(self) -> Iterator[tuple[Piece, Shape, Shape]]:
         """Yield what the two sides of each pointer point to, where both say so."""
@@ -87,20 +125,6 @@ class Comparison:
             passed, taken = piece.called.of(self.called), piece.defined.of(self.defined)
             if passed.pointee and taken.pointee:
                 yield piece, passed.pointee, taken.pointee
-
-    def _compare_parameters(self) -> None:
-        sides = self.called.parameters, self.defined.parameters
-        miscounted = Mismatch(
-            f"it takes {len(sides[1])} parameters and Numba passes {len(sides[0])}"
-        )
-        has_struct = any(shape.kind is Class.STRUCT for side in sides for shape in side)
-        if len(sides[0]) != len(sides[1]) and not has_struct:
-            raise miscounted
-        called, defined = (deque(enumerate(side, 1)) for side in sides)
-        while called and defined:
-            self._pair(called, defined, f"parameter {defined[0][0]}")
-        if called or defined:
-            raise miscounted
 
     def _pair(
         self, called: deque[tuple[int, Shape]], defined: deque[tuple[int, Shape]], what: str
@@ -112,9 +136,9 @@ class Comparison:
             whole, loose = (defined, called) if is_defined else (called, defined)
             index, struct = whole.popleft()
             for offset, shape in self._spread(struct, [shape for _, shape in loose], what):
-                inside, alone = Place(index, offset), Place(loose.popleft()[0], 0)
-                places = (alone, inside) if is_defined else (inside, alone)
-                self.pieces.append(Piece(shape.size, *places))
+                inside = Position(index, offset, shape.size)
+                alone = Position(loose.popleft()[0], 0, shape.size)
+                self.pieces.append(Piece(alone, inside) if is_defined else Piece(inside, alone))
             return
         called.popleft(), defined.popleft()
         sizes = passed.size, end_of(passed)  # only numba-cuda-mlir pads a vector of three
@@ -128,21 +152,18 @@ class Comparison:
         else:
             step = min(passed.size & -passed.size, 4)
             parts = [(offset, step) for offset in range(0, passed.size, step)]
-        self.pieces += [Piece(size, Place(left, at), Place(right, at)) for at, size in parts]
+        self.pieces += [Piece(Position(left, *at), Position(right, *at)) for at in parts]
 
     def _spread(self, struct: Shape, scalars: Sequence[Shape], what: str) -> Sequence[Field]:
         """Return the fields of a struct that the first few of `scalars` stand for."""
         if self._is_packed_into(scalars[0], struct, what):
             return [Field(0, scalars[0])]
         fields = struct.fields if struct.fields is not None else _guess_fields(struct, scalars)
-        if (
-            fields is None
-            or len(fields) > len(scalars)
-            or not all(agree(s, field.shape) for s, field in zip(scalars, fields, strict=False))
-        ):
+        pairs = list(zip(scalars, (field.shape for field in fields or ()), strict=False))
+        if fields is None or len(fields) > len(scalars) or not all(agree(*pair) for pair in pairs):
             raise Mismatch(f"{what} is a struct whose fields are not what Numba passes")
-        for scalar, field in zip(scalars, fields, strict=False):
-            self._compare_scalars(scalar, field.shape, what)
+        for scalar, field in pairs:
+            self._compare_scalars(scalar, field, what)
         return fields
 
     def _same_fields(self, expected: Shape, struct: Shape, what: str) -> bool:
@@ -204,10 +225,6 @@ def _are_other_numbers(one: Shape, other: Shape) -> bool:
     if one.size == other.size or not (holds_numbers(one) and holds_numbers(other)):
         return False
     return fields_at(0, one)[0].shape.size != fields_at(0, other)[0].shape.size
-
-
-def _is_byte(shape: Shape) -> bool:
-    return shape.kind is Class.INTEGER and shape.size == 1
 
 
 def _guess_fields(struct: Shape, scalars: Sequence[Shape]) -> Sequence[Field] | None:

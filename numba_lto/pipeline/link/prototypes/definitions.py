@@ -1,157 +1,141 @@
-"""The prototypes with which the inputs define a function.
+"""The prototypes with which the inputs define the declared functions.
 
 The probe's answers come free with a source's compile, but lack the fields of most structs, and
 may belong to a declaration or to another function of that name. The source's debug PTX is certain
 and complete, but costs one more compile.
 """
 
-import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import replace
 
 from ....binaries import dwarf, ptx
-from ....binaries.model import Kind
+from ....binaries.model import Arch, Kind
 from ....binaries.shapes import Class, Prototype, Shape
 from ....cache.layers import Cache
 from ....cxx import probe
 from ....errors import CompileError
-from ....toolkit.libraries import Backend
-from ...nvrtc_stage import CompiledSource, compile_source
+from ....toolkit import libraries
+from ...nvrtc_stage import CompiledSource, to_ptx
 from ...request import BuildRequest, Declaration, Input, Target
 from .. import stubs
 from ..checks import Checked
 from . import ltoir
-from .text import found_text
+from .comparison import Definition, Mismatch, compare, holds_numbers
 
 
-class Definition(NamedTuple):
-    origin: Input
-    prototype: Prototype
-    text: str | None
-    """None for an answer of the probe, which `confirm` has yet to see."""
-    problem: str = ""
-    """Why the call is wrong, where `prototype` does not show it."""
+def find(
+    request: BuildRequest, sources: Sequence[CompiledSource], given: Sequence[Checked], cache: Cache
+) -> Iterator[Definition]:
+    """Yield each definition, except those that the probe has shown to be right."""
+    declarations, target = request.declarations, request.target
+    if not declarations:
+        return
+    prebuilt = [item for item in given if not (item.input.builtin or item.input.source)]
+    for item in prebuilt:
+        for image in (code.image() for code in item.codes if code.kind is Kind.PTX):
+            defined = ptx.functions(image or b"")
+            for each in declarations:
+                if each.name in defined:
+                    yield Definition(each, item.input, defined[each.name].prototype)
 
+    # LTO-IR is read only for what no other input settles, since that takes as long as a link.
+    unplaced = _unplaced(declarations, sources, prebuilt)
+    missing = set(unplaced)
+    for item in prebuilt:
+        asked = [each for each in declarations if each.name in missing]
+        if asked and item.has_ltoir and libraries.backend().library:
+            for found, is_weak in ltoir.definitions(item.input, asked, target, cache):
+                yield found
+                if not is_weak and item.input.kind is not Kind.ARCHIVE:
+                    missing.discard(found.declaration.name)
 
-class Definitions:
-    def __init__(
-        self,
-        request: BuildRequest,
-        compiled: Sequence[CompiledSource],
-        checked: Sequence[Checked],
-        cache: Cache,
-        backend: Backend,
-    ) -> None:
-        self.request, self.backend, self._cache = request, backend, cache
-        self._sources = {s.code: s for s in compiled if not s.code.builtin}
-        self._builtins = [source.code for source in compiled if source.code.builtin]
-        self._declarations = request.ir.declarations if request.ir else ()
-        self._binaries = [item for item in checked if not (item.input.builtin or item.input.source)]
-
-    def of(self, declaration: Declaration) -> Iterator[Definition]:
-        name = declaration.name
-        yield from self._in_ptx.get(name, ())
-        yield from self._in_ltoir.get(declaration, ())
-        for code, source in self._sources.items():
-            text = _text_of(code)
-            count = sum(found.name == name for found in probe.definitions(text))
+    users = [source for source in sources if not source.code.builtin]
+    for source in users:
+        code, text = source.code, source.source.data
+        unanswered = frozenset(unplaced.difference(source.prototypes))
+        is_alone = len(users) == 1 and not prebuilt and code.kind is Kind.LTOIR
+        for each in declarations:
+            count = sum(found.name == each.name for found in probe.definitions(text))
             # Alternatives under #if are no namesakes.
-            if name in source.prototypes and not (count > 1 and b"namespace" in text):
-                yield Definition(code, source.prototypes[name], None)
-            elif count or (name in self._unplaced and self._may_export(code, name)):
-                yield from filter(None, [self.confirm(name, code)])
-
-    def confirm(self, name: str, code: Input) -> Definition | None:
-        """Return what the linker will really find in that source."""
-        functions, debug_info = _read(self._debug_ptx(code))
-        if (linked := functions.get(name)) is None:
-            return None
-        typed = debug_info.function(name)
-        if typed is None or len(typed.prototype.shapes) != len(linked.shapes):
-            return Definition(code, linked, found_text(name, linked))
-        result, *parameters = map(_with_types, linked.shapes, typed.prototype.shapes)
-        # A class that cannot be copied as bytes goes by address. Only the probe saw the class.
-        written = self._sources[code].prototypes.get(name, linked).parameters
-        for index in range(-min(len(written), len(parameters)), 0):
-            if written[index].kind is Class.STRUCT and parameters[index].kind is Class.POINTER:
-                parameters[index] = parameters[index]._replace(kind=Class.REFERENCE)
-        return Definition(code, Prototype(result, tuple(parameters)), typed.text)
-
-    @functools.cached_property
-    def _in_ptx(self) -> dict[str, list[Definition]]:
-        found: dict[str, list[Definition]] = {}
-        for item in self._binaries:
-            for code in item.codes:
-                image = code.image() if code.kind is Kind.PTX else None
-                for name, _, prototype in ptx.defined_functions(image or b""):
-                    definition = Definition(item.input, prototype, found_text(name, prototype))
-                    found.setdefault(name, []).append(definition)
-        return found
-
-    @functools.cached_property
-    def _in_ltoir(self) -> dict[Declaration, list[Definition]]:
-        """Read only what no other input settles, since that takes as long as a link."""
-        found: dict[Declaration, list[Definition]] = {}
-        request, missing = self.request, set(self._unplaced)
-        for item in self._binaries:
-            asked = [each for each in self._declarations if each.name in missing]
-            if not (asked and item.has_ltoir and self.backend.library):
-                continue
-            answers = ltoir.answers(item.input, asked, request.target, self.backend, self._cache)
-            for each, (weak, prototype, problem) in answers.items():
-                text = found_text(each.name, prototype)
-                found.setdefault(each, []).append(Definition(item.input, prototype, text, problem))
-                if not weak and item.input.kind is not Kind.ARCHIVE:
-                    missing.discard(each.name)
-        return found
-
-    @functools.cached_property
-    def _unplaced(self) -> set[str]:
-        """Name the declared functions that a macro, a header or prebuilt LTO-IR may define."""
-        names = {declaration.name for declaration in self._declarations}
-        for code in self._builtins:
-            names -= {found.name for found in probe.definitions(_text_of(code))}
-        for code, source in self._sources.items():
-            found = [f for f in probe.definitions(_text_of(code)) if not f.may_be_weak]
-            names -= {f.name for f in found if f.is_exported and f.name in source.prototypes}
-        for item in self._binaries:
-            if names and item.input.kind is not Kind.ARCHIVE:
-                names -= {symbol.name for symbol in item.symbols if not symbol.weak}
-        return names
-
-    def _may_export(self, code: Input, name: str) -> bool:
-        if code.kind is Kind.PTX:
-            return any(function.name == name for function in ptx.defined_functions(code.data))
-        if len(self._sources) == 1 and not self._binaries:
-            return True
-        names = tuple(sorted(self._unplaced.difference(self._sources[code].prototypes)))
-        return _exports_any(code, names or (name,), self.request.target, self.backend)
-
-    def _debug_ptx(self, code: Input) -> bytes:
-        assert code.source
-        options = dataclasses.replace(self.request.options, debug_sources=True)
-        request = dataclasses.replace(self.request, options=options)
-        try:
-            return compile_source(code.source, request, self._cache, as_ptx=True).code.data
-        except CompileError:  # some inline assembly compiles only with optimisation
-            return compile_source(code.source, self.request, self._cache, as_ptx=True).code.data
+            if each.name in source.prototypes and not (count > 1 and b"namespace" in text):
+                is_in_doubt = not _is_plainly_right(each, source.prototypes[each.name], target.arch)
+            elif count or each.name not in unplaced:
+                is_in_doubt = count > 0
+            else:
+                is_in_doubt = is_alone or each.name in _exported(code, unanswered, target)
+            if is_in_doubt and (compiled := _as_compiled(each, source, request, cache)):
+                yield compiled
 
 
-def _text_of(code: Input) -> bytes:
-    assert code.source
-    return code.source.data
+def _unplaced(
+    declared: Sequence[Declaration], sources: Sequence[CompiledSource], prebuilt: Sequence[Checked]
+) -> set[str]:
+    """Name the declared functions that a macro, a header or prebuilt LTO-IR may define."""
+    names = {declaration.name for declaration in declared}
+    for source in sources:
+        for found in probe.definitions(source.source.data):
+            is_strong = found.is_exported and not found.may_be_weak
+            if source.code.builtin or (is_strong and found.name in source.prototypes):
+                names.discard(found.name)
+    for item in prebuilt:
+        if names and item.input.kind is not Kind.ARCHIVE:
+            names -= {symbol.name for symbol in item.symbols if not symbol.weak}
+    return names
 
 
 @functools.lru_cache(maxsize=64)
-def _exports_any(code: Input, names: tuple[str, ...], target: Target, backend: Backend) -> bool:
-    return bool(stubs.defined_in(code, names, target, backend))
+def _exported(code: Input, names: frozenset[str], target: Target) -> set[str]:
+    if code.kind is Kind.PTX:
+        return set(ptx.functions(code.data))
+    return {symbol.name for symbol in stubs.defined_in(code, names, target)}
+
+
+def _is_plainly_right(declaration: Declaration, answer: Prototype, arch: Arch) -> bool:
+    """Tell whether the probe's answer is right, whatever the fields that it lacks may be."""
+    shapes = list(answer.shapes)
+    if declaration.slot:
+        shapes += [slot.pointee for slot in answer.parameters[:1] if slot.pointee]
+    if any(shape.is_opaque for shape in shapes):
+        return False
+    try:
+        comparison = compare(declaration, answer, arch)
+    except Mismatch:
+        return False
+    return not comparison.doubts and not any(
+        holds_numbers(passed) and taken.is_opaque and taken.size != passed.size
+        for _, passed, taken in comparison.pointees()
+    )
+
+
+def _as_compiled(
+    declaration: Declaration, source: CompiledSource, request: BuildRequest, cache: Cache
+) -> Definition | None:
+    """Return what the linker will really find in that source."""
+    debugged = replace(request, options=replace(request.options, debug_sources=True))
+    try:
+        code = to_ptx(source.source, debugged, cache)
+    except CompileError:  # some inline assembly compiles only with optimisation
+        code = to_ptx(source.source, request, cache)
+    functions, debug_info = _read(code.data)
+    if declaration.name not in functions:
+        return None
+    linked = functions[declaration.name].prototype
+    text, typed = debug_info.function(declaration.name) or ("", linked)
+    if len(typed.shapes) != len(linked.shapes):
+        return Definition(declaration, source.code, linked)
+    result, *parameters = map(_with_types, linked.shapes, typed.shapes)
+    # A class that cannot be copied as bytes goes by address. Only the probe saw the class.
+    written = source.prototypes.get(declaration.name, linked).parameters
+    for index in range(-min(len(written), len(parameters)), 0):
+        if written[index].kind is Class.STRUCT and parameters[index].kind is Class.POINTER:
+            parameters[index] = parameters[index]._replace(kind=Class.REFERENCE)
+    return Definition(declaration, source.code, Prototype(result, tuple(parameters)), text)
 
 
 @functools.lru_cache(maxsize=8)
-def _read(code: bytes) -> tuple[dict[str, Prototype], dwarf.DebugInfo]:
-    functions = {function.name: function.prototype for function in ptx.defined_functions(code)}
-    return functions, dwarf.DebugInfo(code)
+def _read(code: bytes) -> tuple[dict[str, ptx.Function], dwarf.DebugInfo]:
+    return ptx.functions(code), dwarf.DebugInfo(code)
 
 
 def _with_types(linked: Shape, typed: Shape) -> Shape:

@@ -16,10 +16,9 @@ from ....cache import keys
 from ....cache.entry import Entry
 from ....cache.layers import Cache
 from ....toolkit import libraries
-from ....toolkit.libraries import Backend
 from ...request import Declaration, Input, Target
 from .. import stubs
-from .comparison import SLOT, Comparison, Mismatch, agree
+from .comparison import SLOT, Comparison, Definition, Mismatch, agree
 
 _OLD_COMPILER = b"Based on NVVM 7."
 _MOST_CALLS, _MOST_STRUCTS, _MOST_ADDRESS_CALLS = 300, 24, 2**12
@@ -34,40 +33,30 @@ _SCALARS = {
 }
 
 
-class Answer(NamedTuple):
-    weak: bool
-    prototype: Prototype
-    problem: str = ""
-    """Why the call is wrong, where `prototype` does not show it."""
-
-
 class _Guess(NamedTuple):
     llvm: str
     shape: Shape
 
 
-def answers(
-    item: Input, asked: Sequence[Declaration], target: Target, backend: Backend, cache: Cache
-) -> dict[Declaration, Answer]:
-    """Return what the input defines for each declaration, where it defines anything."""
+_Way = Sequence[_Guess]
+"""A guess for the result and for each parameter."""
+
+
+def definitions(
+    item: Input, asked: Sequence[Declaration], target: Target, cache: Cache
+) -> Iterator[tuple[Definition, bool]]:
+    """Yield what the input defines for the declarations, and whether it does so weakly."""
     parts = {
         "input": f"{item.kind.name} {item.digest}",
-        "declarations": repr([(each.name, each.prototype) for each in asked]),
+        "declarations": repr([(each.name, each.abi, each.prototype) for each in asked]),
         "target": f"{target.arch} {target.ir_arch}",
-        "linker": backend.identity,
+        "linker": libraries.backend().identity,
         "libNVVM": libraries.find("nvvm").identity,
     }
-
-    def build() -> Entry:
-        found = _read(item, asked, target, backend)
-        return Entry((json.dumps([found.get(each) for each in asked]).encode(),))
-
-    stored = json.loads(cache.fetch(keys.Key("link", item.name, parts), build).blobs[0])
-    return {
-        declaration: Answer(row[0], Prototype.from_json(row[1]), row[2])
-        for declaration, row in zip(asked, stored, strict=True)
-        if row
-    }
+    key = keys.Key("link", item.name, parts)
+    entry = cache.fetch(key, lambda: Entry((json.dumps([*_read(item, asked, target)]).encode(),)))
+    for number, is_weak, prototype, problem in json.loads(entry.blobs[0]):
+        yield Definition(asked[number], item, Prototype.from_json(prototype), "", problem), is_weak
 
 
 def as_call(declaration: Declaration) -> stubs.Call:
@@ -76,52 +65,47 @@ def as_call(declaration: Declaration) -> stubs.Call:
 
 
 def _read(
-    item: Input, asked: Sequence[Declaration], target: Target, backend: Backend
-) -> dict[Declaration, Answer]:
-    found: dict[Declaration, Answer] = {}
-    unknown: dict[Declaration, Prototype] = {}
+    item: Input, asked: Sequence[Declaration], target: Target
+) -> Iterator[tuple[int, bool, Prototype, str]]:
+    fits: dict[Declaration, _Way | None] = {}
 
-    def link(guesses: dict[Declaration, list[Sequence[_Guess]]]) -> bytes:
-        """Note each function, and whether a guess has settled its types."""
-        tries = [(each, guess) for each in guesses for guess in guesses[each]]
-        calls = [_call(each.name, guess) for each, guess in tries]
-        names = [each.name for each in guesses]
-        code = stubs.read(item, names, target, backend, calls).output or b""
-        functions = {function.name: function for function in ptx.defined_functions(code)}
-        exact = stubs.exact_calls(code)
-        unknown.clear()
-        for each in guesses:
-            if function := functions.get(each.name):
-                found[each] = Answer(function.weak, function.prototype)
-                if exact:
-                    unknown[each] = function.prototype
-        for number, (each, guess) in enumerate(tries):
-            if each in unknown and exact[number]:
-                found[each] = found[each]._replace(prototype=_typed(each, unknown.pop(each), guess))
+    def try_out(ways: dict[Declaration, list[_Way]]) -> bytes:
+        """Note the first way that fits, or None, for each function whose calls can be seen."""
+        tries = [(each, way) for each in ways for way in ways[each]]
+        calls = [_call(each.name, way) for each, way in tries]
+        code = stubs.read(item, [each.name for each in ways], target, calls).output or b""
+        for number, is_exact in stubs.exact_calls(code):
+            each, way = tries[number]
+            fits[each] = fits.get(each) or (way if is_exact else None)
         return code
 
-    code = link({each: [_as_declared(each, typed) for typed in (True, False)] for each in asked})
+    code = try_out({each: [_as_declared(each, typed) for typed in (True, False)] for each in asked})
     # Before sm_100, pointers have types, so no guess fits one to a struct. But PTX then shows more.
     typed = _OLD_COMPILER in code
-    texts = ptx.function_texts(code)
-    near = {each: ways for each in unknown if (ways := _ways(each, unknown[each], typed))}
+    functions = ptx.functions(code)
+    defined = {each: functions[each.name] for each in asked if each.name in functions}
+    near = {}
+    for each, function in defined.items():
+        if each in fits and not fits[each] and (ways := _ways(each, function.prototype, typed)):
+            near[each] = ways
+            del fits[each]
     if near:
-        link(near)
-    for each, (_, linked, _) in found.items():
-        problem = _wrong_store(each, texts[each.name])
-        with suppress(Mismatch):  # the sizes alone refuse it
-            if each in unknown and _is_contradicted(each, linked, texts[each.name], typed):
-                problem = "a parameter or the result has another size or class"
-        found[each] = found[each]._replace(problem=problem)
-    return found
+        try_out(near)
+    for each, (is_weak, prototype, text) in defined.items():
+        problem = _wrong_store(each.slot, text)
+        if way := fits.get(each):
+            prototype = _typed(each, prototype, way)
+        elif each in fits and _is_contradicted(each, prototype, text, typed):
+            problem = "a parameter or the result has another size or class"
+        yield asked.index(each), is_weak, prototype, problem
 
 
-def _ways(declaration: Declaration, linked: Prototype, typed: bool) -> list[Sequence[_Guess]]:
+def _ways(declaration: Declaration, linked: Prototype, typed: bool) -> list[_Way]:
     """List the guesses for a function that does not have just the declared types."""
     shapes = declaration.prototype.shapes
     if typed and all(each == VOID or (each.pointee and each.pointee.fields) for each in shapes):
         return []  # C++ may nest the members of a struct in any way
-    ways: list[Sequence[_Guess]] = []
+    ways: list[_Way] = []
     for layout in _layouts(declaration, linked):
         with suppress(Mismatch):
             for suitable, alike in itertools.product((True, False), repeat=2):
@@ -152,9 +136,8 @@ def _layouts(declaration: Declaration, linked: Prototype) -> list[Prototype]:
     return whole or [linked]
 
 
-def _wrong_store(declaration: Declaration, text: str) -> str:
+def _wrong_store(slot: Shape | None, text: str) -> str:
     """Say so if the function cannot fill the place for its result, or always overruns it."""
-    slot = declaration.prototype.parameters[0].pointee if declaration.abi == "numba" else None
     if slot is None or not (ends := ptx.ends_of_stores(text)):
         return ""
     # With branches, an argument may choose among several types of result.
@@ -166,7 +149,10 @@ def _wrong_store(declaration: Declaration, text: str) -> str:
 
 def _is_contradicted(declaration: Declaration, linked: Prototype, text: str, typed: bool) -> bool:
     """Say whether a function that no guess fits shows that the declaration is wrong."""
-    passed = _passed(declaration, linked)
+    try:
+        passed = _passed(declaration, linked)
+    except Mismatch:  # the sizes alone refuse it
+        return False
     if not typed:  # only a struct can then be beyond guessing
         return not any(shape.kind is Class.STRUCT for shape in linked.shapes)
     return any(
@@ -188,12 +174,12 @@ def _passed(declaration: Declaration, linked: Prototype) -> list[list[Shape]]:
     return passed
 
 
-def _as_declared(declaration: Declaration, typed: bool) -> Sequence[_Guess]:
+def _as_declared(declaration: Declaration, typed: bool) -> _Way:
     return [each[0] for each in _choices(declaration, declaration.prototype, typed, suitable=True)]
 
 
 def _choices(
-    declaration: Declaration, linked: Prototype, typed: bool = False, suitable: bool = False
+    declaration: Declaration, linked: Prototype, typed: bool, suitable: bool
 ) -> list[list[_Guess]]:
     """List the types that the result and each parameter may have, with the declared one first."""
     choices = []
@@ -238,9 +224,7 @@ def _structs(fields: Sequence[_Guess], size: int = 0) -> list[_Guess]:
     ]
 
 
-def _nearest(
-    choices: Sequence[Sequence[_Guess]], most: int, alike: bool = False
-) -> Iterator[Sequence[_Guess]]:
+def _nearest(choices: Sequence[Sequence[_Guess]], most: int, alike: bool = False) -> Iterator[_Way]:
     """Yield the ways that depart least from the first choices. With `alike`, equals go together."""
     groups = [choices.index(each) if alike else place for place, each in enumerate(choices)]
     open_groups = sorted({group for group in groups if len(choices[group]) > 1})
@@ -254,14 +238,14 @@ def _nearest(
         yield tuple(chosen.get(group, choices[group][0]) for group in groups)
 
 
-def _call(name: str, guess: Sequence[_Guess]) -> stubs.Call:
-    return stubs.Call(name, guess[0].llvm, [each.llvm for each in guess[1:]])
+def _call(name: str, way: _Way) -> stubs.Call:
+    return stubs.Call(name, way[0].llvm, [guess.llvm for guess in way[1:]])
 
 
-def _typed(declaration: Declaration, linked: Prototype, guess: Sequence[_Guess]) -> Prototype:
+def _typed(declaration: Declaration, linked: Prototype, way: _Way) -> Prototype:
     result, *parameters = (
         shape._replace(fields=found.fields) if shape.kind is Class.STRUCT else found
-        for shape, (_, found) in zip(linked.shapes, guess, strict=True)
+        for shape, (_, found) in zip(linked.shapes, way, strict=True)
     )
     is_unread = declaration.prototype.result == VOID
     return Prototype(linked.result if is_unread else result, tuple(parameters))

@@ -6,14 +6,13 @@ in the same order. They get the same machine code only if they find them in the 
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ....binaries import elf
 from ....binaries.model import Arch, Kind
-from ....binaries.shapes import Class, Prototype, Shape
-from ....toolkit.libraries import Backend
+from ....binaries.shapes import Class, Prototype, Shape, fields_at
 from ...request import Input
 from .. import runner
-from .comparison import Comparison, Mismatch, Place
 
 _MODULE = """.version 7.0
 .target sm_52
@@ -25,51 +24,54 @@ _MODULE = """.version 7.0
 _KEEP = "mov.u64 address, {}; st.volatile.shared.b64 [sink], address;"
 
 
-def confirm(comparison: Comparison, arch: Arch, backend: Backend) -> None:
-    """Raise `Mismatch` unless both sides have each scalar in the same place."""
-    called, defined, pieces = comparison.called, comparison.defined, comparison.pieces
+class Position(NamedTuple):
+    value: int
+    """0 is the result, and 1 the first parameter."""
+    offset: int
+    size: int
+
+    def of(self, prototype: Prototype) -> Shape:
+        """Return the scalar there, or the whole struct if its fields are unknown."""
+        whole = prototype.shapes[self.value]
+        return dict(fields_at(0, whole)).get(self.offset, whole)
+
+
+_Side = tuple[Prototype, Sequence[Position]]
+
+
+def are_same(called: _Side, defined: _Side, arch: Arch) -> bool:
     # A cubin does not record alignments, so the two must agree whichever it has.
-    pairs = {
-        (
-            _function(called, [(piece.size, piece.called) for piece in pieces], alignment),
-            _function(defined, [(piece.size, piece.defined) for piece in pieces], alignment),
-        )
-        for alignment in (1, 4, 8, 16)
-    }
+    pairs = {(_function(*called, each), _function(*defined, each)) for each in (1, 4, 8, 16)}
     texts = [text for pair in sorted(pairs) if pair[0] != pair[1] for text in pair]
     if not texts:
-        return
+        return True
     names = [f"side{number}" for number in range(len(texts))]
     module = _MODULE.format(
         functions="\n".join(map(str.format, texts, names)),
         addresses=" ".join(map(_KEEP.format, names)),
     )
     item = Input("<prototypes>", Kind.PTX, module.encode(), builtin=True)
-    cubin = runner.run(backend, [item], [f"-arch={arch}"], "a test of two prototypes").output
-    sections = {section.name: section.data for section in elf.sections(cubin)} if cubin else {}
+    cubin = runner.trial([item], arch).output
+    sections = elf.by_name(elf.sections(cubin)) if cubin else {}
     code = [sections.get(f".text.{name}") for name in names]
-    if None in code or code[0::2] != code[1::2]:
-        raise Mismatch(
-            "it has a struct by value, which does not lie in the registers where Numba has the "
-            "fields, so take them one by one"
-        )
+    return None not in code and code[0::2] == code[1::2]
 
 
-def _function(prototype: Prototype, pieces: Sequence[tuple[int, Place]], alignment: int) -> str:
+def _function(prototype: Prototype, places: Sequence[Position], alignment: int) -> str:
     """Write the function in PTX, with ``{}`` for its name."""
 
     def declared(value: int, shape: Shape) -> str:
         if shape.kind is not Class.STRUCT:
             return f".param .b{8 * max(shape.size, 4)} v{value}"
-        least = max((size for size, place in pieces if place.value == value), default=1)
+        least = max((place.size for place in places if place.value == value), default=1)
         guess = min(max(alignment, least), shape.size & -shape.size)
         return f".param .align {shape.alignment or guess} .b8 v{value}[{shape.size}]"
 
     parameters = ", ".join(declared(*item) for item in enumerate(prototype.parameters, 1))
-    has_result = any(place.value == 0 for _, place in pieces)
+    has_result = any(place.value == 0 for place in places)
     result = f"({declared(0, prototype.result)})" if has_result else ""
     moves = []
-    for size, (value, offset) in pieces:
+    for value, offset, size in places:
         kind, register, where = f"b{8 * size}", f"r{max(size, 2)}", f"[v{value}+{offset}]"
         if value:
             moves += [f"ld.param.{kind} {register}, {where};"]

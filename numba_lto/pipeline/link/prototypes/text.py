@@ -1,15 +1,17 @@
 """Prototypes as messages show them."""
 
 from ....binaries.shapes import VOID, Class, Prototype, Shape, aligned, fields_at
-from ....errors import PrototypeError
 from ...request import Declaration
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long", 16: "__int128"}
 _NAMED = {Class.BOOLEAN: "bool", Class.HALF: "__half", Class.BFLOAT: "__nv_bfloat16"}
+_NAMED |= {Class.VOID: "void", Class.STRUCT: "Result"}
+_MANGLED = {"char": "c", "short": "s", "int": "i", "long long": "x", "float": "f"}
+_MANGLED |= {"double": "d", "bool": "b", "void": "v"}
 
 
-def mismatch(declaration: Declaration, where: str, found: str, problem: str) -> PrototypeError:
-    return PrototypeError(
+def mismatch(declaration: Declaration, where: str, found: str, problem: str) -> str:
+    return (
         f"The definition of {declaration.name} in {where} does not match its declaration: "
         f"{problem}.\n{_both(declaration, found)}\n"
         "Change one of the two. To link them regardless, set NUMBA_LTO_CHECK_PROTOTYPES=0."
@@ -32,19 +34,31 @@ def _both(declaration: Declaration, found: str) -> str:
     )
 
 
-def parameter_types(declaration: Declaration) -> list[str]:
-    parameters = declaration.prototype.parameters
-    types = [_cxx_type(shape) for shape in parameters]
-    slot = parameters[0].pointee if declaration.abi == "numba" else None
-    return ["Result*", *types[1:]] if slot and slot.fields else types
+def _parameter_types(declaration: Declaration) -> list[str]:
+    types = [_cxx_type(shape) for shape in declaration.prototype.parameters]
+    return ["Result*", *types[1:]] if declaration.slot and declaration.slot.fields else types
+
+
+def mangled(declaration: Declaration) -> str:
+    """Return the C++ name of the expected prototype, for plain types and their pointers."""
+    pointers: list[str] = []
+    encoded = ""
+    for cxx in _parameter_types(declaration) or ["void"]:
+        code = "P" * cxx.count("*") + _MANGLED.get(cxx.rstrip("*"), "v")
+        if code in pointers:
+            code = f"S{pointers.index(code) - 1 if pointers.index(code) else ''}_"
+        elif code.startswith("P"):
+            pointers.append(code)
+        encoded += code
+    return f"_Z{len(declaration.name)}{declaration.name}{encoded}"
 
 
 def expected_text(declaration: Declaration) -> str:
-    """C++ that matches the declaration."""
-    result, parameters = declaration.prototype
-    returned = parameters[0].pointee if declaration.abi == "numba" else result
-    struct = _result_struct(returned) if returned and returned.fields else ""
-    types = ", ".join(parameter_types(declaration))
+    """Return C++ that matches the declaration."""
+    result = declaration.prototype.result
+    returned = declaration.slot or result
+    struct = _result_struct(returned) if returned.fields else ""
+    types = ", ".join(_parameter_types(declaration))
     return f'{struct}extern "C" __device__ {_cxx_type(result)} {declaration.name}({types})'
 
 
@@ -72,14 +86,10 @@ def _result_struct(struct: Shape) -> str:
     return f"struct Result {{ {' '.join(members)} }}; "
 
 
-def _cxx_type(shape: Shape | None) -> str:
-    if shape is None or shape.kind is Class.VOID:
-        return "void"
+def _cxx_type(shape: Shape) -> str:
     if shape.kind is Class.POINTER:
         fields = fields_at(0, shape.pointee or VOID)
-        return _cxx_type(fields[0].shape if fields else None) + "*"
-    if shape.kind in _NAMED:
-        return _NAMED[shape.kind]
+        return _cxx_type(fields[0].shape if fields else VOID) + "*"
     if shape.kind is Class.FLOAT:
         return "float" if shape.size == 4 else "double"
-    return "Result" if shape.kind is Class.STRUCT else _INTEGERS[shape.size]
+    return _NAMED.get(shape.kind) or _INTEGERS[shape.size]

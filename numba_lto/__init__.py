@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from .host.switch import disable as disable
     from .host.switch import enable as enable
     from .host.switch import is_enabled as is_enabled
-    from .kernels.offline import build as build
+    from .kernels.routes import build as build
     from .process.activity import stats as stats
     from .proof.vouching import register_key as register_key
 
@@ -49,7 +49,7 @@ _NAMES = {
     "host.numba_cuda.public": "Linker",
     "host.source": "Source",
     "host.switch": "disable enable is_enabled",
-    "kernels.offline": "build",
+    "kernels.routes": "build",
     "process.activity": "stats",
     "proof.vouching": "register_key",
 }

@@ -1,34 +1,16 @@
 """Every setting, parsed in one place. The environment is read anew for each build."""
 
+import contextlib
 import functools
-import math
 import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated
 
 from .errors import SettingError
 
 SWITCH = "NUMBA_CUDA_ENABLE_PYNVJITLINK"
-
-
-@dataclass(frozen=True)
-class Settings:
-    workers: int | None = None
-    ahead: bool = True
-    timeout: float = 600.0
-    backend: str | None = None
-    cache: str = "on"
-    cache_dir: str | None = None
-    cache_size: int = 2 << 30
-    bundles: tuple[str, ...] = ()
-    strict_bundles: bool = False
-    remote: str | None = field(default=None, repr=False)
-    remote_key: str | None = field(default=None, repr=False)
-    remote_read_only: bool = False
-    check_prototypes: bool = True
-    log: str | None = None
 
 
 def parse_flag(text: str) -> bool:
@@ -41,7 +23,7 @@ def parse_flag(text: str) -> bool:
 
 
 def parse_size(text: str) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?b)?|b)?", text.strip().lower())
+    match = re.fullmatch(r"(\d{1,30}(?:\.\d+)?)\s*(?:([kmgt])(i?b)?|b)?", text.strip().lower())
     if not match:
         raise ValueError("use a number of bytes, or a size such as 500MB or 2GiB")
     number, prefix, unit = match.groups()
@@ -56,13 +38,10 @@ def _count(text: str) -> int:
 
 
 def _seconds(text: str) -> float:
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not seconds > 0:
-        raise ValueError("use a number of seconds above 0")
-    return min(seconds, 1e6)  # longer waits overflow the timers of some platforms
+    with contextlib.suppress(ValueError):
+        if (seconds := float(text)) > 0:
+            return min(seconds, 1e6)  # longer waits overflow the timers of some platforms
+    raise ValueError("use a number of seconds above 0")
 
 
 def _one_of(*choices: str) -> Callable[[str], str]:
@@ -85,22 +64,27 @@ def _folders(text: str) -> tuple[str, ...]:
     return tuple(_folder(part) for part in text.split(os.pathsep) if part)
 
 
-_PARSERS: dict[str, Callable[[str], Any]] = {
-    "workers": _count,
-    "ahead": parse_flag,
-    "timeout": _seconds,
-    "backend": _one_of("nvjitlink", "driver"),
-    "cache": _one_of("off", "content", "on", "verify"),
-    "cache_dir": _folder,
-    "cache_size": parse_size,
-    "bundles": _folders,
-    "strict_bundles": parse_flag,
-    "remote": str,
-    "remote_key": str,
-    "remote_read_only": parse_flag,
-    "check_prototypes": parse_flag,
-    "log": _one_of("debug", "info", "warning", "error"),
-}
+@dataclass(frozen=True)
+class Settings:
+    """Has each setting with its parser and its default. The variable is named after the field."""
+
+    workers: Annotated[int | None, _count] = None
+    ahead: Annotated[bool, parse_flag] = True
+    timeout: Annotated[float, _seconds] = 600.0
+    backend: Annotated[str | None, _one_of("nvjitlink", "driver")] = None
+    cache: Annotated[str, _one_of("off", "content", "on", "verify")] = "on"
+    cache_dir: Annotated[str | None, _folder] = None
+    cache_size: Annotated[int, parse_size] = 2 << 30
+    bundles: Annotated[tuple[str, ...], _folders] = ()
+    strict_bundles: Annotated[bool, parse_flag] = False
+    remote: Annotated[str | None, str] = field(default=None, repr=False)
+    remote_key: Annotated[str | None, str] = field(default=None, repr=False)
+    remote_read_only: Annotated[bool, parse_flag] = False
+    check_prototypes: Annotated[bool, parse_flag] = True
+    log: Annotated[str | None, _one_of("debug", "info", "warning", "error")] = None
+
+
+_PARSERS = {name: hint.__metadata__[0] for name, hint in Settings.__annotations__.items()}
 VARIABLES = tuple(f"NUMBA_LTO_{name.upper()}" for name in _PARSERS)
 _fixed: Settings | None = None
 

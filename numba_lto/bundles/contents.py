@@ -1,44 +1,56 @@
-"""Whether each kernel of a bundle would serve on this machine."""
+"""What a bundle holds, and whether each of its kernels would serve on this machine."""
+
+import itertools
+import re
+from collections.abc import Iterator
 
 from .. import _startup
 from ..binaries.model import Arch
 from ..cache import bundles
 from ..cache.bundles import Row
 from ..cache.folder import Folder
-from ..errors import Error
+from ..errors import CacheError, Error
 from ..host import hosts
 from ..kernels import portable, saving
 from ..toolkit import architectures
 
 
-def obstacle(bundle: Folder, row: Row, gpu: Arch | None) -> str | None:
-    """Say why this build would not serve here, even for an unchanged program."""
+def lines(path: str, gpu: Arch | None) -> Iterator[str]:
+    rows = bundles.rows_of(path)
+    if not rows:
+        yield "  will not serve: it is empty, or from numba_lto 0.1. Build it again."
+    for (name, which), builds in itertools.groupby(rows, lambda row: (row.name, row.which)):
+        yield f"  {name}" + (f" ({which})" if which != name else "")
+        for row in builds:
+            kind = ", portable" if row.is_portable else ""
+            yield f"    ({row.signature}) for {row.arch}{kind}"
+            yield f"      built with {_short(row.versions)}"
+            try:
+                yield f"      serves here, on {_served(Folder(path, read_only=True), row, gpu)}"
+            except (Error, ImportError) as error:
+                yield f"      will not serve: {getattr(error, 'message', error)}".rstrip(".")
+
+
+def _served(bundle: Folder, row: Row, gpu: Arch | None) -> str:
+    """Name the GPU on which this build would serve an unchanged program, or raise why not."""
     if len(dict(bundle.read(row.entries))) < len(row.entries):
-        return "one of its entries is missing or damaged"
+        raise CacheError("one of its entries is missing or damaged")
     if row.host not in _startup.WATCHED.values():
-        return "it is for a host that this numba_lto does not know"
-    try:
-        here = saving.versions(row.host, is_portable=row.is_portable)
-    except (Error, ImportError) as error:
-        return str(getattr(error, "message", error)).rstrip(".")
+        raise CacheError("it is for a host that this numba_lto does not know")
+    here = saving.versions(row.host, is_portable=row.is_portable)
     here[bundles.CUDA] = release = row.versions.get(bundles.CUDA, "")
     if cause := portable.driver_obstacle(release):
-        return cause
-    if other := [name for name in row.versions if row.versions[name] != here.get(name)]:
-        return "this machine has " + ", ".join(f"{n} {short(here.get(n, ''))}" for n in other)
-    arch = Arch.parse(row.arch)
-    return f"its code does not run on {gpu}" if gpu and arch and not arch.runs_on(gpu) else None
+        raise CacheError(cause)
+    if other := {n: here.get(n, "") for n in row.versions if row.versions[n] != here.get(n)}:
+        raise CacheError(f"this machine has {_short(other)}")
+    if not gpu and (capability := hosts.load(row.host).current_capability()):
+        gpu = architectures.of_device(capability)
+    if gpu and (arch := Arch.parse(row.arch)) and not arch.runs_on(gpu):
+        raise CacheError(f"its code does not run on {gpu}")
+    return str(gpu or "a GPU that its code runs on")
 
 
-def current_gpu(row: Row) -> Arch | None:
-    try:
-        capability = hosts.load(row.host).current_capability()
-    except (Error, ImportError, StopIteration):
-        return None
-    return architectures.of_device(capability) if capability else None
-
-
-def short(version: str) -> str:
-    """Return the version with only the start of its identity."""
-    number, _, long = version.rpartition("(")
-    return f"{number}({long.split()[-1][:8].rstrip(')')})" if _ else version
+def _short(versions: dict[str, str]) -> str:
+    """List the versions, with only the start of each identity."""
+    listed = ", ".join(f"{name} {version}" for name, version in versions.items())
+    return re.sub(r"\((?:[^()]* )?([^ ()]{1,8})[^ ()]*\)", r"(\1)", listed)

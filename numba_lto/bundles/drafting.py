@@ -13,65 +13,88 @@ from .. import settings, takeover
 from ..cache import bundles
 from ..cache.bundles import Row
 from ..cache.folder import Folder
-from ..errors import CacheError, Error
+from ..errors import CacheError, Error, SettingError
 
 _ANY = [("", "numba_cuda", (), False)]
 """The target, host and versions of the results of a program that has no kernel."""
 
 
-class Drafting:
-    def __init__(self, path: str, others: Sequence[str], *, is_portable: bool) -> None:
-        """Have this process and its children save their kernels, also for the GPUs `others`."""
-        self.scratch = tempfile.mkdtemp(prefix="numba_lto_")
-        self._bundle, self._copy = Folder(path), Folder(os.path.join(self.scratch, "draft"))
-        self.draft = takeover.draft = takeover.Draft(self._copy.root, is_portable, [*others])
-        os.environ[takeover.DRAFT_VARIABLE] = json.dumps(self.draft)
-        os.mkdir(self.draft.folder)
-        self.draft.tell("start", None)
-        for name, entry in self._bundle.read([*self._bundle.names()]):
-            self._copy.put(name, entry)
+def has_contents(path: str) -> bool:
+    """Tell whether the path is a plain file that is not empty."""
+    return os.path.isfile(path) and os.path.getsize(path) > 0
 
-    def finish(self, command: str, say: Callable[[str], None]) -> tuple[int, int]:
+
+class Drafting:
+    def __init__(self, option: str, path: str, others: Sequence[str], *, is_portable: bool) -> None:
+        """Have this process and its children save their kernels, also for the GPUs `others`."""
+        self.bundle = Folder(path := os.path.abspath(path))
+        self._marker = os.path.join(path, bundles.MARKER)
+        if has_contents(path):
+            raise SettingError(f"{option} would replace the file {path}. Name a folder.")
+        try:
+            self._listed()
+        except CacheError:
+            raise SettingError(
+                f"{option} would replace {self._marker}, which does not describe a bundle. "
+                "Name another folder, or delete that file."
+            ) from None
+        if os.path.isfile(path):
+            os.unlink(path)
+        elif os.path.exists(path) and not os.access(path, os.W_OK):
+            raise SettingError(f"{path} cannot be written: it is read-only.")
+        self.draft = takeover.Draft(tempfile.mkdtemp(prefix="numba_lto_"), is_portable, [*others])
+        if not has_contents(self._marker):  # it must be a bundle even if this command fails
+            self._update([], may_replace=False)
+        os.environ[takeover.DRAFT_VARIABLE] = json.dumps(self.draft)
+        self.draft.tell("start", None)
+        for name, entry in self.bundle.read(self.bundle.names()):
+            Folder(self.draft.folder).write(name, entry)
+
+    def finish(
+        self, command: str, say: Callable[[str], None], *, may_replace: bool = True
+    ) -> tuple[int, int]:
         """Complete the bundle and report on it. Return the numbers of kernels and of failures.
 
         What belongs to no kernel replaces what the same `command` has left before.
         """
-        draft, bundle = self.draft, self._bundle
+        draft = self.draft
         rows = [Row(*row) for row in draft.told("row")]
         count, notes, failures = len(rows), draft.told("note"), draft.told("failure")
+        if loose := draft.told("loose entry"):
+            for arch, host, versions, is_portable in {row.place[3:] for row in rows} or _ANY:
+                kind = arch, host, dict(versions), is_portable
+                rows.append(Row("(other results)", command, "", *kind, False, loose))
         try:
-            if loose := draft.told("loose entry"):
-                for arch, host, versions, is_portable in {row.place[3:] for row in rows} or _ANY:
-                    kind = arch, host, dict(versions), is_portable
-                    rows.append(Row("(other results)", command, "", *kind, False, loose))
-            if rows and os.path.isdir(bundle.root):  # and not a device, such as /dev/null
-                with bundle.building(bundles.MARKER, settings.current().timeout):
-                    self._update(rows)
+            if rows:
+                self._update(rows, may_replace=may_replace)
         except (Error, OSError) as error:
-            count, failures = 0, [*failures, str(error)]
+            count, failures = 0, [*failures, f"{self.bundle.root} cannot be written: {error}"]
         finally:
-            bundle.seal()
-            shutil.rmtree(self.scratch, ignore_errors=True)
+            shutil.rmtree(self.draft.folder, ignore_errors=True)
         for text in *notes, *(f"{failure}\n" for failure in failures):
             say(f"numba-lto: {text}")
         return count, len(failures)
 
-    def _update(self, built: Sequence[Row]) -> None:
+    def _listed(self) -> list[Row]:
+        return bundles.rows_of(self.bundle.root) if has_contents(self._marker) else []
+
+    def _update(self, built: Sequence[Row], *, may_replace: bool) -> None:
         """Copy these kernels from the draft, and drop those that they replace."""
-        bundle, marker = self._bundle, os.path.join(self._bundle.root, bundles.MARKER)
-        is_bundle = os.path.exists(marker) and os.path.getsize(marker)
-        old = bundles.rows_of(bundle.root) if is_bundle else []
-        missing = {name for row in built for name in row.entries}
-        for name, entry in self._copy.read([*self._copy.names()]):
-            if name in missing or "keys" in entry.notes:  # those explain a miss
-                bundle.put(name, entry)
-                missing.discard(name)
-        if missing or bundle.write_error:
-            cause = bundle.write_error or f"its draft in {self.scratch} is not complete"
-            raise CacheError(f"{bundle.root} cannot be written: {cause}")
-        places = {row.place for row in built}
-        rows = [*(row for row in old if row.place not in places), *built]
-        bundles.mark(bundle.root, rows)
-        replaced = {name for row in old for name in row.entries} & bundle.names()
-        for name in replaced.difference(*(row.entries for row in rows)):
-            bundle.remove(name)
+        bundle, copy = self.bundle, Folder(self.draft.folder)
+        if os.path.exists(bundle.root) and not os.path.isdir(bundle.root):
+            return  # it is a device, such as /dev/null
+        os.makedirs(bundle.root, exist_ok=True)
+        with bundle.building(bundles.MARKER, settings.current().timeout):
+            old, missing = self._listed(), {name for row in built for name in row.entries}
+            for name, entry in copy.read(copy.names()):
+                if name in missing or "keys" in entry.notes:  # those explain a miss
+                    bundle.write(name, entry)
+                    missing.discard(name)
+            if missing:
+                raise CacheError(f"its draft in {self.draft.folder} is not complete")
+            places = {row.place for row in built if may_replace}
+            rows = [*(row for row in old if row.place not in places and row not in built), *built]
+            bundles.mark(bundle.root, rows)
+            replaced = {name for row in old for name in row.entries}.intersection(bundle.names())
+            for name in replaced.difference(*(row.entries for row in rows)):
+                bundle.remove(name)

@@ -2,8 +2,9 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .. import settings, takeover
 from .._version import __version__
@@ -15,7 +16,7 @@ MARKER = "numba_lto_bundle.json"
 PORTABLE_FORMAT = "portable 2"
 CUDA = "CUDA"
 """Among the versions of a portable row, the major release of the toolkit that built it."""
-_MARKER_LIMIT = 64 << 20
+_JSON_LIMIT = 64 << 20
 
 _added: list[str] = []
 
@@ -73,16 +74,28 @@ def mark(folder: str, rows: Iterable[Row]) -> None:
     os.replace(f"{path}.tmp", path)
 
 
+def read_json(path: str, start: str) -> dict[str, Any]:
+    """Read a marker or a recording. A file that does not match `start` is left unread."""
+    with open(path, "rb") as file:
+        head = file.read(4096)
+        if not re.match(start, head.decode(json.detect_encoding(head), "ignore")):
+            raise ValueError("it does not start as one" if head else "it is empty")
+        is_huge = os.fstat(file.fileno()).st_size > _JSON_LIMIT  # a pipe does not tell its size
+        if is_huge or len(data := head + file.read(_JSON_LIMIT)) > _JSON_LIMIT:
+            raise ValueError(f"it is larger than {_JSON_LIMIT >> 20} MiB")
+    try:
+        return dict(json.loads(data))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
 def rows_of(folder: str) -> list[Row]:
     """List a bundle's kernels, or raise `CacheError`. Bundles of 0.1 list none."""
     path = os.path.join(folder, MARKER)
     try:
         if os.path.exists(path) and not os.path.isfile(path):
             raise ValueError("it is not a plain file")
-        if os.path.getsize(path) > _MARKER_LIMIT:
-            raise ValueError(f"it is larger than {_MARKER_LIMIT >> 20} MiB")
-        with open(path, "rb") as file:
-            marker = json.load(file)
+        marker = read_json(path, r"\s*\{")
         if (found := marker["format"]) not in (FORMAT, "portable 1", PORTABLE_FORMAT):
             raise CacheError(
                 f"The bundle {folder} has format {found}, and this numba_lto reads formats "
@@ -91,7 +104,7 @@ def rows_of(folder: str) -> list[Row]:
         rows = [Row(**row) for row in marker.get("kernels", ())]
         if any(list(map(type, row)) != [*[str] * 5, dict, bool, bool, list] for row in rows):
             raise ValueError("its list of kernels is damaged")
-    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise CacheError(
             f"{folder} is not a bundle: its {MARKER} cannot be read ({error}). "
             "Give the folder that `numba-lto build -o` wrote."

@@ -21,8 +21,6 @@ _LEDGER_UNIT = 1024
 _ABANDONED_AFTER = 3600
 _FEW_SHARDS = 128  # about 180 entries fill that many
 _EVICTOR = "numba_lto eviction"
-_SHARD_NAME = re.compile(r"[0-9a-f]{2}")
-_ENTRY_NAME = re.compile(r"[0-9a-f]{62}(\.[0-9a-f]{12}\.tmp)?")
 _warned: dict[str, OSError] = {}
 
 
@@ -32,50 +30,39 @@ class StoredFile(NamedTuple):
     path: str
 
 
-def default_folder() -> str:
-    import platformdirs
-
-    with contextlib.suppress(RuntimeError):
-        folder = platformdirs.user_cache_dir("numba_lto", appauthor=False)
-        if os.path.isabs(folder):
-            return folder
-    raise SettingError(
-        "numba_lto has no cache, because this user has no home folder. "
-        "Point NUMBA_LTO_CACHE_DIR at a folder that can be written."
-    )
-
-
 def user_store() -> "Folder":
     chosen = settings.current()
-    return Folder(chosen.cache_dir or default_folder(), chosen.cache_size)
+    if not (root := chosen.cache_dir or ""):
+        import platformdirs
+
+        with contextlib.suppress(RuntimeError):
+            root = platformdirs.user_cache_dir("numba_lto", appauthor=False)
+    if not os.path.isabs(root):
+        raise SettingError(
+            "numba_lto has no cache, because this user has no home folder. "
+            "Point NUMBA_LTO_CACHE_DIR at a folder that can be written."
+        )
+    return Folder(root, chosen.cache_size)
 
 
 class Folder:
     def __init__(self, root: str, size_limit: int | None = None, *, read_only: bool = False):
-        self.root = root
-        self.size_limit = size_limit
-        self._read_only = read_only
+        self.root, self._size_limit, self._read_only = root, size_limit, read_only
         self._folder = os.path.join(root, f"v{entries.FORMAT}")
-        self._lock_file = os.path.join(self._folder, "lock")
         self._ledger = os.path.join(self._folder, "usage")
 
     def _path(self, name: str) -> str:
         return f"{self._folder}{os.sep}{name[:2]}{os.sep}{name[2:]}"
 
     def get(self, name: str) -> Entry | None:
-        path = self._path(name)
-        try:
-            with open(path, "rb", buffering=0) as file:
-                if file.read(len(entries.HEAD)) != entries.HEAD:
-                    return None  # without reading it, whatever its size
+        path, found = self._path(name), None
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+            if file.read(len(entries.HEAD)) == entries.HEAD:  # any other file is left unread
                 file.seek(0)
                 found = entries.decode(name, file.readall())
-        except OSError:
-            return None
-        if found and self._read_only:
-            found.origin = Origin.BUNDLE
-        elif found:
-            with contextlib.suppress(OSError):
+            if found and self._read_only:
+                found.origin = Origin.BUNDLE
+            elif found:
                 os.utime(path)  # the modification time orders eviction
         return found
 
@@ -83,75 +70,68 @@ class Folder:
         return ((name, entry) for name in names if (entry := self.get(name)))
 
     def put(self, name: str, entry: Entry) -> None:
+        """Write an entry, or warn once that this folder cannot be written."""
+        with self._warning_once():
+            self.write(name, entry)
+
+    def write(self, name: str, entry: Entry) -> None:
         # No fsync: after a power cut the checksum turns a torn entry into a miss.
-        data, entry.name = entries.encode(name, entry), name
-        path = self._path(name)
+        data, entry.name, path = entries.encode(name, entry), name, self._path(name)
         temporary = f"{path}.{os.urandom(6).hex()}.tmp"
+        self._make_folder(os.path.dirname(path))
         try:
-            self._make_folder(os.path.dirname(path))
             with open(temporary, "xb") as file:
                 file.write(data)
             os.replace(temporary, path)
-            self._account(len(data))
-        except OSError as error:
+        except OSError:
             with contextlib.suppress(OSError):
                 os.unlink(temporary)
-            self._cannot_write(error)
+            raise
+        if self._size_limit is not None:
+            self._account(len(data), self._size_limit)
 
     def building(self, name: str, timeout: float) -> contextlib.AbstractContextManager[None]:
         """Keep other processes from building the same entry. At worst it is built twice."""
         with contextlib.suppress(OSError):  # `put` reports a folder that cannot be written
             self._make_folder(self._folder)
-        return locks.holding(self._lock_file, name, timeout)
+        return locks.holding(os.path.join(self._folder, "lock"), name, timeout)
 
     def _make_folder(self, folder: str) -> None:
         if not os.path.isdir(folder):
             os.makedirs(self.root, mode=0o700, exist_ok=True)
             os.makedirs(folder, exist_ok=True)
 
-    @property
-    def write_error(self) -> OSError | None:
-        """Return the first failure of this process to write here."""
-        return _warned.get(self.root)
+    @contextlib.contextmanager
+    def _warning_once(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if _warned.setdefault(self.root, error) is error:
+                message = (
+                    f"numba_lto cannot write to its cache in {self.root}: "
+                    f"{error.strerror or error}. Kernels work, but are compiled again at the next "
+                    "start. Free some space, or point NUMBA_LTO_CACHE_DIR at a writable folder."
+                )
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
 
-    def _cannot_write(self, error: OSError) -> None:
-        if _warned.setdefault(self.root, error) is error:
-            warnings.warn(
-                f"numba_lto cannot write to its cache in {self.root}: {error.strerror or error}. "
-                "Kernels work, but are compiled again at the next start. Free some space, or "
-                "point NUMBA_LTO_CACHE_DIR at a folder that can be written.",
-                RuntimeWarning,
-                stacklevel=2,
-            )
-
-    def _account(self, size: int) -> None:
+    def _account(self, size: int, limit: int) -> None:
+        """Count a write, and evict if it has filled the store. A large one does so on a thread."""
         # The ledger grows by a byte for each KiB written. Appending needs no lock, and its
         # length tells the size of the store without a walk over the entries.
-        if self.size_limit is None:
-            return
         if not self._owns_ledger():
             raise FileExistsError(f"{self._ledger} is not one of its files")
         with open(self._ledger, "ab", buffering=0) as ledger:
             is_new = ledger.tell() == 0
             ledger.write(bytes(_units(size)))
-            is_full = ledger.tell() * _LEDGER_UNIT > self.size_limit
-        if is_new or is_full:
-            self._evict(self.size_limit * 9 // 10 if is_full else self.size_limit)
-
-    def _evict(self, size: int) -> None:
-        """Prune a small store at once, and a large one on a thread that the exit waits for."""
-
-        def prune() -> None:
-            try:
-                self.prune(size)
-            except OSError as error:
-                self._cannot_write(error)
-
+            is_full = ledger.tell() * _LEDGER_UNIT > limit
+        if not (is_new or is_full):
+            return
+        prune, goal = self._warning_once()(self.prune), limit * 9 // 10 if is_full else limit
         if len(os.listdir(self._folder)) < _FEW_SHARDS:
-            prune()
+            prune(goal)
         elif not any(thread.name == _EVICTOR for thread in threading.enumerate()):
             with contextlib.suppress(RuntimeError):  # with no thread, a later write evicts
-                threading.Thread(target=prune, name=_EVICTOR, daemon=False).start()
+                threading.Thread(target=prune, args=[goal], name=_EVICTOR, daemon=False).start()
 
     def _owns_ledger(self) -> bool:
         return not os.path.lexists(self._ledger) or _is_ours(self._ledger, b"")
@@ -161,14 +141,14 @@ class Folder:
         return [file for file in self._named_as_entries() if _is_ours(file.path, entries.HEAD)]
 
     def _named_as_entries(self) -> Iterator[StoredFile]:
-        for shard in _listing(self._folder, _SHARD_NAME):
-            for file in _listing(shard.path, _ENTRY_NAME):
+        for shard in _listing(self._folder, r"[0-9a-f]{2}"):
+            for file in _listing(shard.path, r"[0-9a-f]{62}(\.[0-9a-f]{12}\.tmp)?"):
                 with contextlib.suppress(OSError):
                     status = file.stat(follow_symlinks=False)
                     yield StoredFile(status.st_mtime, status.st_size, file.path)
 
-    def names(self) -> set[str]:
-        return {"".join(file.path.split(os.sep)[-2:]) for file in self.files()}
+    def names(self) -> list[str]:
+        return ["".join(file.path.split(os.sep)[-2:]) for file in self.files()]
 
     def remove(self, name: str) -> None:
         os.unlink(self._path(name))
@@ -184,7 +164,7 @@ class Folder:
         units, abandoned = sum(_units(file.size) for file in files), time.time() - _ABANDONED_AFTER
         for file in files:
             if not threading.main_thread().is_alive():  # the exit waits, so do only what is needed
-                size = max(size, (self.size_limit or 0) * 99 // 100)
+                size = max(size, (self._size_limit or 0) * 99 // 100)
             is_partial = file.path.endswith(".tmp")
             is_due = file.used <= abandoned if is_partial else units * _LEDGER_UNIT > size
             if is_due and _is_ours(file.path, entries.HEAD):
@@ -197,13 +177,6 @@ class Folder:
                 ledger.truncate(units + max(ledger.tell() - counted, 0))
         return deleted
 
-    def seal(self) -> None:
-        """Remove what only writers need."""
-        for path in self._ledger, self._lock_file:
-            with contextlib.suppress(OSError):
-                if _is_ours(path, b""):
-                    os.unlink(path)
-
 
 def _units(size: int) -> int:
     return -(-size // _LEDGER_UNIT)
@@ -211,19 +184,15 @@ def _units(size: int) -> int:
 
 def _is_ours(path: str, head: bytes) -> bool:
     """Tell whether it is a plain file that starts with `head`, or what a power cut left of it."""
-    try:
-        if not stat.S_ISREG(os.lstat(path).st_mode):
-            return False
-        with open(path, "rb", buffering=0) as file:
-            start = file.read(4096)
-    except OSError:
-        return False
-    return head.startswith(start.rstrip(b"\0")) or (bool(head) and start.startswith(head))
+    with contextlib.suppress(OSError):
+        if stat.S_ISREG(os.lstat(path).st_mode):
+            with open(path, "rb", buffering=0) as file:
+                start = file.read(4096)
+            return head.startswith(start.rstrip(b"\0")) or (bool(head) and start.startswith(head))
+    return False
 
 
-def _listing(folder: str, name: re.Pattern[str]) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as listing:
-            return [found for found in listing if name.fullmatch(found.name)]
-    except (FileNotFoundError, NotADirectoryError):
-        return []
+def _listing(folder: str, pattern: str) -> list[os.DirEntry[str]]:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as listing:
+        return [found for found in listing if re.fullmatch(pattern, found.name)]
+    return []

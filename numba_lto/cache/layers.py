@@ -119,49 +119,45 @@ class Cache:
         """Return the entry if there is one, and report it as a step of the current kernel."""
         with activity.step(key.stage, key.subject) as step:
             if entry := self.find(key, conditions):
-                self._use(key, conditions, entry, step)
+                self._report(Used(key, conditions, entry), step)
             step.is_taken = entry is not None
         return entry
 
     @contextlib.contextmanager
     def claim(
         self, key: Key, conditions: Conditions | None, *, may_wait: bool = True
-    ) -> Iterator["Claim"]:
+    ) -> Iterator[Claim]:
         """Keep others from building the entry. The block must set it, unless it is there by now."""
         if not self.may_build:
             raise NotStored
         about_to_wait()
         with activity.step(key.stage, key.subject) as step, contextlib.ExitStack() as locks:
-            claim = Claim(self._find_or_lock(key, conditions, locks if may_wait else None))
+            flight, found = (id(self), key.digest, conditions and conditions.place), None
+            while may_wait and not found and not locks.enter_context(_flights.join(flight))[1]:
+                found = self.find(key, conditions)  # the leader's must hold for this thread too
+            if may_wait and not found and self.store:
+                locks.enter_context(self.store.building(key.digest, settings.current().timeout))
+            claim = Claim(found or self.find(key, conditions))
             if claim.entry:
                 yield claim
             else:
                 stored = self._stored(key, conditions) if self.verify else None
                 reason = Miss(Cause.VERIFIED) if stored else self._why_missing(key, conditions)
-                self._refuse_if_strict(key, reason)
+                if self.strict_for:
+                    raise CacheError(
+                        f"{self.strict_for} no longer matches its bundle ({key.stage} "
+                        f"{key.subject}: {reason}). Build the bundle again, or unset "
+                        "NUMBA_LTO_STRICT_BUNDLES to compile the kernel here."
+                    )
                 yield claim
                 assert claim.entry
                 claim.entry.unreported_miss = claim.entry.unreported_miss or reason
-                self._keep(key, conditions, claim.entry, stored)
-            self._use(key, conditions, claim.entry, step)
+                if claim.entry.storable:
+                    self._keep(Used(key, conditions, claim.entry), stored)
+            self._report(Used(key, conditions, claim.entry), step)
 
-    def _find_or_lock(
-        self, key: Key, conditions: Conditions | None, locks: contextlib.ExitStack | None
-    ) -> Entry | None:
-        flight = id(self), key.digest, conditions and conditions.place
-        while locks is not None:
-            if locks.enter_context(_flights.join(flight))[1]:
-                if self.store:
-                    locks.enter_context(self.store.building(key.digest, settings.current().timeout))
-                break
-            # The leader's entry must be proven for this thread too, so it is looked up again.
-            if found := self.find(key, conditions):
-                return found
-        return self.find(key, conditions)
-
-    def _use(
-        self, key: Key, conditions: Conditions | None, entry: Entry, step: activity.Step
-    ) -> None:
+    def _report(self, used: Used, step: activity.Step) -> None:
+        key, conditions, entry = used
         if self.remote and entry.storable and entry.origin is not Origin.BUNDLE:
             self.remote.share(_names(key, conditions), entry)
         step.origin = entry.origin
@@ -169,73 +165,52 @@ class Cache:
             step.miss, entry.unreported_miss = entry.unreported_miss, None
 
     def find(self, key: Key, conditions: Conditions | None) -> Entry | None:
-        if conditions:
-            remembered = self.memory.get(key.digest + conditions.place)
-            if remembered and conditions.mismatch(remembered) is None:
-                return note_use(key, conditions, remembered)
+        remembered = conditions and self.memory.get(key.digest + conditions.place)
+        if conditions and remembered and conditions.mismatch(remembered) is None:
+            return note_use(key, conditions, remembered)
         found = None if self.verify else self._stored(key, conditions)
         if found and conditions:
             self.memory.put(key.digest + conditions.place, found)
         return found and note_use(key, conditions, found)
 
     def _stored(self, key: Key, conditions: Conditions | None) -> Entry | None:
-        found = _search(self._stores, key, conditions)
-        if not found and self.remote and (found := _search([self.remote], key, conditions)):
-            self._save(key, conditions, found)
+        if (found := _search(self._stores, key, conditions)) or not self.remote:
+            return found
+        if (found := _search([self.remote], key, conditions)) and self.store:
+            _save(self.store, key, conditions, found)
         return found
 
-    def _save(self, key: Key, conditions: Conditions | None, entry: Entry) -> None:
-        if self.store:
-            names = _names(key, conditions)
-            self.store.put(free_name(names, dict(self.store.read(names))), entry)
-            outline = key.outline()
-            others = [old for old in _history([self.store], key) if old != outline]
-            self.store.put(key.history_digest, Entry((), {"keys": [outline, *others][:_HISTORY]}))
-
-    def _refuse_if_strict(self, key: Key, reason: Miss) -> None:
-        if self.strict_for:
-            raise CacheError(
-                f"{self.strict_for} no longer matches its bundle ({key.stage} {key.subject}: "
-                f"{reason}). Build the bundle again, or unset NUMBA_LTO_STRICT_BUNDLES to "
-                "compile the kernel here."
-            )
-
-    def _keep(
-        self, key: Key, conditions: Conditions | None, entry: Entry, stored: Entry | None
-    ) -> None:
+    def _keep(self, fresh: Used, stored: Entry | None) -> None:
         """Store a fresh entry, or compare it with the one that is `stored` if that is verified."""
-        if stored and entry.storable and stored.as_verified != entry.as_verified:
+        key, conditions, entry = fresh
+        if stored and stored.as_verified != entry.as_verified:
             raise CacheError(
                 f"NUMBA_LTO_CACHE=verify: the cached {key.stage} result for {key.subject} differs "
                 f"from a fresh build (key {key.digest}). If you use numba_lto.register_key, put "
                 "all that the extension reads into its key. Otherwise run `numba-lto cache clear`, "
                 "and report this as a bug in numba_lto."
             )
-        if entry.storable and conditions:
+        if conditions:
             entry.notes["built"] = time.time()
             self.memory.put(key.digest + conditions.place, entry)
-        if entry.storable and not stored:
-            self._save(key, conditions, entry)
-        note_use(key, conditions, entry)
+        if self.store and not stored:
+            _save(self.store, *fresh)
+        note_use(*fresh)
 
     def _why_missing(self, key: Key, conditions: Conditions | None) -> Miss:
         if conditions:
             variants = list(_entries(self._stores, _names(key, conditions)))
             variants += filter(None, [self.memory.get(key.digest + conditions.place)])
-            if variants:
-                newest = max(variants, key=lambda entry: entry.notes["built"])
+            if newest := max(variants, key=lambda entry: entry.notes["built"], default=None):
                 change = conditions.mismatch(newest) or "its headers were being changed"
                 return Miss(Cause.CHANGED, change)
-        if not self._stores:
-            return Miss(Cause.CACHE_OFF)
-        return key.explain(_history(self._stores, key))
+        return key.explain(_history(self._stores, key)) if self._stores else Miss(Cause.CACHE_OFF)
 
 
 @contextlib.contextmanager
 def noting_entries() -> Iterator[list[Used]]:
     """Yield the entries that this thread and its helpers use meanwhile, if a bundle is made."""
-    used: list[Used] = []
-    token = _used.set(used)
+    token = _used.set(used := list[Used]())
     try:
         yield used
     finally:
@@ -264,8 +239,16 @@ def save_to_draft(used: Used) -> str:
         store.put(found.name, copy)
     elif not found:
         with _draft_lock, store.building("a free name", settings.current().timeout):
-            Cache(store)._save(key, conditions, copy)
+            _save(store, key, conditions, copy)
     return (found or copy).name
+
+
+def _save(store: Folder, key: Key, conditions: Conditions | None, entry: Entry) -> None:
+    """Store an entry, and add its key to those that explain a later miss."""
+    names, outline = _names(key, conditions), key.outline()
+    store.put(free_name(names, dict(store.read(names))), entry)
+    others = [old for old in _history([store], key) if old != outline]
+    store.put(key.history_digest, Entry((), {"keys": [outline, *others][:_HISTORY]}))
 
 
 def _names(key: Key, conditions: Conditions | None) -> Sequence[str]:

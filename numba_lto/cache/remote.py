@@ -12,8 +12,6 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import TypeVar
 
 from ..process import forks
 from ..process.activity import logger
@@ -21,10 +19,9 @@ from ..process.concurrency import about_to_wait
 from . import identity
 from .entry import Entry, Store, free_name
 from .keys import digest
-from .remote_files import ENTRY_LIMIT, Refused, RemoteFiles, described, shown
+from .remote_files import ENTRY_LIMIT, Refused, RemoteFiles
 from .remote_timing import Patience, Queue
 
-T = TypeVar("T")
 _MOST_REMEMBERED = 1024
 _SLOW = "it answers too slowly, or not at all"
 _FIXES = {
@@ -34,31 +31,27 @@ _FIXES = {
 }
 
 
-@dataclass
 class _Download:
-    done: threading.Event = field(default_factory=threading.Event)
-    claim: threading.Lock = field(default_factory=threading.Lock)
-    """Taken for good by the thread that downloads."""
-    entry: Entry | None = None
+    def __init__(self) -> None:
+        self.claim = threading.Lock()  # the thread that downloads takes it for good
+        self.done = threading.Event()
+        self.entry: Entry | None = None
 
 
 class Remote:
+    program: str | None = None
+    """The name of the entry that lists what this program used."""
+    nearby: Sequence[Store] = ()
+    """What these stores have is not downloaded ahead."""
+
     def __init__(self, url: str, key: str, size_limit: int, *, read_only: bool) -> None:
-        self.program: str | None = None
-        """The name of the entry that lists what this program used."""
-        self.nearby: Sequence[Store] = ()
-        """What these stores have is not downloaded ahead."""
-        self._url = url
-        self._connect = functools.partial(RemoteFiles, url, key, size_limit)
+        self.files = RemoteFiles(url, key, size_limit)
         self._may_read, self._may_write = True, not read_only
-        self._has_answered = False
+        self._has_answered = self._has_warned = False
         self._read_error = ""
         """Why a read failed, until the next request succeeds."""
         self._problem: tuple[str, str] | None = None
         """The first that came up, and its fix."""
-        self._has_warned = False
-        self._clients: list[RemoteFiles] = []
-        """A forked child keeps its parent's too: collecting one would close reused descriptors."""
         self._downloads: dict[str, _Download] = {}
         self._remembered: dict[str, None] = {}
         self._guessed_bytes = 0
@@ -96,11 +89,10 @@ class Remote:
         """Note that the program uses `entry`, whose place is one of `names`. It never blocks."""
         variant = names[0], entry.notes.get("built")
         with self._lock:
-            if variant in self._used or not (self._may_read or self._may_write):
-                return
-            self._used[variant] = names[0]
-            upload = functools.partial(self._upload, names, entry, variant)
-            (self._writes.add if self._is_open else self._backlog.append)(upload)
+            if variant not in self._used and (self._may_read or self._may_write):
+                self._used[variant] = names[0]
+                add = self._writes.add if self._is_open else self._backlog.append
+                add(lambda: self._upload(names, entry, variant))
 
     def finish(self) -> None:
         """Wait a short while for the uploads, and leave the list for the program's next run."""
@@ -108,10 +100,9 @@ class Remote:
         if self._is_open and self._may_write:
             self._writes.finish(self._patience.at_exit / 3)  # the list matters more than the rest
             used = list(filter(None, self._used.values()))[:_MOST_REMEMBERED]
-            if self.program and not self._remembered.keys() >= set(used):
+            if (program := self.program) and not self._remembered.keys() >= set(used):
                 self._remembered = dict.fromkeys(used)
-                listing = Entry((), {"names": used})
-                self._writes.add(functools.partial(self._put, self.program, listing), first=True)
+                self._writes.add(lambda: self._put(program, Entry((), {"names": used})), first=True)
             if not self._writes.finish(deadline - time.monotonic()):
                 self._stop_writing("the uploads had not finished when the program ended")
         if self._read_error and not self._has_answered:
@@ -120,20 +111,19 @@ class Remote:
 
     def try_out(self) -> tuple[str, str] | None:
         """Write and read an entry. Return what went wrong and its fix, in place of the warning."""
-        self._has_warned, name = True, digest("trial")
+        self._has_warned = True
         self._open()
-        self._writes.add(functools.partial(self._put, name, Entry(())))
-        self.finish()
-        if not (self._problem or list(self.read([name]))):
-            self._reads.add(self._expect_entries)
-            if self._read_error or not self._reads.finish(self._patience.at_exit):
-                self._report("use", self._read_error or _SLOW)
+        self._reads.add(self._trial)
+        if not self._reads.finish(self._patience.at_exit * 2):
+            self._stop_reading(_SLOW)
         return self._problem
 
-    def _expect_entries(self) -> None:
-        """Report an empty remote, since to a reader a wrong URL or key looks like misses."""
-        if self._attempt(self._clients[-1].has_entries, self._stop_reading) is False:
-            self._report("gain from", "it has no entries for this key")
+    def _trial(self) -> None:
+        self._put(name := digest("trial"), Entry(()))
+        with self._requesting(self._stop_reading):
+            # To a reader, a wrong URL or key looks like misses.
+            if not (self.files.get(name) or self.files.has_entries()):
+                self._report("gain from", "it has no entries for this key")
 
     def _open(self) -> None:
         if self._is_open or not (self._may_read or self._may_write):
@@ -142,11 +132,10 @@ class Remote:
         with self._lock:  # a fork waits for it, and so for the import
             if self._is_open:
                 return
-            self._clients.append(self._connect())
             try:
-                self._clients[-1].import_client()
+                self.files.import_client()
             except Exception as error:
-                self._stop_reading(described(error, self._url))
+                self._stop_reading(self.files.describe(error))
             self._is_open = True
             self._writes.add(self._recall)
         atexit.register(self.finish)
@@ -167,22 +156,21 @@ class Remote:
 
     def _guess(self, name: str) -> None:
         is_here = any(any(store.read([name])) for store in self.nearby)
-        if self._guessed_bytes < ENTRY_LIMIT and not is_here:
-            entry = self._download(name)
-            self._guessed_bytes += entry.size if entry else 0
+        if self._guessed_bytes < ENTRY_LIMIT and not is_here and (entry := self._download(name)):
+            self._guessed_bytes += entry.size
 
     def _start(self, name: str) -> _Download:
         download = self._downloads.setdefault(name, _Download())
         if self._may_read and not download.claim.locked():
-            self._reads.add(functools.partial(self._download, name), first=True)
+            self._reads.add(lambda: self._download(name), first=True)
         return download
 
     def _download(self, name: str) -> Entry | None:
         download = self._downloads.setdefault(name, _Download())
         if download.claim.acquire(blocking=False):
             if self._may_read or self._may_write:
-                get = functools.partial(self._clients[-1].get, name)
-                download.entry = self._attempt(get, self._note_unreadable)
+                with self._requesting(self._note_unreadable):
+                    download.entry = self.files.get(name)
             download.done.set()
         download.done.wait()
         return download.entry
@@ -193,39 +181,36 @@ class Remote:
         if not asked and len(names) == 1 and names[0] in self._remembered:
             return
         if self._may_write:
-            self._used[variant] = self._place([*asked, *names], names, entry)
+            held = {}
+            for name in dict.fromkeys([*asked, *names]):
+                if found := self._download(name):
+                    if found.notes.get("built") == variant[1]:
+                        self._used[variant] = name
+                        break
+                    held[name] = found
+            else:
+                self._used[variant] = self._put(free_name(names, held), entry)
         for name in names:
             self._downloads.pop(name, None)  # the local cache has it from here on
 
-    def _place(self, search_order: list[str], names: Sequence[str], entry: Entry) -> str | None:
-        """Return the name under which the remote has this variant, uploading it if need be."""
-        held = {}
-        for name in dict.fromkeys(search_order):
-            if found := self._download(name):
-                if found.notes.get("built") == entry.notes.get("built"):
-                    return name
-                held[name] = found
-        name = free_name(names, held)
-        return name if self._put(name, entry) else None
+    def _put(self, name: str, entry: Entry) -> str | None:
+        """Return the name if the upload succeeds."""
+        if self._may_write:
+            with self._requesting(self._stop_writing):
+                self.files.put(name, entry)
+                return name
+        return None
 
-    def _put(self, name: str, entry: Entry) -> bool:
-        def put() -> bool:
-            self._clients[-1].put(name, entry)
-            return True
-
-        return self._may_write and bool(self._attempt(put, self._stop_writing))
-
-    def _attempt(self, request: Callable[[], T], on_failure: Callable[[str], None]) -> T | None:
+    @contextlib.contextmanager
+    def _requesting(self, on_failure: Callable[[str], None]) -> Iterator[None]:
         try:
-            result = request()
+            yield
             self._has_answered, self._read_error = True, ""
-            return result
         except Refused as why:
             self._has_answered = True
             logger.info("An entry of the remote cache is left out: %s", why)
         except Exception as error:
-            on_failure(described(error, self._url))
-        return None
+            on_failure(self.files.describe(error))
 
     def _note_unreadable(self, cause: str) -> None:
         """Take it for a miss. The object may be archived or empty, or missing and not listable."""
@@ -242,11 +227,8 @@ class Remote:
         self._report("use" if self._read_error else "write to", cause)
 
     def _report(self, verb: str, cause: str) -> None:
-        problem = f"numba_lto cannot {verb} the remote cache {self}: {cause}."
+        problem = f"numba_lto cannot {verb} the remote cache {self.files}: {cause}."
         self._problem = self._problem or (problem, _FIXES[verb])
-
-    def __str__(self) -> str:
-        return shown(self._url)
 
     def _warn(self) -> None:
         """Warn once. Call it on one of the program's threads, where its filters are in force."""

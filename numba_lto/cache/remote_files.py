@@ -6,7 +6,7 @@ import os
 import re
 import threading
 import weakref
-from typing import Protocol
+from typing import Any
 
 from ..process import forks
 from ..process.activity import Origin
@@ -21,19 +21,6 @@ _SIGNATURE = hashlib.sha256().digest_size
 _PACKAGES = "pip install 'numba-lto[remote]', and s3fs for s3:// or gcsfs for gs://"
 
 
-class _FileSystem(Protocol):
-    """Lists the methods of fsspec's file systems that are used."""
-
-    async_impl: bool
-
-    def cat_file(self, path: str, start: int, end: int) -> bytes: ...
-    def exists(self, path: str) -> bool: ...
-    def size(self, path: str) -> int | None: ...
-    def pipe_file(self, path: str, value: bytes) -> None: ...
-    def makedirs(self, path: str, exist_ok: bool) -> None: ...
-    def mv(self, path1: str, path2: str) -> None: ...
-
-
 class Refused(Exception):
     """A file is there, but is not to be used. The text says why."""
 
@@ -42,11 +29,11 @@ class RemoteFiles:
     """Reads and writes a remote's files. Calls can block, and raise whatever fsspec does."""
 
     def __init__(self, url: str, key: str, size_limit: int) -> None:
-        self._url = url
-        self._key = os.fsencode(key)
+        self._url, self._key = url, os.fsencode(key)
         self._size_limit = min(size_limit, ENTRY_LIMIT)
         self._lock = threading.Lock()
-        self._opened: tuple[_FileSystem, str] | None = None
+        self._opened: dict[int, tuple[Any, str]] = {}
+        """Each process has its own client. Collecting a parent's would close reused descriptors."""
         # A machine with a mistyped key must not overwrite the entries of all the others.
         self._folder = f"v{FORMAT}/{self._sign('folder', b'').hex()[:8]}"
         forks.reset_in_child(self._disown)
@@ -58,21 +45,23 @@ class RemoteFiles:
         for part in self._url.split("::"):
             fsspec.get_filesystem_class(fsspec.core.split_protocol(part)[0])
 
-    def _locate(self, name: str = "") -> tuple[_FileSystem, str]:
+    def _locate(self, name: str = "") -> tuple[Any, str]:
         """Return the file system, and the path of an entry or else of the entries' folder."""
         import fsspec
 
         with self._lock:
-            self._opened = self._opened or fsspec.url_to_fs(self._url, skip_instance_cache=True)
-        system, root = self._opened
+            if os.getpid() not in self._opened:
+                self._opened[os.getpid()] = fsspec.url_to_fs(self._url, skip_instance_cache=True)
+        system, root = self._opened[os.getpid()]
         # Over HTTP the path is the whole URL, whose query must stay at its end.
         root, mark, query = root.partition("?") if re.match("https?://", root) else (root, "", "")
         return system, f"{root.rstrip('/')}/{self._folder}/{name}".rstrip("/") + mark + query
 
     def _disown(self) -> None:
         """Keep a forked child from closing the client. adlfs would wait for its parent's thread."""
+        self._lock = threading.Lock()
         for finalizer in list(vars(weakref.finalize)["_registry"]):
-            if self._opened and (finalizer.peek() or [None])[0] is self._opened[0]:
+            if any((finalizer.peek() or [None])[0] is fs for fs, _ in self._opened.values()):
                 finalizer.detach()
 
     def _sign(self, name: str, data: bytes) -> bytes:
@@ -100,7 +89,7 @@ class RemoteFiles:
 
     def has_entries(self) -> bool:
         system, folder = self._locate()
-        return system.exists(folder)
+        return bool(system.exists(folder))
 
     def put(self, name: str, entry: Entry) -> None:
         body = entries.encode(name, entry)
@@ -117,22 +106,17 @@ class RemoteFiles:
             system.pipe_file(temporary, data)
             system.mv(temporary, path)
 
+    def __str__(self) -> str:
+        """Return the URL without its user, password and query, which may be a token."""
+        start, rest = re.findall(r"(?s)((?:[\w+.-]+(?:::|://))*)(.*)", self._url)[0]
+        if "@" in rest and "?" in rest:  # either may be inside the other's secret
+            return f"{start}***"
+        return str(start + re.sub(r"(?s)^.*(?=@)|(?<=\?).*", "***", rest, count=1))
 
-def shown(url: str) -> str:
-    """Return the URL without its user, password and query, which may be a token."""
-    scheme = re.match(r"(?:[\w+.-]+(?:::|://))*", url)
-    start = scheme[0] if scheme else ""
-    if "@" in url and "?" in url:  # either may be inside the other's secret
-        return f"{start}***"
-    return start + re.sub(
-        r"(?s).*@", "***@", re.sub(r"(?s)\?.*", "?***", url[len(start) :]), count=1
-    )
-
-
-def described(error: Exception, url: str) -> str:
-    """Describe an error of fsspec's, with nothing secret in it."""
-    if isinstance(error, ImportError):
-        return f"a package is missing ({_PACKAGES})"
-    # A client can quote any piece of the URL, in any spelling.
-    text = str(error) if shown(url) == url else ""
-    return type(error).__name__ + (f": {text}" if text else "")
+    def describe(self, error: Exception) -> str:
+        """Describe an error of fsspec's, with nothing secret in it."""
+        if isinstance(error, ImportError):
+            return f"a package is missing ({_PACKAGES})"
+        # A client can quote any piece of the URL, in any spelling.
+        text = str(error) if str(self) == self._url else ""
+        return type(error).__name__ + (f": {text}" if text else "")

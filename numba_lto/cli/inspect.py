@@ -1,14 +1,12 @@
 """``numba-lto inspect``."""
 
 import argparse
-import itertools
 import os
 
 from ..binaries import reader
 from ..binaries.buffers import malformed
 from ..binaries.model import Arch, Code, Kind, Malformed
 from ..cache import bundles
-from ..cache.folder import Folder
 from ..errors import Error, InputError, SettingError
 from ..pipeline import inputs
 from ..pipeline.link import checks, runner
@@ -24,8 +22,11 @@ def main(arguments: argparse.Namespace) -> int:
         raise SettingError(f"--arch {arguments.arch} is not an architecture such as sm_90.")
     status = 0
     for path in arguments.files:
+        print(path)
         if os.path.lexists(os.path.join(path, bundles.MARKER)):
-            _describe_bundle(path, arch and arch.specific)
+            from ..bundles import contents  # it imports all of the kernels' way
+
+            print(*contents.lines(path, arch and arch.specific), sep="\n")
             continue
         try:
             item = _read(path)
@@ -38,33 +39,12 @@ def main(arguments: argparse.Namespace) -> int:
     return status
 
 
-def _describe_bundle(path: str, gpu: Arch | None) -> None:
-    from ..bundles.contents import current_gpu, obstacle, short
-
-    rows = bundles.rows_of(path)
-    print(path)
-    if not rows:
-        print("  will not serve: it is from numba_lto 0.1, which lists no kernels. Build it again.")
-    for (name, which), builds in itertools.groupby(rows, lambda row: (row.name, row.which)):
-        print(f"  {name}" + (f" ({which})" if which != name else ""))
-        for row in builds:
-            here = gpu or current_gpu(row)
-            cause = obstacle(Folder(path, read_only=True), row, here)
-            versions = (f"{n} {short(v)}" for n, v in row.versions.items())
-            where = f"here, on {here}" if here else "here, on a GPU that its code runs on"
-            print(f"    ({row.signature}) for {row.arch}" + ", portable" * row.is_portable)
-            print(f"      built with {', '.join(versions)}")
-            print(f"      will not serve: {cause}" if cause else f"      serves {where}")
-
-
 def _read(path: str) -> Input:
-    print(path)
     try:
-        kind = inputs.kind_by_extension(path)
+        kind: Kind | None = inputs.kind_by_extension(path)
     except InputError:
-        if (found := reader.kind_of(inputs.read_file(path))) is None:
+        if (kind := reader.kind_of(inputs.read_file(path))) is None:
             raise
-        kind = found
     return inputs.from_file(path, kind)
 
 

@@ -1,15 +1,19 @@
-"""Parse the command line. Each command's module is imported only when it is used."""
+"""The command line and its short commands. Each imports what it needs only when it is used."""
 
 import argparse
-import importlib
+import gc
 import io
+import json
 import os
+import signal
 import sys
+import time
 from collections.abc import Sequence
 
 from .. import settings
 from .._version import __version__
 from ..errors import Error
+from . import on_termination, say
 
 _RUN_OPTIONS_WITH_VALUES = ("--record", "--trace", "--bundle", "--arch")
 
@@ -17,8 +21,6 @@ _RUN_OPTIONS_WITH_VALUES = ("--record", "--trace", "--bundle", "--arch")
 def _size(text: str) -> int:
     try:
         return settings.parse_size(text)
-    except OverflowError:
-        raise argparse.ArgumentTypeError(f"{text!r} is too large") from None
     except ValueError as fix:
         raise argparse.ArgumentTypeError(f"{text!r}: {fix}") from None
 
@@ -59,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--bundle", metavar="DIR", help="save all that it compiles or finds")
     run.add_argument("-m", dest="is_module", action="store_true", help="the script is a module")
     run.add_argument("script")
-    run.add_argument("arguments", nargs=argparse.REMAINDER)
+    run.add_argument("arguments", nargs="*")
     for each in build, run:
         each.add_argument("--arch", action="append", default=[], help="such as sm_90; repeatable")
         each.add_argument("--portable", action="store_true", help="serve other environments too")
@@ -76,9 +78,66 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
             end += 2 if has_value and words[end] != "--" else 1
         end += 1
     arguments = _parser().parse_args(words[:end])
-    if arguments.command == "run":
-        arguments.arguments += words[end:]
+    arguments.arguments = words[end:]
     return arguments
+
+
+def _build(arguments: argparse.Namespace) -> int:
+    from ..bundles.bundling import Plan
+    from ..bundles.drafting import Drafting
+
+    def interrupt(number: int, frame: object) -> None:
+        raise KeyboardInterrupt(number)  # SystemExit would pass for a module's own wish to stop
+
+    started = time.perf_counter()
+    plan = Plan(arguments.targets, arguments.signature, arguments.recording, arguments.arch)
+    on_termination(interrupt)
+    drafting = Drafting("-o", arguments.output, [], is_portable=arguments.portable)
+    try:
+        plan.build(drafting.draft, arguments.jobs)
+    except Error as error:
+        drafting.draft.tell("failure", str(error))
+    finally:
+        built, failures = drafting.finish(" ".join(plan.targets), say)
+    failed = f", {failures} failed" if failures else ""
+    seconds = time.perf_counter() - started
+    print(f"Built {built} kernels into {drafting.bundle.root} in {seconds:.1f} s{failed}")
+    gc.freeze()  # collecting Numba's objects on the way out takes half a second
+    return 1 if failed else 0
+
+
+def _cache(arguments: argparse.Namespace) -> int:
+    from ..cache import entry, folder
+
+    def total(files: Sequence[folder.StoredFile]) -> str:
+        return f"{len(files)} entries, {sum(file.size for file in files) / (1 << 20):.1f} MiB"
+
+    store, chosen = folder.user_store(), settings.current()
+    if arguments.action == "info":
+        print(f"folder   {store.root}")
+        print(f"format   {entry.FORMAT}")
+        print(f"mode     {chosen.cache}")
+        print(f"holds    {total(store.files())}")
+        print(f"limit    {chosen.cache_size / (1 << 20):.1f} MiB")
+    else:
+        size = chosen.cache_size if arguments.size is None else arguments.size
+        deleted = store.prune(0 if arguments.action == "clear" else size)
+        print(f"Deleted {total(deleted)} from {store.root}")
+    return 0
+
+
+def _doctor(arguments: argparse.Namespace) -> int:
+    from ..doctor import examination
+
+    report = examination.examine()
+    print(json.dumps(report, indent=2) if arguments.json else "\n".join(examination.lines(report)))
+    return 0 if report["ok"] else 1
+
+
+def _inspect(arguments: argparse.Namespace) -> int:
+    from . import inspect
+
+    return inspect.main(arguments)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -92,8 +151,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         try:
             arguments = _parse(words)
-            command = importlib.import_module(f"{__package__}.{arguments.command}")
-            return int(command.main(arguments))
+            commands = {"build": _build, "cache": _cache, "doctor": _doctor, "inspect": _inspect}
+            return commands[arguments.command](arguments)
         finally:
             if sys.stdout:
                 sys.stdout.flush()
@@ -101,8 +160,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         for stream in filter(None, (sys.stdout, sys.stderr)):  # Python flushes them at exit
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         return 141
-    except KeyboardInterrupt:
-        return 130
+    except KeyboardInterrupt as stop:
+        return 128 + int(stop.args[0] if stop.args else signal.SIGINT)
     except (Error, OSError) as error:
-        print(f"numba-lto: {error}", file=sys.stderr)
+        say(f"numba-lto: {error}")
         return 1

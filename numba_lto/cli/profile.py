@@ -9,54 +9,42 @@ from ..process.activity import STAGES, Guess, KernelReport, Step, guesses
 from ..toolkit.unused_variables import nested_names
 
 
-def _resources(report: KernelReport) -> tuple[str, int, int]:
-    """Return the kernel's registers, and the bytes of its spills and of its stack."""
-    registers = re.findall(r"[Uu]sed (\d+) registers", report.link_log)
-    spills = re.findall(r"(\d+) bytes spill stores", report.link_log)
-    stacks = re.findall(r"(\d+) (?:bytes (?:cumulative )?)?stack", report.link_log)
-    return (registers[-1] if registers else "?"), sum(map(int, spills)), max(map(int, [0, *stacks]))
+def _row(*cells: object) -> str:
+    return "".join(f"{cell:>10.3f}" if isinstance(cell, float) else f"{cell:>10}" for cell in cells)
+
+
+def _lines(report: KernelReport, name: str, *notes: str) -> list[str]:
+    """Return the row with the kernel's times, registers, spills and stack, and its notes."""
+    registers = ["?", *re.findall(r"[Uu]sed (\d+) registers", report.link_log)][-1]
+    spills = sum(map(int, re.findall(r"(\d+) bytes spill stores", report.link_log)))
+    stacks = map(int, re.findall(r"(\d+) (?:bytes (?:cumulative )?)?stack", report.link_log))
+    cells = report.seconds, *map(report.seconds_in, STAGES), registers, spills, max([0, *stacks])
+    return [f"{_row(*cells)}  {name}", *(f"{'':82}  {note}" for note in notes if note)]
 
 
 def _not_inlined(report: KernelReport) -> str:
     """Name the functions that the kernel still calls."""
-    called = (
-        name for name in report.functions if f"entry function '{name}'" not in report.link_log
-    )
+    called = (f for f in report.functions if f"entry function '{f}'" not in report.link_log)
     names = ", ".join(dict.fromkeys("::".join(nested_names(name)) or name for name in called))
     return names and f"not inlined: {names}"
 
 
 def table(reports: Sequence[KernelReport]) -> str:
-    def row(*cells: object) -> str:
-        return "".join(
-            f"{cell:>10.3f}" if isinstance(cell, float) else f"{cell:>10}" for cell in cells
-        )
-
-    lines = [
-        "Compile time in seconds",
-        row("total", *STAGES, "registers", "spills", "stack") + "  kernel",
-    ]
-    for report in sorted(reports, key=lambda report: -report.seconds):
-        times = [report.seconds_in(stage) for stage in STAGES]
-        lines.append(f"{row(report.seconds, *times, *_resources(report))}  {report.name}")
-        notes = report.outcome(), report.origins(), _not_inlined(report)
-        lines += (f"{'':82}  {note}" for note in notes if note)
+    heads = _row("total", *STAGES, "registers", "spills", "stack")
+    lines = ["Compile time in seconds", f"{heads}  kernel"]
+    for each in sorted(reports, key=lambda report: -report.seconds):
+        lines += _lines(each, each.name, each.outcome(), each.origins(), _not_inlined(each))
     totals = [sum((report.seconds_in(stage) for report in reports), 0.0) for stage in STAGES]
     hits = [not report.ran_tools for report in reports if not isinstance(report.spec, str)]
     summary = f"{len(hits)} kernels: {sum(hits)} hits, {hits.count(False)} misses"
     total = sum((report.seconds for report in reports), 0.0)
-    lines.append(f"{row(total, *totals, '', '', '')}  {summary}")
+    lines.append(f"{_row(total, *totals, '', '', '')}  {summary}")
     if guesses:
-        used = sum(guess.is_used for guess in guesses)
-        lines.append(f"Built ahead: {len(guesses)} guesses, {used} used")
+        lines.append(f"Built ahead: {len(guesses)} guesses, {sum(g.is_used for g in guesses)} used")
     for guess in guesses:
-        report = guess.report or KernelReport(guess.name, 0.0)
-        times = [report.seconds_in(stage) for stage in STAGES]
-        lines.append(f"{row(report.seconds, *times, *_resources(report))}  {guess.name}")
-        if guess.obstacle:
-            lines.append(f"{'':82}  not built ahead: {guess.obstacle}")
-        else:
-            lines.append(f"{'':82}  builder {guess.builder or 'not ready'}: {_fate(guess)}")
+        fate = f"builder {guess.builder or 'not ready'}: {_fate(guess)}"
+        note = f"not built ahead: {guess.obstacle}" if guess.obstacle else fate
+        lines += _lines(guess.report or KernelReport(guess.name, 0.0), guess.name, note)
     return "\n".join(lines)
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import glob
-import itertools
 import os
 import re
 import sys
@@ -16,14 +15,6 @@ from ..pipeline import inputs
 from ..process.workers import pool
 from ..toolkit import headers, libraries, nvvm, remedies
 
-_PATTERNS = {
-    "nvJitLink": ("libnvJitLink.so*", "nvJitLink_*.dll"),
-    "nvrtc": ("libnvrtc.so*", "nvrtc64_*.dll"),
-    "nvvm": ("libnvvm.so*", "nvvm64_*.dll"),
-    "libdevice": ("libdevice.10.bc",),
-    "cudadevrt": ("libcudadevrt.a", "cudadevrt.lib"),
-    "cudart": ("cuda_runtime_api.h",),
-}
 _SUBFOLDERS = ("lib", "lib64", "bin", "lib/x64", "include", "nvvm/lib64", "nvvm/libdevice")
 
 
@@ -50,17 +41,11 @@ def gpus() -> list[tuple[str, int]]:
 
     if libraries.driver_version() is None or driver.cuInit(0)[0]:
         return []
-    attribute = driver.CUdevice_attribute
-    found = []
+    ask, kinds, found = driver.cuDeviceGetAttribute, driver.CUdevice_attribute, []
     for index in range(driver.cuDeviceGetCount()[1]):
         device = driver.cuDeviceGet(index)[1]
-        major, minor = (
-            driver.cuDeviceGetAttribute(which, device)[1]
-            for which in (
-                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-            )
-        )
+        major = ask(kinds.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)[1]
+        minor = ask(kinds.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)[1]
         name = driver.cuDeviceGetName(128, device)[1].split(b"\0")[0].decode()
         found.append((name, major * 10 + minor))
     return found
@@ -69,25 +54,23 @@ def gpus() -> list[tuple[str, int]]:
 def find_all() -> list[Component]:
     from cuda import pathfinder
 
-    from ..host.numba_cuda import targets
+    from ..host.numba_cuda.targets import TOOLKIT
 
-    def library(name: str) -> Callable[[], str]:
-        return lambda: libraries.find(name).path
+    def library(key: str, name: str, read_version: Callable[[], object]) -> Component:
+        return _find(key, name, lambda: libraries.find(key).path, lambda _: read_version())
 
     def crt() -> str | None:
-        folders = targets.TOOLKIT.environment().toolkit_include_dirs
+        folders = TOOLKIT.environment().toolkit_include_dirs
         return next(filter(os.path.isdir, (os.path.join(f, "crt") for f in folders)), None)
 
     cccl = functools.partial(pathfinder.find_nvidia_header_directory, "cccl")
     return [
-        _find(
-            "nvJitLink", "nvJitLink", library("nvJitLink"), lambda _: libraries.nvjitlink_version()
-        ),
-        _find("nvrtc", "NVRTC", library("nvrtc"), lambda _: libraries.nvrtc_version()),
-        _find("nvvm", "libNVVM", library("nvvm"), _nvvm_release),
-        _find("libdevice", "libdevice", targets.TOOLKIT.libdevice_path, _wheel_release),
-        _find("cudadevrt", "cudadevrt", targets.TOOLKIT.cudadevrt_path, _archive_release),
-        _find("cudart", "CUDA headers", targets.TOOLKIT.cuda_include_dir, headers.runtime_release),
+        library("nvJitLink", "nvJitLink", libraries.nvjitlink_version),
+        library("nvrtc", "NVRTC", libraries.nvrtc_version),
+        library("nvvm", "libNVVM", _nvvm_release),
+        _find("libdevice", "libdevice", TOOLKIT.libdevice_path, _wheel_release),
+        _find("cudadevrt", "cudadevrt", TOOLKIT.cudadevrt_path, _archive_release),
+        _find("cudart", "CUDA headers", TOOLKIT.cuda_include_dir, headers.runtime_release),
         _find("cccl", "CCCL headers", cccl, _cccl_version),
         _find("crt", "crt headers", crt, _wheel_release),
     ]
@@ -101,7 +84,8 @@ def _find(
         path = locate()
         if path and os.path.isabs(path) and os.path.exists(path):
             component.path, component.origin = path, remedies.origin(path)
-            component.shadows = sorted(set(_other_copies(key, path)))
+            if key not in ("cccl", "crt"):
+                component.shadows = sorted(set(_other_copies(path)))
             version = read_version(path)
             component.version = str(version) if version else None
     except ToolchainError:
@@ -111,20 +95,23 @@ def _find(
     return component
 
 
-def _other_copies(key: str, used: str) -> Iterator[str]:
+def _other_copies(used: str) -> Iterator[str]:
+    """Yield the other releases of a library or a file, or of the folder of CUDA's headers."""
+    name = "cuda_runtime_api.h" if os.path.isdir(used) else os.path.basename(used)
+    pattern = re.sub(r"(?<=\.so).*|(?<=_)[\d_]+(?=\.dll)", "*", name)
     variables = "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"
     roots = [sys.prefix, *(os.environ.get(variable, "") for variable in variables)]
     roots += glob.glob("/usr/local/cuda*")
     roots += [root for path in sys.path for root in glob.glob(f"{glob.escape(path)}/nvidia/*")]
     folders = [os.path.join(root, sub) for root in filter(None, roots) for sub in _SUBFOLDERS]
     folders += filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
-    for folder, pattern in itertools.product(folders, _PATTERNS.get(key, ())):
+    for folder in folders:
         for path in map(os.path.realpath, glob.glob(os.path.join(glob.escape(folder), pattern))):
             if os.path.realpath(used) not in (path, os.path.dirname(path)):
                 yield path
 
 
-def _nvvm_release(_: str) -> Version | None:
+def _nvvm_release() -> Version | None:
     # libNVVM's version call gives its IR version. Its output names the release.
     job = functools.partial(nvvm.compile_stub, libraries.find("nvvm"), ["f"], ["-gen-lto"])
     output = pool.run(job, "asking libNVVM for its version")[0].output

@@ -7,6 +7,7 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator
+from typing import Any
 
 from .. import settings
 from .._version import __version__
@@ -15,8 +16,9 @@ from ..cache import layers
 from ..errors import Error
 from ..host import switch
 from ..host.activation import Activation
-from ..host.numba_cuda.activation import ACTIVATION
-from ..kernels import offline
+from ..host.mlir.activation import ACTIVATION as MLIR
+from ..host.numba_cuda.activation import ACTIVATION as NUMBA_CUDA
+from ..kernels import routes
 from ..toolkit import libraries, remedies
 from . import components
 from .components import Component
@@ -29,32 +31,26 @@ Problem = tuple[str, str]
 """What is wrong, and its fix."""
 
 
-def examine() -> dict[str, object]:
+def examine() -> dict[str, Any]:
     problems: list[Problem] = []
     try:
         settings.current()
     except Error as error:
         problems.append((str(error), "Correct or unset the variable."))
-        for variable in settings.VARIABLES:
-            os.environ.pop(variable, None)
+        settings.fix(settings.Settings())
     remote = _try_remote(problems)
-    os.environ.update(NUMBA_LTO_CACHE="off", NUMBA_LTO_BUNDLES="")  # the trial must run the tools
+    settings.fix(dataclasses.replace(settings.current(), cache="off", bundles=()))  # tools must run
     driver, gpus = libraries.driver_version(), components.gpus()
     arch = Arch(gpus[0][1] if gpus else 90)
     found: list[Component] = []
-    trial = None
-    if obstacle := _obstacle(ACTIVATION):
-        problems.append(("numba_lto cannot hook into numba-cuda.", obstacle))
-    else:
+    trial = second_trial = None
+    if _can_hook(NUMBA_CUDA, problems):
         found = components.find_all()
         problems += _problems(found, driver)
         has_cudadevrt = any(part.key == "cudadevrt" and part.path for part in found)
-        try:
-            trial = _build_with(ACTIVATION, arch, cooperative=has_cudadevrt)
-        except Exception as error:
-            fix = f"See the message above, or reinstall: {libraries.INSTALL_TOOLKIT}"
-            problems = problems or [(f"A trial kernel did not build: {error}", fix)]
-    second_host = _try_mlir(arch, problems) if importlib.util.find_spec("numba_cuda_mlir") else None
+        trial = _try_build(NUMBA_CUDA, arch, problems, syncs=has_cudadevrt)
+    if importlib.util.find_spec("numba_cuda_mlir") and _can_hook(MLIR, problems):
+        second_trial = _try_build(MLIR, arch, problems, syncs=False)
     if not any(os.path.isfile(os.path.join(path, "numba_lto.pth")) for path in sys.path):
         what = f"numba_lto.pth is not installed, so {settings.SWITCH} alone does nothing."
         problems.append((what, "Install numba_lto with pip, and without --target."))
@@ -65,21 +61,41 @@ def examine() -> dict[str, object]:
         "components": [dataclasses.asdict(component) for component in found],
         "remote": remote,
         "trial": trial,
-        "mlir": second_host,
+        "mlir": second_trial,
         "problems": [{"problem": what, "fix": fix} for what, fix in problems],
         "ok": not problems,
     }
 
 
-def _obstacle(host: Activation) -> str | None:
-    """Say why a host cannot be used and how to mend that, also if it cannot be imported."""
+def lines(report: dict[str, Any]) -> Iterator[str]:
+    """Put what `examine` has found into words."""
+    rows = [
+        ("numba_lto", report["numba_lto"]),
+        ("driver", report["driver"] or "none (kernels can be built, but not launched)"),
+        ("GPU", ", ".join(f"{gpu['name']} ({gpu['arch']})" for gpu in report["gpus"]) or "none"),
+    ]
+    for part in report["components"]:
+        where = f"{part['version'] or '?':9} {part['origin'] or '':7}{part['path']}"
+        rows.append((part["name"], where if part["path"] else "missing"))
+        rows += (("", f"shadows {other}") for other in part["shadows"])
+    rows += ("remote cache", report["remote"]), ("mlir kernel", report["mlir"])
+    yield from (f"{name:14}{text}" for name, text in rows if text)
+    yield f"{'trial kernel':14}{report['trial'] or 'not built'}\n"
+    yield from (f"PROBLEM: {p['problem']}\n    Fix: {p['fix']}" for p in report["problems"])
+    yield "Verdict: " + ("all is well." if report["ok"] else f"{len(report['problems'])} to mend.")
+
+
+def _can_hook(host: Activation, problems: list[Problem]) -> bool:
     try:
-        return host.obstacle()
+        obstacle = host.obstacle()
     except Exception as error:
         is_skewed = re.search("cuda.core|cuda.bindings", traceback.format_exc())
         package = "cuda-core<1.3" if is_skewed else host.patches.needs.requirement
         cause = f"{type(error).__name__}: {error}".rstrip(".")
-        return f'It cannot be imported ({cause}). Try: pip install "{package}"'
+        obstacle = f'It cannot be imported ({cause}). Try: pip install "{package}"'
+    if obstacle:
+        problems.append((f"numba_lto cannot hook into {host.name}.", obstacle))
+    return not obstacle
 
 
 def _try_remote(problems: list[Problem]) -> str | None:
@@ -88,8 +104,8 @@ def _try_remote(problems: list[Problem]) -> str | None:
         return chosen.remote and "not used, because NUMBA_LTO_CACHE is off"
     if problem := remote.try_out():
         problems.append(problem)
-        return f"{remote} does not work"
-    return f"{remote} can be read" + ("" if chosen.remote_read_only else " and written")
+        return f"{remote.files} does not work"
+    return f"{remote.files} can be read" + ("" if chosen.remote_read_only else " and written")
 
 
 def _problems(found: list[Component], driver: Version | None) -> Iterator[Problem]:
@@ -125,28 +141,21 @@ def _problems(found: list[Component], driver: Version | None) -> Iterator[Proble
             )
 
 
-def _try_mlir(arch: Arch, problems: list[Problem]) -> str | None:
-    from ..host.mlir.activation import ACTIVATION as MLIR
-
-    try:
-        if not (fix := _obstacle(MLIR)):
-            return _build_with(MLIR, arch, cooperative=False)
-    except Exception as error:
-        fix = f"See the problems above, or reinstall it. The error was: {error}"
-    problems.append(("numba_lto cannot build with numba-cuda-mlir.", fix))
-    return None
-
-
-def _build_with(host: Activation, arch: Arch, *, cooperative: bool) -> str:
-    switch.enable()
-    cuda = sys.modules[host.package]
-    twice = cuda.declare_device("numba_lto_twice", "float32(float32)")
-
+def _try_build(host: Activation, arch: Arch, problems: list[Problem], syncs: bool) -> str | None:
     def trial(values: list[float]) -> None:
         values[0] = twice(values[1])
-        if cooperative:
+        if syncs:
             cuda.cg.this_grid().sync()
 
-    kernel = cuda.jit(link=[cuda.CUSource(_TRIAL_SOURCE, "trial.cu")])(trial)
-    size = len(offline.build(kernel, "void(float32[::1])", str(arch)).cubin)
-    return f"built for {arch} with {libraries.backend()}: {size} bytes"
+    try:
+        switch.enable()
+        cuda = sys.modules[host.package]
+        twice = cuda.declare_device("numba_lto_twice", "float32(float32)")
+        kernel = cuda.jit(link=[cuda.CUSource(_TRIAL_SOURCE, "trial.cu")])(trial)
+        size = len(routes.build(kernel, "void(float32[::1])", str(arch)).cubin)
+        return f"built for {arch} with {libraries.backend()}: {size} bytes"
+    except Exception as error:
+        if not problems:  # any of those may be the cause
+            fix = f"See the message above, or reinstall: {libraries.INSTALL_TOOLKIT}"
+            problems.append((f"A trial kernel of {host.name} did not build: {error}", fix))
+        return None

@@ -1,8 +1,9 @@
 """Portable entries: finished code, under keys that have only the major release of the toolkit."""
 
 import dataclasses
-import os
 from collections.abc import Sequence
+from os.path import dirname, normpath
+from typing import NamedTuple
 
 from .. import takeover
 from ..binaries import reader
@@ -24,6 +25,13 @@ from . import source_tier
 from .protocol import Host, Result, Spec
 
 
+class _Notes(NamedTuple):
+    log: str
+    syncs_grid: bool
+    sources: list[tuple[list[int | str | None], str]]
+    """Each one's folders and manifest. A number stands for its own, and None for the toolkit's."""
+
+
 def own_release() -> str:
     """Return the major release of CUDA that this process builds with."""
     return str(libraries.backend().version.major)
@@ -39,10 +47,9 @@ def driver_obstacle(release: str) -> str | None:
 
 def find(request: BuildRequest, release: str, cache: Cache) -> Built:
     """Return the cubin. `cache` has only bundles and is strict, so a miss raises `CacheError`."""
-    key, conditions = _key(request, release, Kind.CUBIN), _conditions(request)
-    entry = cache.fetch(key, lambda: Entry(()), conditions)
-    linked = Linked(entry.blobs[0], entry.notes["log"], "", entry.notes["syncs_grid"])
-    return Built(linked, "", entry.notes["log"])
+    entry = cache.fetch(_key(request, release, Kind.CUBIN), lambda: Entry(()), _conditions(request))
+    notes = entry.notes_as(_Notes)
+    return Built(Linked(entry.blobs[0], notes.log, "", notes.syncs_grid), "", notes.log)
 
 
 def unlinked_code(request: BuildRequest, cache: Cache, *, lto: bool) -> KernelCode:
@@ -86,18 +93,15 @@ def entries(
             kept.append(Used(key, conditions, entry))
     if built.unlinked:
         return kept
-    described = []
+    notes = _Notes(built.linked.log, built.linked.syncs_grid, [])
     for source, compiled in zip(sources, built.sources, strict=True):
         if not compiled.user_manifest:
             raise CacheError(f"it is not portable: the headers of {source.label} cannot be proven")
-        own = [os.path.normpath(root) for root in _own_roots(source, request)]
-        roots = [
-            None if index in compiled.search.toolkit else _place(root, own)
-            for index, root in enumerate(compiled.search.roots)
-        ]
-        described.append([roots, compiled.user_manifest.decode()])
-    notes = {"log": built.linked.log, "syncs_grid": built.linked.syncs_grid, "sources": described}
-    cubin = Entry((built.linked.output,), notes)
+        found, toolkit = compiled.search.roots, compiled.search.toolkit
+        own = _own_roots(source, request)
+        roots = [None if n in toolkit else _place(root, own) for n, root in enumerate(found)]
+        notes.sources.append((roots, compiled.user_manifest.decode()))
+    cubin = Entry((built.linked.output,), notes._asdict())
     return [*kept, Used(_key(request, release, Kind.CUBIN), _conditions(request), cubin)]
 
 
@@ -109,7 +113,8 @@ def code_digest(request: BuildRequest) -> str:
 
 
 def _place(root: str, own: list[str]) -> int | str:
-    return own.index(os.path.normpath(root)) if os.path.normpath(root) in own else root
+    """Return the number of the first of the `own` folders that is `root`, or else its path."""
+    return next((n for n, r in enumerate(own) if normpath(r) == normpath(root)), root)
 
 
 def _sources(request: BuildRequest) -> list[Input]:
@@ -117,7 +122,7 @@ def _sources(request: BuildRequest) -> list[Input]:
 
 
 def _own_roots(source: Input, request: BuildRequest) -> list[str]:
-    folder = os.path.dirname(source.path or source.name)
+    folder = dirname(source.path or source.name)
     extra = request.environment.extra_include_dirs
     return [folder and inputs.absolute(folder), *source.options.include_dirs, *extra]
 
@@ -128,9 +133,9 @@ def _key(request: BuildRequest, release: str, product: Kind) -> keys.Key:
     if product is not Kind.CUBIN:
         return keys.Key("nvvm", request.name, parts)
     for number, item in enumerate(dict.fromkeys(request.inputs)):
-        roots = [os.path.normpath(root) for root in _own_roots(item, request)]
+        own = _own_roots(item, request)
         options = dataclasses.replace(item.options, include_dirs=())
-        described = item.kind.name, item.digest, options, [*map(roots.index, roots)]
+        described = item.kind.name, item.digest, options, [_place(root, own) for root in own]
         # Other inputs may be temporary files, whose names play no part in the code.
         name = item.name if item.kind is Kind.SOURCE else item.kind.name
         parts[f"input {number} ({name})"] = repr(described)
@@ -141,7 +146,7 @@ def _conditions(request: BuildRequest) -> Conditions:
     own = [_own_roots(source, request) for source in _sources(request)]
 
     def mismatch(entry: Entry) -> str | None:
-        for folders, (roots, facts) in zip(own, entry.notes["sources"], strict=True):
+        for folders, (roots, facts) in zip(own, entry.notes_as(_Notes).sources, strict=True):
             toolkit = frozenset(index for index, root in enumerate(roots) if root is None)
             found = tuple(folders[root] if isinstance(root, int) else root or "" for root in roots)
             search = SearchPath(found, toolkit)

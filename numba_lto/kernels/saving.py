@@ -44,7 +44,8 @@ def build_and_save(
                 _save(draft, host, done, used)
     own = spec.request.target.arch
     asked = [arch.specific for arch in filter(None, map(Arch.parse, draft.architectures))]
-    for arch in [own] * bool(route.earlier) + [arch for arch in asked if arch != own.specific]:
+    others = [arch for arch in asked if arch != own.specific]
+    for arch in [own, *others] if route.earlier else others:
         # ``cuda.compile`` names a GPU without its suffix.
         target = arch if spec.is_kernel else Arch(arch.number)
         with telling_failure(draft, f"{spec.request.name} for {target}"):
@@ -106,5 +107,6 @@ def _captures(done: BuiltKernel[Spec, Result], proven: Sequence[layers.Used]) ->
     parts = proven[-1].key.parts
     captured = [parts[name] for name in parts if _CAPTURED.search(name)]
     captured += (name for name in parts if name.startswith("function "))
-    links = (item.name if item.path else item.digest for item in done.request.inputs)
-    return keys.digest(*captured, *links)[:16]
+    for item in done.request.inputs:
+        captured += item.name if item.path else item.digest, *item.options.flags
+    return keys.digest(*captured)[:16]

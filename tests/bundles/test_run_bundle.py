@@ -1,9 +1,21 @@
 """numba-lto run --bundle, with a stand-in for the GPU."""
 
+import functools
 import os
 
 import pytest
-from support import F_SOURCE, command, multiplies_by, posix_only, python, source
+from support import (
+    F_SOURCE,
+    command,
+    multiplies_by,
+    posix_only,
+    python,
+    source,
+    together,
+    with_preamble,
+)
+
+from numba_lto.cache import bundles
 
 pytestmark = pytest.mark.slow
 
@@ -185,6 +197,59 @@ def test_a_portable_bundle_sees_edits_to_files_that_only_the_front_end_reads(tmp
     run("--bundle", "b", "--portable", result="int", factor=3)
     assert run(result="int", factor=3) == ("int32", "0")
     assert run(result="double", factor=5) == ("float64", "2")
+
+
+SAVES = """
+import os, signal, sys
+from numba_lto.cache import layers
+from numba_lto.cache.entry import Entry
+from numba_lto.cache.keys import Key
+for name in os.environ["NAMES"]:
+    key = Key("link", name, {"name": name})
+    print(layers.current().fetch(key, lambda: Entry((b"built",))).origin.name, flush=True)
+"""
+
+
+def bundled(names):
+    output = python(SAVES, NAMES=names, NUMBA_LTO_BUNDLES="b", NUMBA_LTO_CACHE="off")
+    return "".join(n for n, origin in zip(names, output.split(), strict=True) if origin == "BUNDLE")
+
+
+@posix_only
+def test_a_program_that_fails_or_is_killed_adds_to_the_bundle_and_removes_nothing(tmp_path):
+    (tmp_path / "app.py").write_text(SAVES + "exec(os.environ['END'])")
+    (tmp_path / "tmp").mkdir()
+    for name, end, status, held in [
+        ("a", "os._exit(0)", 0, "a"),
+        ("b", "os.kill(os.getpid(), 9)", 137, "ab"),
+        ("c", "os.kill(os.getppid(), 15); signal.pause()", 143, "abc"),
+        ("d", "1 / 0", 1, "abcd"),
+        ("e", "", 0, "e"),
+    ]:
+        variables = {"NAMES": name, "END": end, "TMPDIR": str(tmp_path / "tmp")}
+        command("run", "--bundle", "b", "app.py", status=status, **variables)
+        assert bundled("abcde") == held and not os.listdir(tmp_path / "tmp")
+
+
+def test_commands_that_end_together_all_get_into_the_bundle(tmp_path):
+    (tmp_path / "app.py").write_text(SAVES)
+    words = "run", "--bundle", "b", "app.py"
+    together(*(functools.partial(command, *words, name, NAMES=name) for name in "abcd"))
+    assert len(bundles.rows_of("b")) == 4 and bundled("abcd") == "abcd"
+
+
+def test_a_library_can_still_add_its_bundle_after_a_first_build_has_failed():
+    command("build", "nowhere", "--arch", "sm_90", "-o", "b", status=1)
+    python("import numba_lto; numba_lto.add_bundle('b')")
+
+
+def test_kernels_that_differ_in_a_source_s_macros_do_not_replace_each_other(tmp_path):
+    (tmp_path / "f.cu").write_text(source("N"))
+    code = 'build(calls_f(numba_lto.Source("f.cu", defines={"N": sys.argv[1]})))'
+    (tmp_path / "app.py").write_text(with_preamble(code))
+    for factor in 3, 5:
+        command("run", "--bundle", "b", "app.py", factor)
+    assert len(bundles.rows_of("b")) == 2
 
 
 def test_a_bad_folder_or_option_stops_it_before_the_program_runs(tmp_path):

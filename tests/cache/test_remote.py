@@ -289,7 +289,7 @@ def test_a_forked_child_does_not_close_its_parent_s_client(folder):
         import os, weakref
         from numba_lto.cache import layers
         list(layers.remote().read(["a"]))
-        system, _ = layers.remote()._clients[0]._opened
+        system, _ = layers.remote().files._opened[os.getpid()]
         weakref.finalize(system, lambda: print(who))  # as adlfs does
         who = "parent" if os.fork() and os.wait() else "child"
     """

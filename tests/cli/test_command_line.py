@@ -80,9 +80,8 @@ def test_only_entries_are_evicted_and_cleared(tmp_path, ledger):
     torn = folder / "ab" / ("d" * 62)
     torn.write_bytes(bytes(100))
     assert main(["cache", "clear"]) == 0
-    store.seal()
     left = {path: path.read_text() for path in folder.rglob("*") if path.is_file()}
-    assert left == {folder / name: "mine" for name in names}
+    assert left == {folder / "usage": "", **{folder / name: "mine" for name in names}}
 
 
 @pytest.mark.parametrize(

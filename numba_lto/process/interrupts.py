@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from . import forks
 
@@ -54,9 +55,17 @@ def _is_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-def refresh(stock: Callable[..., None], self: object) -> None:
+def refresh(stock: Callable[..., None], self: Any) -> None:
+    """Refresh a context. Lowering does so all the time, and mostly there is nothing to load."""
+    lists, size = vars(self).get("_numba_lto_loaded", ((), None))
+    if size == (len(self._registries), sum(map(len, lists))):
+        return stock(self)
+    members = (each for registry in [*self._registries] for each in vars(registry).values())
+    lists = [each for each in members if isinstance(each, list)]
+    size = len(self._registries), sum(map(len, lists))
     with deferred():
         stock(self)
+    self._numba_lto_loaded = lists, size
 
 
 def _set_python_handler(number: int, handler: Callable[..., object]) -> None:

@@ -40,6 +40,8 @@ class Fingerprint(Walk):
             raise Unprovable(f"an extension may read the {min(names)} of an array", VOUCH)
         while self.open_vouched():
             self._add_extensions()
+        if self.uses_nvmath:
+            self._parts |= vouching.nvmath_parts()
         self._put("which values are one", repr(values.shared_parts(self._seen_by_extensions)))
         self._put("the extensions", " ".join(filter(None, map(self.used.get, everything))))
         positions = [bytecode.position(f.__code__) for f in self.functions if self.has_line_tables]

@@ -51,7 +51,7 @@ class Freezer:
     def __init__(
         self, rules: NumbaRules, walked: Container[int], shared: MutableMapping[int, Copy]
     ) -> None:
-        """`shared` has earlier copies of the objects with the ids `walked`, which are unchanged."""
+        """Copy the objects with the ids `walked`. `shared` has earlier copies that still hold."""
         self._rules, self._walked, self._shared = rules, walked, shared
         self._copies: dict[int, Copy] = {}
         self._classes: dict[type, dict[str, object]] = {}

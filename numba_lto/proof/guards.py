@@ -7,11 +7,13 @@ no foreign class. None of it is run. An instruction that is not understood ends 
 import dis
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from .. import _startup
 from . import bytecode
 
 _UNKNOWN = object()
@@ -19,12 +21,13 @@ _ITERATOR, _NOTHING_TRUE, _SOME_ITEMS = object(), object(), object()
 """These stand for an iterator over unknown values, and for generator expressions."""
 _SHORTCUT = object()
 """Python 3.14 has a faster way for ``any`` and the like, and the usual way does the same."""
-_MOST_STEPS = 2000
-_MOST_DEPTH = 4
-_IGNORED = {
-    *("RESUME", "NOP", "NOT_TAKEN", "EXTENDED_ARG", "PRECALL", "PUSH_NULL", "TO_BOOL"),
-    *("MAKE_CELL", "COPY_FREE_VARS"),
-}
+_TEMPLATE = object()
+"""This stands for ``self``, whose attributes may be of any class."""
+_PLAIN = (type(None), bool, int, float, str, slice)
+_MOST_STEPS, _MOST_DEPTH = 2000, 4
+_IGNORED = re.compile(
+    "RESUME|NOP|NOT_TAKEN|EXTENDED_ARG|PRECALL|PUSH_NULL|TO_BOOL|MAKE_CELL|COPY_FREE_VARS"
+)
 _BINARY = ("BINARY_SUBSCR", "BINARY_OP", "COMPARE_OP", "IS_OP", "CONTAINS_OP")
 _ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 _GLOBAL, _CELL = (functools.partial(bytecode.look_up, is_global=each) for each in (True, False))
@@ -39,12 +42,15 @@ class _Undecided(Exception):
 class Guard:
     """The classes of which a typing function needs one in order to accept."""
 
-    def __init__(self, function: FunctionType, is_foreign: Callable[[type], bool]) -> None:
+    def __init__(
+        self, function: FunctionType, is_foreign: Callable[[type], bool], *, is_method: bool = False
+    ) -> None:
         self._tested: set[type] = set()
         self._test, self._steps = is_foreign, 0
         self._answers: dict[tuple[Any, ...], object] = {}
         try:
-            declines = all(result is None for result in self._results(function, (), 0))
+            results = self._results(function, [_TEMPLATE] if is_method else [], 0)
+            declines = all(result is None for result in results)
         except (_Undecided, IndexError):
             declines = False
         self.classes = self._tested if declines else None
@@ -61,7 +67,11 @@ class Guard:
     def _results(self, function: FunctionType, given: Sequence[object], depth: int) -> list[object]:
         """Return what each path returns. A path that raises has no result."""
         code = self._ask(getattr, function, "__code__")
-        if code.co_exceptiontable or code.co_flags & inspect.CO_GENERATOR:
+        # A parameter that is not given is unknown, so it must not have a value of a foreign class.
+        defaults = self._ask(getattr, function, "__defaults__") or ()
+        is_bound = len(given) <= code.co_argcount and all(type(d) in _PLAIN for d in defaults)
+        is_plain = not (code.co_exceptiontable or code.co_flags & inspect.CO_GENERATOR)
+        if not (is_bound and is_plain) or code.co_kwonlyargcount:
             raise _Undecided
         names = {n: self._ask(_CELL, function, n) for n in code.co_freevars}
         names |= dict(zip(code.co_varnames[: code.co_argcount], given, strict=False))
@@ -71,7 +81,11 @@ class Guard:
         self, code: CodeType, names: dict[str, object], function: FunctionType, depth: int
     ) -> list[object]:
         """Return what a function returns, or what a generator expression within it yields."""
-        if depth > _MOST_DEPTH or bytecode.unknown_opcode(code):
+        if (
+            depth > _MOST_DEPTH
+            or bytecode.unknown_opcode(code)
+            or [*bytecode.outer_variables_set(code)]
+        ):
             raise _Undecided
         listed, is_generator = bytecode.instructions(code), code is not function.__code__
         at_offset = {step.offset: index for index, step in enumerate(listed)}
@@ -121,12 +135,11 @@ class Guard:
         elif operation == "LOAD_GLOBAL":
             stack.append(self._ask(_GLOBAL, function, argument))
         elif operation.startswith(("LOAD_FAST", "LOAD_DEREF")) and "CLEAR" not in operation:
-            loaded = argument if isinstance(argument, tuple) else [argument]
-            stack += [names.get(name, _UNKNOWN) for name in loaded]
-        elif operation in ("STORE_FAST", "STORE_DEREF"):
-            names[argument] = stack.pop()
-        elif operation == "STORE_FAST_STORE_FAST":
-            names.update({name: stack.pop() for name in argument})
+            stack += [names.get(name, _UNKNOWN) for name in _flattened(argument)]
+        elif operation in ("STORE_FAST", "STORE_DEREF", "STORE_FAST_STORE_FAST"):
+            if any(each is _NOTHING_TRUE for each in stack):  # it would run with later values
+                raise _Undecided
+            names.update({name: stack.pop() for name in _flattened(argument)})
         elif operation in _ATTRIBUTE and isinstance(stack[-1], ModuleType):
             stack[-1] = self._ask(getattr, stack[-1], argument, bytecode.MISSING)
         elif operation == "BUILD_TUPLE":
@@ -163,20 +176,24 @@ class Guard:
         elif operation == "CALL":
             callee, *given = _take(stack, argument + 1)
             stack.append(self._call(callee, given, depth))
-        elif not (operation in _IGNORED or (operation in _ATTRIBUTE and stack[-1] is _UNKNOWN)):
+        elif not (
+            stack[-1] is _UNKNOWN if operation in _ATTRIBUTE else _IGNORED.fullmatch(operation)
+        ):
             raise _Undecided
 
     def _combine(self, step: dis.Instruction, left: object, right: object) -> object:
         if right is _SHORTCUT and step.opname == "IS_OP":
             return False
         if step.opname.startswith("BINARY"):
-            if left is _UNKNOWN and not isinstance(right, type | tuple):
+            if left is _UNKNOWN and (right is _UNKNOWN or type(right) in _PLAIN):
                 return _UNKNOWN
             if step.argrepr == "|" and isinstance(left, type | tuple) and isinstance(right, type):
                 return left, right
             raise _Undecided
         other = right if left is _UNKNOWN else left if right is _UNKNOWN else None
-        is_equality = step.opname == "IS_OP" or step.argval in ("==", "!=")
+        is_equality = step.opname == "IS_OP" or (
+            step.argval in ("==", "!=") and self._ask(_is_compared_by_class, type(other))
+        )
         if is_equality and self._ask(self._test, type(other)):
             self._tested.add(type(other))
             return step.argval in ("!=", 1)
@@ -184,7 +201,7 @@ class Guard:
 
     def _call(self, callee: object, given: list[object], depth: int) -> object:
         if callee is isinstance and len(given) == 2 and given[0] is _UNKNOWN:
-            classes = list(_flattened(given[1]))
+            classes = _flattened(given[1])
             foreign = [c for c in classes if isinstance(c, type) and self._ask(self._test, c)]
             self._tested.update(foreign)
             return False if len(foreign) == len(classes) else _UNKNOWN
@@ -208,12 +225,17 @@ def _has_only_unknown_items(value: object) -> bool:
     return value is _ITERATOR or all(item is _UNKNOWN for item in items)
 
 
-def _flattened(classes: object) -> Iterator[object]:
-    if isinstance(classes, tuple):
-        for each in classes:
-            yield from _flattened(each)
-    else:
-        yield classes
+def _flattened(value: object) -> list[Any]:
+    return (
+        [leaf for each in value for leaf in _flattened(each)] if type(value) is tuple else [value]
+    )
+
+
+def _is_compared_by_class(cls: type) -> bool:
+    """Say whether its objects equal none of another class, as for `object` and Numba's types."""
+    methods = (getattr(cls, name) for name in ("__eq__", "__ne__"))
+    own = (each for each in methods if getattr(each, "__objclass__", None) is not object)
+    return all(_startup.is_hosts(str(getattr(each, "__module__", "")), None) for each in own)
 
 
 def _branches(operation: str, stack: list[object]) -> Iterator[tuple[bool, list[object]]]:

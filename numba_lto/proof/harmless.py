@@ -31,6 +31,8 @@ MODULES = Names(
     _within("numba.cuda", "cuda_paths cudadrv.libs"),  # its front end reads no libdevice
     _within("numba_cuda_mlir.numba_cuda", _BESIDE_THE_FRONT_END),
     _within("numba_cuda_mlir", "caching cuda.cudadrv* memory_management.rtsys"),
+    # These have made their libraries by the time that a program can import them.
+    _within("numba_cuda_mlir.runtime", "cmath_intrinsics round_intrinsics"),
     # Only Numba's compiler for the CPU runs these.
     _within("llvmlite.binding", "analysis dylib executionengine object_file orcjit"),
     _within("numba", "cloudpickle* cpython* experimental* misc* parfors* pycc* stencils* typed*"),

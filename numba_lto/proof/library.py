@@ -14,7 +14,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 import numpy as np
 
 from .. import _startup
-from . import bytecode
+from . import bytecode, values
 from .provenance import Provenance
 
 _PYTHON = ["builtins", "math", "cmath", "copy", "numpy"]
@@ -22,7 +22,6 @@ _PYTHON += ["operator", "_operator", "ctypes", "_ctypes"]
 # Their functions only wrap others, and `abc` is where a class seems to be from if `type` made it.
 _WRAPPING = ("abc", "contextlib", "functools")
 _CONTAINERS = frozenset({tuple, list, set, frozenset, dict})
-_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 
 
 class Library:
@@ -33,7 +32,7 @@ class Library:
         provenance: Provenance,
         parts_of: Callable[[object], Iterable[object] | None],
     ) -> None:
-        """`namespace` is the module through which users reach the host.
+        """Cover these packages. `namespace` is the module through which users reach the host.
 
         `parts_of` gives what the host's own objects and generated classes are made of, or None.
         """
@@ -70,7 +69,9 @@ class Library:
 
     def is_derived(self, cls: type) -> bool:
         """Say whether only its own subclasses pass ``isinstance``."""
-        is_own_check = self.foreign_part(type(cls)) is None and "__subclasshook__" not in vars(cls)
+        is_own_check = self.foreign_part(type(cls)) is None and not any(
+            map(_has_hook, cls.__mro__[:-1])
+        )
         return is_own_check and not has_virtual_subclass(cls)
 
     def name_of(self, value: object) -> str | None:
@@ -98,7 +99,7 @@ class Library:
         """Return the first thing in `value` that cannot be shown to be the library's, if any."""
         pending, seen = [value], {}
         for item in pending:
-            if type(item) in _ATOMS or id(item) in self._own or id(item) in seen:
+            if type(item) in values.SCALARS or id(item) in self._own or id(item) in seen:
                 continue
             seen[id(item)] = item
             parts = self._parts(item)
@@ -161,7 +162,16 @@ def is_standard(module: str) -> bool:
 
 
 def has_virtual_subclass(cls: type) -> bool:
-    return isinstance(cls, abc.ABCMeta) and bool(vars(abc)["_get_dump"](cls)[0])
+    """Say whether other classes may count as its subclasses, also through a real subclass."""
+    if not isinstance(cls, abc.ABCMeta):
+        return False
+    subclasses: list[type] = cls.__subclasses__()
+    below = (_has_hook(each) or has_virtual_subclass(each) for each in subclasses)
+    return bool(vars(abc)["_get_dump"](cls)[0]) or any(below)
+
+
+def _has_hook(cls: type) -> bool:
+    return "__subclasshook__" in vars(cls)
 
 
 def _is_at_home(function: Callable[..., object]) -> bool:

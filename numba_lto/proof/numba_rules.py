@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import functools
+import importlib
 import inspect
 import io
 import itertools
@@ -61,6 +62,9 @@ class Jitted(NamedTuple):
 
 class NumbaRules(abc.ABC):
     """Each method returns None for a value of another kind, and may raise `Unprovable`."""
+
+    imported_by_a_compile: tuple[str, ...]
+    """These modules in ``cuda`` can be named by a kernel without an import."""
 
     def __init__(
         self,
@@ -138,6 +142,15 @@ class NumbaRules(abc.ABC):
     def device_results(self, dispatcher: Any) -> list[object]:
         """Return what the host has compiled of a dispatcher as a device function."""
 
+    def reads(self, function: FunctionType) -> list[tuple[bytecode.Reference, object]]:
+        """Return what a function reads, once the host has the modules that a compile imports."""
+        for reference, value in (found := list(bytecode.reads(function))):
+            name = reference.attributes[-1] if reference.attributes else ""
+            if value is bytecode.MISSING and name in self.imported_by_a_compile:
+                importlib.import_module(f"{self._packages[0]}.cuda.{name}")
+                found = list(bytecode.reads(function))
+        return found
+
     def live_types(self) -> list[object]:
         """Return the types that exist, any of which the front end may infer."""
         home = sys.modules[self._types.Type.__module__]
@@ -149,13 +162,16 @@ class NumbaRules(abc.ABC):
         """Say whether an extension may call the host's function or class of this name."""
         return name.partition(".")[0] in self._packages and not _IMPURE.search(name)
 
+    def is_type_class(self, cls: type) -> bool:
+        # Not issubclass: to say no, an abstract class asks each of its hundreds of subclasses.
+        return self._types.Type in cls.__mro__
+
     def is_template(self, cls: type) -> bool:
         return any(base.__module__.endswith("typing.templates") for base in cls.__mro__)
 
     def members(self, cls: type, namespace: Mapping[str, object]) -> Mapping[str, object]:
         """Return those of a class or its object, without the host's notes on what it compiled."""
-        # Not issubclass: to say no, an abstract class asks each of its hundreds of subclasses.
-        state = {"_code"} if self._types.Type in cls.__mro__ else set()  # a type's number
+        state = {"_code"} if self.is_type_class(cls) else set()  # a type's number
         state = _TEMPLATE_STATE if self.is_template(cls) else state
         return {name: member for name, member in namespace.items() if name not in state}
 

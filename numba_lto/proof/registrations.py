@@ -7,14 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import bytecode
+from . import bytecode, values
 from .guards import Guard
 from .library import Library
 
-_PLAIN_DATA = (
-    *(bool, int, float, complex, str, bytes, tuple, frozenset, slice, range, type(None)),
-    *(type(...), ModuleType, FunctionType),
-)
+_PLAIN_DATA = [*values.SCALARS, tuple, frozenset, slice, range, type(...), ModuleType, FunctionType]
 # These are the operations that a symbol or a word in the name of an opcode may stand for.
 _OPERATORS = dict(
     pair.split(":")
@@ -47,7 +44,7 @@ class Foreign:
     def __init__(
         self, entry: Registration, library: Library, number: int, precedence: tuple[bool, int]
     ) -> None:
-        """`number` counts those that were noticed before it.
+        """Examine the entry, which was noticed after `number` others.
 
         `precedence` says whether the host had loaded, and how many of its own entries come first.
         """
@@ -96,7 +93,8 @@ class Foreign:
             closed = {p for p in parts if isinstance(p, type) and "can_convert_from" not in vars(p)}
             return closed if closed == parts else None
         if typer and not (self._guard and self._guard.is_current()):
-            self._guard = Guard(typer, self._is_foreign)
+            is_method = typer is getattr(self.registration.code, "generic", None)
+            self._guard = Guard(typer, self._is_foreign, is_method=is_method)
         return self._guard.classes if self._guard else None
 
     def _is_foreign(self, cls: type) -> bool:

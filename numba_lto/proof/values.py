@@ -16,17 +16,17 @@ import numpy as np
 REFERENCE = re.compile("\0(\\d+)\0")
 """Stands for an object, by its id. No other text has a NUL."""
 _EMPTY = ()
-_SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
+SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _FEW = 32
 # An object takes about as long to describe as 50 scalars do, or 10,000 bytes of an array.
-_MOST_SCALARS, _OBJECT, _BYTES_PER_SCALAR = 100_000, 50, 200
+MOST_OBJECTS, _OBJECT, _BYTES_PER_SCALAR = 2000, 50, 200
 
 
 class Unprovable(Exception):
     """Something that a kernel reaches could change without the change being seen."""
 
     def __init__(self, what: str, fix: str = "", place: str = "") -> None:
-        """`place` is the file and line."""
+        """Say what cannot be proven, the way out, and the file and line."""
         self.what, self.fix, self.place = what, fix, place
 
     def __str__(self) -> str:
@@ -49,7 +49,7 @@ def encode(value: Any, other: Callable[[object], str], *, is_ordered: bool = Fal
         return repr(value)
     if kind is int:
         return hex(value)
-    if kind is tuple and len(value) > _FEW and _SCALARS.issuperset(map(type, value)):
+    if kind is tuple and len(value) > _FEW and SCALARS.issuperset(map(type, value)):
         return f"scalars:{hashlib.sha256(marshal.dumps(value, 2)).hexdigest()}"
     if kind is tuple:
         return f"({each(value)})"
@@ -88,12 +88,12 @@ def is_large(value: object) -> bool:
         elif issubclass(type(part), tuple | list | dict | set | frozenset):
             items = gc.get_referents(part)
             size += len(items)
-            if not _SCALARS.issuperset(map(type, items)):
-                new = {id(i): i for i in items if type(i) not in _SCALARS and id(i) not in seen}
+            if not SCALARS.issuperset(map(type, items)):
+                new = {id(i): i for i in items if type(i) not in SCALARS and id(i) not in seen}
                 size += len(new) * _OBJECT
                 seen.update(new)
                 parts += new.values()
-        if size > _MOST_SCALARS:
+        if size > MOST_OBJECTS * _OBJECT:
             return True
     return False
 

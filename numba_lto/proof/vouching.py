@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from ..cache import identity
 from ..errors import SettingError, ToolchainError
+from .values import Unprovable
 
 T = TypeVar("T")
 VOUCHED = "vouched"
@@ -135,8 +136,10 @@ def nvmath_parts() -> dict[str, str]:
     gpu = None
     with contextlib.suppress(RuntimeError):
         gpu = sys.modules[f"{NVMATH}.device.common_cuda"].get_current_device_cc()
-    variables = sorted(item for item in os.environ.items() if "MATHDX_NVRTC" in item[0])
-    return {"nvmath's GPU": repr(gpu), "libmathdx's options": repr(variables), **_nvmath_identity()}
+    for name in os.environ:
+        if "MATHDX_NVRTC" in name:  # its options can name files
+            raise Unprovable(f"{name} changes what libmathdx compiles", "Unset it")
+    return {"nvmath's GPU": repr(gpu), **_nvmath_identity()}
 
 
 @functools.cache

@@ -25,6 +25,8 @@ T = TypeVar("T")
 _REDIRECTING = frozenset(
     {"__wrapped__", "__numba__", "__text_signature__", "_partialmethod", "__partialmethod__"}
 )
+_IMPURE = "is not known to be pure"
+_TOO_LARGE = "too large to be checked for each kernel"
 
 
 class Node(NamedTuple):
@@ -37,6 +39,12 @@ class Node(NamedTuple):
     """The code that led here, and the name that it used."""
     is_attribute: bool = False
     """Whether it is within the program's own class or object, which any extension may be given."""
+    is_part: bool = False
+    """Whether it is only one of the things that were read under that name."""
+
+    def refused(self, predicate: str, fix: str = VOUCH) -> Unprovable:
+        subject = f"something in {self.read_as}" if self.is_part else self.read_as
+        return Unprovable(f"{subject} {predicate}", fix, self.place)
 
     @property
     def place(self) -> str:
@@ -54,7 +62,7 @@ class State(NamedTuple):
 
 class Walk:
     def __init__(self, rules: NumbaRules, root: object = None) -> None:
-        """`root` is a dispatcher."""
+        """Walk from the dispatcher `root`, if one is given."""
         self.rules = rules
         self.dispatchers: list[Any] = []
         self.functions: list[FunctionType] = []
@@ -78,7 +86,7 @@ class Walk:
         self._named: set[str] = set()
         """The attributes that extensions name."""
         self._attached: list[tuple[object, str]] = []
-        self._examined = 0
+        self._examined = self._objects = 0
         self._vouched_for: list[Node] = []
         self._is_waiving = False
         self._seen_by_extensions: list[object] = []
@@ -98,6 +106,7 @@ class Walk:
 
     def add(self, name: str, value: object, *, is_extension: bool = False) -> str:
         """Describe a value under this name, and all that it leads to."""
+        self._objects = 0
         text = self._read(Node(value, is_extension, name, None))
         self._open_pending()
         return text
@@ -190,11 +199,12 @@ class Walk:
         try:
             return self._put(node.read_as, self._waived(encode, node.value))
         except Unprovable as why:
-            raise Unprovable(f"{node.read_as} is {why.what}", why.fix, node.place) from None
+            within = node._replace(is_part=isinstance(node.value, tuple | frozenset))
+            raise within.refused(f"is {why.what}", why.fix) from None
 
     def _encode(self, value: object, *, is_ordered: bool = False, is_limited: bool = False) -> str:
         if is_limited and values.is_large(value):
-            raise Unprovable("too large to be checked for each kernel", VOUCH)
+            raise Unprovable(_TOO_LARGE, VOUCH)
         return values.encode(value, self._encode_object, is_ordered=is_ordered)
 
     def _reference(self, value: object) -> str:
@@ -206,7 +216,8 @@ class Walk:
     def _follow(self, value: object, *, is_extension: bool) -> str:
         if (id(value), is_extension) not in self._met:
             self._met.add((id(value), is_extension))
-            self._pending.append(self._reading._replace(value=value, is_extension=is_extension))
+            node = self._reading._replace(value=value, is_extension=is_extension)
+            self._pending.append(node._replace(is_part=value is not self._reading.value))
         return self._reference(value)
 
     def _encode_object(self, value: object) -> str:
@@ -223,8 +234,6 @@ class Walk:
                 self._encode(rules.jitted(value, is_root=False).function)
             return self._follow(value, is_extension=False)
         if (held := vouching.nvmath_contents(value)) is not None:
-            if not self.uses_nvmath:
-                self._parts |= vouching.nvmath_parts()
             self.is_vouched = self.uses_nvmath = True
             return f"nvmath {self._encode(held)}"
         if (held := rules.contents(value)) is not None:
@@ -281,12 +290,14 @@ class Walk:
             return keys.digest(*self._class(value, node))
         if self._is_waiving and vouching.is_scratch(value):
             return "scratch"
+        self._objects += 1
+        if self._objects > values.MOST_OBJECTS and not self._is_waiving:
+            raise node.refused(f"is {_TOO_LARGE}", "Look the value up outside the extension")
         kind, library = type(value), self.rules.library
         if (held := contents.of_wrapper(value)) is None:
             if not contents.is_plain(kind, library):
-                what = f"an object of type {kind.__name__}"
-                what = "not known to be pure" if callable(value) else what
-                raise Unprovable(f"{node.read_as} is {what}", VOUCH, node.place)
+                what = f"is an object of type {kind.__name__}"
+                raise node.refused(_IMPURE if callable(value) else what)
             own = self.rules.members(kind, dict(vouching.attributes(value, library.has_code)))
             held = kind, tuple(own.items())
         is_attribute = node.is_attribute or not library.is_pythons(kind)
@@ -322,7 +333,7 @@ class Walk:
         if is_extension and purity.may_format(code):
             yield self._put("NumPy's print options", purity.print_options())
         its_own = {*bytecode.outer_variables_set(code)} if self._is_waiving else ()
-        for reference, value in bytecode.reads(function):
+        for reference, value in self.rules.reads(function):
             if reference.name in its_own:
                 continue
             if value is bytecode.MISSING and reference[1:] == (function.__name__, ()):
@@ -350,7 +361,7 @@ class Walk:
         if library.has_code(function) or is_pythons or package:
             name = f"{home}.{code.co_qualname}"
             if not (self._is_waiving or (not is_pythons and self.rules.is_pure(name))):
-                raise Unprovable(f"{node.read_as} is not known to be pure", VOUCH, node.place)
+                raise node.refused(_IMPURE)
             yield self._put(f"function {title}", f"{name} {package}")
             cells = map(bytecode.contents, function.__closure__ or ())
             own["closure"] = tuple(map(self._with_module_by_name, cells))
@@ -388,7 +399,7 @@ class Walk:
             if not node.is_extension:
                 return
         elif contents.is_pythons(cls, library):
-            raise Unprovable(f"{node.read_as} is not known to be pure", VOUCH, node.place)
+            raise node.refused(_IMPURE)
         elif has_virtual_subclass(cls):
             raise Unprovable(f"{title} has virtual subclasses", VOUCH, node.place)
         else:

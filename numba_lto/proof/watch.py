@@ -28,7 +28,7 @@ class Fields(Generic[T]):
     """Some words in the memory of each of many objects."""
 
     def __init__(self, offsets: Sequence[int], attributes: Sequence[str] = ()) -> None:
-        """`attributes` give the objects that the words point to."""
+        """Watch the words at these offsets, which point to the values of `attributes`."""
         self._offsets, self._attributes = np.array(offsets) // _WORD - 1, attributes
         self._things: list[T] = []
         self._kept: list[object] = []

@@ -1,5 +1,6 @@
 """Extensions that a kernel does not use, keys that vouch for them, and what a hit freezes."""
 
+import abc
 import logging
 import operator
 import os
@@ -13,7 +14,10 @@ from numba.cuda import extending
 from support import build, command, multiplies_by, python, source, with_preamble
 
 import numba_lto
+from numba_lto.host.numba_cuda.proof_rules import RULES
 from numba_lto.proof import guards
+from numba_lto.proof.fingerprint import Fingerprint
+from numba_lto.proof.values import Unprovable
 
 FACTOR = 111
 TABLE = np.array([111], np.float32)
@@ -57,7 +61,43 @@ def with_any(cls):
     return lambda self, args, kws: time.time() if any(isinstance(a, cls) for a in args) else None
 
 
+class Anything:
+    def __eq__(self, other):
+        return True
+
+
+class Hooked(abc.ABC):  # noqa: B024
+    @classmethod
+    def __subclasshook__(cls, other):
+        return True
+
+
+TILE, ANYTHING = Tile("tile"), Anything()
+
+
+def by_default(kind=TILE):
+    return kind is TILE
+
+
+def by_position(*kinds):
+    return kinds[0] is TILE
+
+
+def sets_in_a_generator(self, args, kws):
+    last = None
+    any(isinstance(last := each, Tile) for each in args)
+    return time.time if last is not None else None
+
+
+def runs_a_generator_later(self, args, kws):
+    kind = Tile
+    found = (isinstance(each, kind) for each in args)
+    kind = types.Float
+    return time.time if any(found) else None
+
+
 DECLINING = [
+    lambda tile, index=None: time.time if tile == TILE else None,
     finds_a_side,
     with_any(Tile),
     lambda tile, index: time.time if isinstance(tile, Tile) else None,
@@ -66,6 +106,12 @@ DECLINING = [
     raises,
 ]
 ACCEPTING = [
+    lambda tile, index: time.time if tile == ANYTHING else None,
+    lambda tile, index: time.time if by_default() else None,
+    lambda tile, index: time.time if by_position(TILE) else None,
+    lambda tile, index=TILE: time.time if index is TILE else None,
+    sets_in_a_generator,
+    runs_a_generator_later,
     counts_on_a_second_round,
     with_any(types.Float),
     lambda self, args, kws: time.time if all(isinstance(a, Tile) for a in args) else None,
@@ -80,12 +126,34 @@ ACCEPTING = [
 
 
 def test_which_typing_functions_are_shown_to_decline():
-    needed = [guards.Guard(f, lambda cls: cls is Tile).classes for f in DECLINING + ACCEPTING]
+    needed = [guards.Guard(f, (Tile, Anything).__contains__).classes for f in DECLINING + ACCEPTING]
     assert needed == [{Tile}] * len(DECLINING) + [None] * len(ACCEPTING)
 
 
+def test_a_templates_own_attributes_may_be_of_any_class():
+    def generic(self, args, kws):
+        return time.time if self.kind is TILE else None
+
+    assert guards.Guard(generic, lambda cls: cls is Tile, is_method=True).classes is None
+
+
+def test_a_class_that_takes_in_others_guards_nothing():
+    plain, registering, above_a_hook = (abc.ABCMeta("Kind", (), {}) for _ in range(3))
+    below = type("Below", (registering,), {}), type("Below", (above_a_hook, Hooked), {})
+    below[0].register(types.Float)
+    below += (type("Below", (above_a_hook,), {"__subclasshook__": Hooked.__subclasshook__}),)
+    classes = plain, registering, above_a_hook, below[1]
+    assert [*map(RULES.library.is_derived, classes)] == [True, False, False, False]
+
+
+def test_a_reason_says_that_the_culprit_is_a_part_of_what_was_read():
+    kernel = cuda.jit(lambda a, f=is_tile: None)
+    with pytest.raises(Unprovable, match=r"^something in the defaults of .* is not a device func"):
+        Fingerprint(RULES, kernel)
+
+
 def test_a_guard_is_followed_again_once_its_class_is_another(monkeypatch):
-    guard = guards.Guard(DECLINING[3], lambda cls: cls.__name__ == "Tile")
+    guard = guards.Guard(DECLINING[4], lambda cls: cls.__name__ == "Tile")
     assert guard.is_current() and guard.classes == {Tile}
     monkeypatch.setitem(globals(), "Tile", types.Float)
     assert not guard.is_current()

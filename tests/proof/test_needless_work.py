@@ -7,6 +7,7 @@ import logging
 import operator
 import sys
 import weakref
+from types import SimpleNamespace
 
 import numba
 import numpy as np
@@ -15,7 +16,10 @@ from numba import cuda, float32
 from numba.cuda import extending
 from support import build, multiplies_by
 
-from numba_lto.proof import purity, values
+from numba_lto.host.numba_core import history
+from numba_lto.host.numba_cuda.proof_rules import HISTORY, RULES
+from numba_lto.proof import purity, values, vouching
+from numba_lto.proof.walk import Walk
 
 FACTOR = 3
 
@@ -102,6 +106,54 @@ def test_a_table_with_many_rows_falls_back_unread(monkeypatch, caplog):
     scale = overloaded(lambda x: (lambda by: lambda x: x * by)(float32(table[3]["factor"])))
     assert multiplies_by(build(calling(scale)).cubin, 3)
     assert "too large to be checked" in caplog.messages[-1] and len(encoded) < len(table)
+
+
+def test_a_tree_of_small_objects_falls_back_unread():
+    def tree(depth):
+        return SimpleNamespace(factor=3, parts=[tree(depth - 1) for _ in range(8 * bool(depth))])
+
+    walk = Walk(RULES)
+    with pytest.raises(values.Unprovable, match="too large to be checked"):
+        walk.add("a tree", tree(5), is_extension=True)
+    walk.finish()
+    assert len(walk.states) < 8**5 / 2
+
+
+def test_an_unproven_compile_reads_no_extension_that_declines(monkeypatch):
+    class Tile(cuda.types.Type):
+        pass
+
+    def typer(x):
+        return abs if isinstance(x, Tile) else None
+
+    extending.overload(operator.pos)(typer)
+    build(unprovable_calling(abs))
+    monkeypatch.setattr(purity, "check", (read := []).append)
+    build(unprovable_calling(abs))
+    assert typer not in read
+
+
+def test_an_extension_that_ran_before_its_key_was_registered_falls_back(monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "numba_lto")
+    monkeypatch.setattr(vouching, "_keys", {})
+    scale = overloaded(lambda x: sys.getrecursionlimit() and (lambda x: x))
+    build(calling(scale))
+    vouching.register_key(scale, lambda _: "the same")
+    build(calling(scale))
+    assert "could not be proven then" in caplog.messages[-1]
+
+
+def test_the_values_of_a_hit_are_not_surveyed_without_end(monkeypatch, runs):
+    monkeypatch.setattr(history, "_SURVEYS_PER_COMPILE", 2)
+    monkeypatch.setattr(HISTORY, "_pending", weakref.WeakValueDictionary())
+    for _ in range(2):
+        build(kernel := calling(cuda.jit(device=True)(lambda x: x + 7)))
+    counts = []
+    for _ in range(4):
+        runs()
+        HISTORY.before_compile(is_proven=False)
+        counts.append(runs().get("frontend", 0))
+    assert kernel and counts == [0, 0, 1, 0]
 
 
 def test_an_unused_extension_is_read_once(monkeypatch):

@@ -51,12 +51,15 @@ def test_the_key_is_the_same_whatever_the_host_has_done(host):
     pytest.importorskip(host)
     code = """
 import numpy as np
+lazy = cuda.jit((lambda: cuda.fp16.hsin) if sys.argv[1] == "numba" else lambda: cuda.print.print)
+before = Fingerprint(RULES, lazy).key_parts
 def ufuncs(a):
     np.sin(a, a)
     a[0] = np.cos(a[1])
 cuda.declare_device("f", "float32(float32)")
 host.warm_up()
 build(ufuncs)
+assert Fingerprint(RULES, lazy).key_parts == before
 keys = [key()]
 numba_lto.disable()
 cuda.to_device = lambda array: array
@@ -66,6 +69,11 @@ if sys.argv[1] == "numba":
     import numba
     numba.vectorize(["float32(float32)"])(lambda x: x)
     numba.njit(lambda: np.ones(2).sum())()
+else:
+    sys.modules['numba_cuda_mlir.tools'].get_gpu_compute_capability = lambda _: (9, 0)
+    from numba_cuda_mlir.runtime import cmath_intrinsics, round_intrinsics
+    keys.append(key())
+    cmath_intrinsics.get_cmath_intrinsics_module(), round_intrinsics.get_round_intrinsics_module()
 print({*keys, key()} - {plain})
 """
     assert with_key(code, host) == "set()"

@@ -10,6 +10,7 @@ from support import build, multiplies_by, source
 from numba_lto.host.numba_cuda.proof_rules import RULES
 from numba_lto.proof import vouching
 from numba_lto.proof.fingerprint import Fingerprint
+from numba_lto.proof.values import Unprovable
 
 HEAD = """
 import functools, os, time, numba_lto
@@ -138,3 +139,6 @@ def test_the_key_for_nvmath_has_the_gpu_and_the_compiler(monkeypatch, tmp_path):
 
     keys = [key(9, "13.0"), key(8, "13.0"), key(9, "13.5")]
     assert len(set(keys)) == 3 and key(9, "13.0") == keys[0]
+    monkeypatch.setenv("LIBMATHDX_NVRTC_ARGS_EXTRA", "--pre-include=own.h")
+    with pytest.raises(Unprovable, match="LIBMATHDX_NVRTC_ARGS_EXTRA changes"):
+        key(9, "13.0")

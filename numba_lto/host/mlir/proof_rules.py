@@ -61,6 +61,8 @@ def plain_options(options: Mapping[str, object]) -> object:
 
 
 class _Rules(NumbaRules):
+    imported_by_a_compile = "experimental", "print"
+
     def environment(self) -> Mapping[str, str]:
         own = {"LIBLLVM7": repr(os.environ.get("LIBLLVM7"))}
         return self._environment(_typeconv.check_compatible) | own | versions()

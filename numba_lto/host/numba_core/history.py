@@ -33,6 +33,8 @@ from .tracing import Trace
 
 T = TypeVar("T")
 _SKIPPED = "_numba_lto_skipped"
+_SURVEYS_PER_COMPILE = 300
+"""So many looks at a hit's values cost about as much as the compile that ends them."""
 _Compiles = dict[Moment, set[str]]
 """When the host compiled a function or would have, and the operations that it asked for."""
 
@@ -49,6 +51,8 @@ class Skipped(Generic[T]):
     ) -> None:
         root, rules = fingerprint.dispatchers[0], history.rules
         self.moment = history.moment(fingerprint.replaced, fingerprint.environment)
+        self.checked, self.surveys = self.moment.count, 0
+        """How many registrations it has been compared with, and how often with its values."""
         self.callees = fingerprint.dispatchers[1:]
         self.nodes = fingerprint.states.keys() - {(id(root), False)}
         self.could_use = functools.partial(fingerprint.reach().uses, operations=operations)
@@ -98,14 +102,14 @@ class Skipped(Generic[T]):
 
 class History:
     def __init__(self, rules: NumbaRules, lock: AbstractContextManager[object]) -> None:
-        """`lock` is the host's."""
+        """Keep the history of one host, whose front end runs under `lock`."""
         self.rules, self._lock = rules, lock
         self.values = KeptValues(rules, self._replay)
         self._load: Callable[[], None] | None = None
         self._pending = weakref.WeakValueDictionary[int, Skipped[Any]]()
         """The hits that are still to be compiled. What each would compile keeps it alive."""
         self._of_extensions: dict[object, Skipped[Any]] = {}
-        self._replayed: list[Freezer] = []
+        self._replayed: dict[Freezer, None] = {}
         self._hosts_functions: dict[str, _Compiles] = {}
         self._programs_functions = weakref.WeakKeyDictionary[object, _Compiles]()
         self._latest: Moment | None = None
@@ -264,8 +268,8 @@ class History:
                 yield
             finally:
                 self._thread.replaying = outer
-                if skipped.used and skipped.freezer not in self._replayed:
-                    self._replayed.append(skipped.freezer)
+                if skipped.used:
+                    self._replayed[skipped.freezer] = None
                 skipped.freezer.thaw()
 
     @contextlib.contextmanager
@@ -295,6 +299,8 @@ class History:
             self._first = self._first or self._now()
             if not is_proven:  # it may use anything
                 hits = list(self._pending.values())
+                for hit in hits:
+                    hit.surveys += 1
                 callees = [callee for hit in hits for callee in hit.callees]
                 self.values.survey(callees, {each for hit in hits for each in hit.used})
             self._catch_up()
@@ -307,11 +313,20 @@ class History:
         if not has_loaded and self._first != now:
             with self.rewound(self._first, lambda foreign: False, {}):
                 pass
+
+        @functools.cache
+        def late(count: int, checked: int) -> list[Foreign]:
+            # Only for a rival can the answer change, since its guard reads globals.
+            return [
+                each for each in foreign if each.number >= (count if each.is_rival else checked)
+            ]
+
         for skipped in list(self._pending.values()):
-            then = skipped.moment
-            late = (each for each in foreign if each.number >= then.count)
-            if then != now and (then.state != now.state or any(map(skipped.could_use, late))):
+            then, unseen = skipped.moment, late(skipped.moment.count, skipped.checked)
+            is_due = then.state != now.state or skipped.surveys > _SURVEYS_PER_COMPILE
+            if is_due or any(map(skipped.could_use, unseen)):
                 _run(skipped)
+            skipped.checked = now.count
         for freezer in self._replayed:
             freezer.thaw()
 

@@ -23,6 +23,8 @@ class KeptValues:
         self._rules, self._on_change = rules, on_change
         self._states: dict[_Key, State] = {}
         self._surveyed: set[Foreign] = set()
+        self._unread: set[Foreign] = set()
+        """The extensions that a compile may have run while they could not be proven."""
         self.copies = weakref.WeakValueDictionary[int, Copy]()
         """The frozen copies that hits share until a value changes."""
 
@@ -67,6 +69,9 @@ class KeptValues:
 
     def check(self, fingerprint: Fingerprint) -> None:
         """Raise `Unprovable` if the host has kept a part of the kernel with other values."""
+        for foreign in self._unread.intersection(fingerprint.used):
+            what = "an earlier kernel may have run an extension that could not be proven then"
+            raise Unprovable(what, "Register its key before the first launch", foreign.place)
         rules, callees = self._rules, fingerprint.dispatchers[1:]
         compilers = [compiler for callee in callees for compiler in rules.compilers(callee)]
         twins = [each for each in compilers if _RESULTS in vars(each) and each not in callees]
@@ -77,9 +82,8 @@ class KeptValues:
                 stale += self.read([each]).states[id(each), False][:1]
         for node in stale:
             if not rules.is_dispatcher(node.value):
-                what = f"{node.read_as} has changed since Numba may have compiled it"
                 fix = "Set what an extension reads before the first launch"
-                raise Unprovable(what, fix, node.place)
+                raise node.refused("has changed since Numba may have compiled it", fix)
             if not rules.library.has_code(function := vars(node.value)["py_func"]):
                 what = f"{function.__qualname__} was compiled before a value that it uses changed"
                 fix = "Pass that value as an argument"
@@ -103,8 +107,22 @@ class KeptValues:
             return
         kinds = {base for kind in {*map(type, self._rules.live_types())} for base in kind.__mro__}
         asked = (each for each in foreign if each.operation in operations or not each.operation)
-        chosen = [f for f in asked if f.registration.kind == "typeof" or kinds >= {*f.classes}]
-        self.keep(self.read((), chosen))
+
+        def may_accept(each: Foreign) -> bool:
+            needed = each.guards() if each.is_rival and each.operation else None
+            is_by_type = needed is not None and all(map(self._rules.is_type_class, needed))
+            return not kinds.isdisjoint(needed or ()) if is_by_type else kinds >= {*each.classes}
+
+        chosen = [each for each in asked if each.registration.kind == "typeof" or may_accept(each)]
+        if not vouching.has_keys():  # what lies behind a failed proof can be a whole library
+            self._unread.update(filter(self._is_unprovable, {*chosen} - self._unread))
+        self.keep(self.read((), [each for each in chosen if each not in self._unread]))
+
+    def _is_unprovable(self, foreign: Foreign) -> bool:
+        with contextlib.suppress(Exception):
+            add_extension(Walk(self._rules), foreign)
+            return False
+        return True
 
     def read(self, callees: Iterable[object], extensions: Collection[Foreign] = ()) -> Walk:
         """Walk these as far as they can be proven, also behind registered keys."""
@@ -116,6 +134,7 @@ class KeptValues:
             with contextlib.suppress(Exception):
                 walk.add("a device function", tuple(callees := list(callees)))
             for foreign in extensions:
+                walk.finish()  # so that what is too large in one does not count against the next
                 with contextlib.suppress(Exception):
                     add_extension(walk, foreign)
             walk.finish()

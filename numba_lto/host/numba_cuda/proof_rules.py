@@ -70,6 +70,8 @@ def versions(*, is_portable: bool = False) -> dict[str, str]:
 
 
 class _Rules(NumbaRules):
+    imported_by_a_compile = "bf16", "fp8", "fp16", "vector_types"
+
     def environment(self) -> Mapping[str, str]:
         return self._environment(_typeconv.check_compatible) | versions()
 

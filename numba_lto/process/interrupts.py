@@ -21,10 +21,15 @@ _ROOM_FOR_SIGACTION = 256
 _unbroken = forks.lock()
 
 
+class _Arrivals(dict[int, object]):
+    def __call__(self, number: int, frame: object) -> None:
+        self[number] = frame
+
+
 @contextlib.contextmanager
 def handlers_deferred(numbers: Iterable[int]) -> Iterator[None]:
     """Run the Python handlers of these signals after the block."""
-    arrived: dict[int, object] = {}
+    arrived = _Arrivals()
 
     def restore(number: int, handler: Callable[..., object]) -> None:
         _set_python_handler(number, handler)
@@ -33,10 +38,11 @@ def handlers_deferred(numbers: Iterable[int]) -> Iterator[None]:
 
     with contextlib.ExitStack() as stack:
         for number in numbers:
-            if callable(handler := signal.getsignal(number)) and _is_main_thread():
+            handler = signal.getsignal(number)
+            if callable(handler) and not isinstance(handler, _Arrivals) and _is_main_thread():
                 # In an embedded Python, `threading` can be wrong about the main thread.
                 with contextlib.suppress(ValueError):
-                    _set_python_handler(number, arrived.__setitem__)
+                    _set_python_handler(number, arrived)
                     stack.callback(restore, number, handler)
         yield
 

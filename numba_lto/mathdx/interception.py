@@ -121,7 +121,7 @@ def _library() -> _Library | None:
     try:
         return _Library()
     except (ValueError, OSError, RuntimeError, AttributeError, Malformed, Error) as why:
-        activity.log(f"libmathdx is left alone, so its compiles are not cached: {why}")
+        activity.logger.info("libmathdx is left alone, so its compiles are not cached: %s", why)
         return None
 
 

@@ -34,7 +34,7 @@ class Program:
             case (str(text), "c++", ProgramOptions() as options, "ltoir"):
                 if code := _ltoir(text.encode(), options.name, options.as_bytes("nvrtc", "ltoir")):
                     return ObjectCode.from_ltoir(code)
-        activity.log(f"{_SUBJECT} is left to nvmath, since it is not as expected or has errors")
+        activity.logger.info("%s is left to nvmath: it is unexpected or has errors", _SUBJECT)
         return self._stock.compile(*args, **kwargs)
 
 

@@ -234,4 +234,3 @@ def _configure(log: logging.Logger, level: str | None) -> None:
 
 
 logger = _Logger(logging.getLogger("numba_lto"))
-log = logger.info

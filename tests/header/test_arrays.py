@@ -141,8 +141,14 @@ def test_a_view_of_a_shared_array_needs_its_alignment(cuda, refusal):
     machine.launch(kernel, out := np.ones(2))
     assert out[0] == 7 and "alignment=64" in str(refusal(unaligned))
     assert ".shared .align 64" in machine.modules_of(kernel, (out,))[0][0]
-    for space in cuda.shared, cuda.local:  # the second time, the functions are compiled already
-        assert "alignment=64" in str(refusal(lambda a: passing(space.array(3, dtype))))  # noqa: B023
+
+    def shared(a):
+        passing(cuda.shared.array(3, dtype))
+
+    def local(a):  # by now the functions are compiled
+        passing(cuda.local.array(3, dtype)[1:])
+
+    assert all("not aligned" in str(refusal(each)) for each in (shared, local))
 
 
 def test_the_calls_of_a_function_have_the_same_shared_memory(cuda, launch, refusal):

@@ -293,11 +293,11 @@ def test_no_address_of_a_temporary_is_kept(cuda, refusal):
         out[0] = mesh.along(point(5))
 
     keepers = [
-        lambda a: Moved(np.int32(5)).n[0],
+        lambda a: print(Moved(np.int32(5)).n[0]),
         lambda a: Mesh().aim(point(1)),
         lambda a: Mesh().self().aim(point(1)),
         lambda a: Mesh().face(Side.left),
-        lambda a: place(point(1)).x,
+        lambda a: print(place(point(1)).x),
     ]
     assert ["keep a reference" in str(refusal(each)) for each in keepers] == [True] * 5
     assert values(machine.launch, kernel, 1) == [15]

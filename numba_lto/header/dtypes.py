@@ -33,7 +33,7 @@ def of_class(name: str, others: Sequence[str], about: queries.Queries) -> np.dty
     members = [(cls, path) for cls, layout in layouts.items() for path in _paths(layout, "")]
     probes = [queries.result_of(Call((f"$0{path}", "false"), (cls,))) for cls, path in members]
     public = {
-        path: answer.kind == queries.Kind.UNSIGNED_ENUM
+        path: answer.kind == queries.Category.UNSIGNED_ENUM
         for (cls, path), answer in zip(members, about.ask_all(probes), strict=True)
         if cls is classes[0] and answer.text and answer.form == 0
     }

@@ -16,7 +16,7 @@ from . import inlining, resolution, values
 from .calls import Call, Resolved
 from .dialect import Dialect
 from .inference import Constraint, Inference
-from .queries import Answer, Kind, Query, layout_of, result_of
+from .queries import Answer, Category, Query, layout_of, result_of
 from .resolution import RefusalError, RejectedError
 from .units import Wrappers
 from .uses import REPLACES, Effect
@@ -150,8 +150,8 @@ def _is_passed_alike(value: object, answer: Answer) -> bool:
     if isinstance(value, Vector):
         return answer.text in _VECTORS
     if isinstance(value, Scalar):
-        return answer.kind == Kind.OTHER
-    return isinstance(value, Named) and answer.kind != Kind.OTHER
+        return answer.kind == Category.OTHER
+    return isinstance(value, Named) and answer.kind != Category.OTHER
 
 
 class _Trials:

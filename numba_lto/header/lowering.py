@@ -10,7 +10,7 @@ from . import calls, inlining, placement, resolution, values
 from .calls import Call, Resolved
 from .dialect import CxxType, Emitter, Path
 from .look_ahead import Asking
-from .pointers import Function, step_of
+from .pointers import Flow, step_of
 from .uses import BUILTINS, Effect, Name, Step
 from .values import Object, Pointer
 from .variables import assigned, operation, phis
@@ -58,7 +58,7 @@ class _Rewriting:
         for block in blocks.values():
             self._variables |= {v.name: v for each in block.body for v in each.list_vars()}
             block.body = [each for statement in block.body for each in self._expanded(statement)]
-        function = self._function = Function(dialect, blocks, self._kinds)
+        function = self._function = Flow(dialect, blocks, self._kinds)
         self._pointers = placement.place(function, self._reads_only)
         for statement in (each for label in function.order for each in blocks[label].body):
             if refusal := self._refusal(statement):

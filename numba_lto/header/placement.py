@@ -10,7 +10,7 @@ Addresses that merge keep their objects out of registers. So a phi node takes it
 wherever nothing could tell: the original is no longer in use, or neither of the two is changed.
 """
 
-from .pointers import NOWHERE, OUTSIDE, Change, Function, Pointers, ReadsOnly, Sites
+from .pointers import NOWHERE, OUTSIDE, Change, Flow, Pointers, ReadsOnly, Sites
 from .uses import Name
 from .values import Object
 from .variables import phis, reachable
@@ -18,7 +18,7 @@ from .variables import phis, reachable
 _LARGEST_VALUE = 512
 
 
-def place(function: Function, reads_only: ReadsOnly) -> Pointers:
+def place(function: Flow, reads_only: ReadsOnly) -> Pointers:
     """Return the analysis in which as many phi nodes go by value as can."""
     merged = function.names(phi.target for each in function.blocks.values() for phi in phis(each))
     objects = (name for name in merged if isinstance(function.meanings[name], Object))

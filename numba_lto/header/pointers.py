@@ -24,13 +24,13 @@ _WITHOUT_CODE = (Effect.FIELD, Effect.ELEMENT, Effect.ALIAS, Effect.PACK)
 _PURE_MODULES = ("math", "cmath", "builtins")
 
 
-class State(NamedTuple):
+class Links(NamedTuple):
     names: dict[Name, Sites]
     holds: dict[Hashable, Sites]
     """The sites that the pointers inside each site's object may point to."""
 
-    def copy(self) -> "State":
-        return State(dict(self.names), dict(self.holds))
+    def copy(self) -> "Links":
+        return Links(dict(self.names), dict(self.holds))
 
     def of(self, names: Iterable[Name]) -> Sites:
         return NOWHERE.union(*(self.names.get(name, NOWHERE) for name in names))
@@ -44,7 +44,7 @@ class State(NamedTuple):
         """Return all that is still in use, if these names are."""
         return reachable(self.of(names) | {OUTSIDE}, self.holds.get) - {ITSELF}
 
-    def merge(self, other: "State") -> bool:
+    def merge(self, other: "Links") -> bool:
         """Add the other's pointers, and return whether any was new."""
         names, holds = map(_add, self, other)
         return names or holds
@@ -69,7 +69,7 @@ def step_of(statement: Any) -> Step | None:
     return statement.value._kws.get("step") if operation(statement) == "numba_lto" else None
 
 
-class Function:
+class Flow:
     """Holds a typed function, with the names that are still needed after each statement."""
 
     def __init__(self, dialect: Dialect, blocks: dict[int, Any], kinds: Mapping[str, Any]) -> None:
@@ -151,7 +151,7 @@ class Function:
 class Pointers:
     """Holds what follows if the phi nodes in `by_value` have sites of their own."""
 
-    def __init__(self, function: Function, by_value: set[Name], reads_only: ReadsOnly) -> None:
+    def __init__(self, function: Flow, by_value: set[Name], reads_only: ReadsOnly) -> None:
         self._function, self._meanings, self._reads_only = function, function.meanings, reads_only
         self.by_value, self.unmovable, self.changes = by_value, set[Name](), set[Change]()
         self.classes: dict[Hashable, Object] = {name: self._meanings[name] for name in by_value}
@@ -165,7 +165,7 @@ class Pointers:
         """For each assignment to an object's place, the names that may be for its old contents."""
         self.refusals: dict[Any, str] = {}
         """They go by the step, or else by the statement."""
-        states = {label: State({}, {}) for label in function.order}
+        states = {label: Links({}, {}) for label in function.order}
         pending = set(states)
         while pending:
             label = next(label for label in function.order if label in pending)
@@ -177,15 +177,15 @@ class Pointers:
                 if states[successor].merge(self._cross(label, successor)):
                     pending.add(successor)
 
-    def _cross(self, label: int, successor: int) -> State:
+    def _cross(self, label: int, successor: int) -> Links:
         """Return the state at the start of the successor, after its phi nodes."""
         state, live = self._state, self._function.live_in[successor]
         given = self._function.incoming(label, successor)
-        after = State({name: state.names[name] for name in live & state.names.keys()}, {})
+        after = Links({name: state.names[name] for name in live & state.names.keys()}, {})
         for name in given.keys() - self.by_value:
             is_defined = given[name].variable
             after.names[name] = state.of([given[name]]) if is_defined else frozenset([UNSURE])
-        kept = State(after.names, state.holds).reach(after.names)
+        kept = Links(after.names, state.holds).reach(after.names)
         after.holds.update((site, state.holds[site]) for site in kept & state.holds.keys())
         for name in self.by_value & given.keys():
             sites = state.of([given[name]])
@@ -233,7 +233,7 @@ class Pointers:
             else:
                 source = function.source(statement, name)
                 names[name] = state.of([source]) if source else sites
-        self._state = State(names, state.holds)
+        self._state = Links(names, state.holds)
 
     def _step(self, step: Step, live: set[Name]) -> Sites:
         """Run a step, and return what its result may point to."""
@@ -311,7 +311,7 @@ class Pointers:
                 holders = sites or [OUTSIDE] * isinstance(value, Address)
                 _add(self._state.holds, dict.fromkeys(holders, frozenset(found)))
 
-    def _capturable(self, state: State, holder: Named, sites: Sites, other: Any) -> list[Hashable]:
+    def _capturable(self, state: Links, holder: Named, sites: Sites, other: Any) -> list[Hashable]:
         """Return where a holder may point, once a call has had it beside another operand."""
         held, traits = state.held(sites), holder.traits
         # A class that gets one of its own kind copies the pointers, unless it is a linked list.

@@ -15,7 +15,7 @@ template <int $N> struct $count
 template <> struct $count<1> { typedef $list<0> $type; };
 template <class $T, long... $I> __device__ $list<(unsigned char)$name<$T>()[$I]...> $spell($list<$I...>);
 
-// The numbers are those of `Kind`.
+// The numbers are those of `Category`.
 template <class $T, bool = __is_enum($T)> struct $kind {
   static const long $v = __is_class($T) || __is_union($T);
 };

@@ -45,7 +45,7 @@ _NARROWING = re.compile(
 _QUOTED_LINE = re.compile(r"(?m)^.*\n\s*\^\n")
 
 
-class Kind(enum.IntEnum):
+class Category(enum.IntEnum):
     OTHER, CLASS, POINTER, SIGNED_ENUM, UNSIGNED_ENUM = range(5)
 
 
@@ -60,7 +60,7 @@ class Query(NamedTuple):
 class Answer(NamedTuple):
     text: str = ""
     """The result's canonical type, or the layout as JSON. It is empty if C++ rejects the query."""
-    kind: int = Kind.OTHER
+    kind: int = Category.OTHER
     size: int = 0
     alignment: int = 0
     is_trivial: int = False

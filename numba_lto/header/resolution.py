@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence, Set
 
 from . import expressions, values
 from .calls import Call, Resolved
-from .queries import Answer, Kind
+from .queries import Answer, Category
 from .values import Address, Complex, Enum, Named, Object, Plain, Pointer, Scalar, Traits, Vector
 
 Oracle = Callable[[Sequence[Call | Named]], list[Answer]]
@@ -78,10 +78,10 @@ def value_of(call: Call, answer: Answer) -> Plain | Named | None:
 
 def _named(answer: Answer, spelling: str, declarations: tuple[str, ...], traits: Traits) -> Named:
     common = answer.text, spelling, declarations, traits
-    if answer.kind == Kind.POINTER:
+    if answer.kind == Category.POINTER:
         return Address(*common)
-    if answer.kind >= Kind.SIGNED_ENUM:
-        return Enum(*common, f"{'u' * (answer.kind == Kind.UNSIGNED_ENUM)}int{8 * answer.size}")
+    if answer.kind >= Category.SIGNED_ENUM:
+        return Enum(*common, f"{'u' * (answer.kind == Category.UNSIGNED_ENUM)}int{8 * answer.size}")
     is_const = answer.reference == 2
     return Object(*common, answer.size, answer.alignment, bool(answer.is_trivial), is_const)
 

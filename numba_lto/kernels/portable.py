@@ -1,8 +1,8 @@
 """Portable entries: finished code, under keys that have only the major release of the toolkit."""
 
 import dataclasses
+import os
 from collections.abc import Sequence
-from os.path import dirname, normpath
 from typing import NamedTuple
 
 from .. import takeover
@@ -20,7 +20,7 @@ from ..pipeline.build import Built
 from ..pipeline.link.stage import Linked
 from ..pipeline.nvvm_stage import KernelCode, compile_kernel
 from ..pipeline.request import BuildRequest, Input
-from ..toolkit import libraries
+from ..toolkit import libraries, nvcc_search
 from . import source_tier
 from .protocol import Host, Result, Spec
 
@@ -114,7 +114,8 @@ def code_digest(request: BuildRequest) -> str:
 
 def _place(root: str, own: list[str]) -> int | str:
     """Return the number of the first of the `own` folders that is `root`, or else its path."""
-    return next((n for n, r in enumerate(own) if normpath(r) == normpath(root)), root)
+    folders, normal = [*map(os.path.normpath, own)], os.path.normpath(root)
+    return folders.index(normal) if normal in folders else root
 
 
 def _sources(request: BuildRequest) -> list[Input]:
@@ -122,7 +123,7 @@ def _sources(request: BuildRequest) -> list[Input]:
 
 
 def _own_roots(source: Input, request: BuildRequest) -> list[str]:
-    folder = dirname(source.path or source.name)
+    folder = os.path.dirname(source.path or source.name)
     extra = request.environment.extra_include_dirs
     return [folder and inputs.absolute(folder), *source.options.include_dirs, *extra]
 
@@ -139,6 +140,8 @@ def _key(request: BuildRequest, release: str, product: Kind) -> keys.Key:
         # Other inputs may be temporary files, whose names play no part in the code.
         name = item.name if item.kind is Kind.SOURCE else item.kind.name
         parts[f"input {number} ({name})"] = repr(described)
+        if item.options.compiler == "nvcc":
+            parts |= {each: os.environ.get(each, "") for each in nvcc_search.VARIABLES}
     return keys.Key("link", request.name, parts)
 
 

@@ -2,10 +2,13 @@
 
 import functools
 import os
+import runpy
 
 import pytest
 from support import (
     F_SOURCE,
+    QUICK_NVCC,
+    ROOT,
     command,
     multiplies_by,
     posix_only,
@@ -197,6 +200,30 @@ def test_a_portable_bundle_sees_edits_to_files_that_only_the_front_end_reads(tmp
     run("--bundle", "b", "--portable", result="int", factor=3)
     assert run(result="int", factor=3) == ("int32", "0")
     assert run(result="double", factor=5) == ("float64", "2")
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize(
+    "variable", ["NVCC_APPEND_FLAGS", pytest.param("CPATH", marks=pytest.mark.long)]
+)
+def test_a_portable_bundle_sees_a_change_to_a_variable_of_nvcc(
+    tmp_path, monkeypatch, runs, variable
+):
+    def choose(factor):
+        (folder := tmp_path / str(factor)).mkdir(exist_ok=True)
+        (folder / "n.h").write_text(f"#define N {factor}")
+        monkeypatch.setenv(variable, str(folder) if variable == "CPATH" else f"-I{folder}")
+
+    (tmp_path / "f.cu").write_text(source("N", prefix="#include <n.h>\n"))
+    code = f"support.cubin(numba_lto.Source('f.cu', compiler='nvcc', options={QUICK_NVCC}))"
+    (tmp_path / "app.py").write_text(f"import numba_lto, support\ncubin = {code}")
+    choose(3)
+    command("run", "--bundle", "b", "--portable", "app.py", PYTHONPATH=str(ROOT / "tests"))
+    monkeypatch.setenv("NUMBA_LTO_BUNDLES", "b")
+    for factor, is_served in (3, True), (5, False):
+        choose(factor)
+        assert multiplies_by(runpy.run_path("app.py")["cubin"], factor)
+        assert (runs() == {}) == is_served
 
 
 SAVES = """

@@ -9,8 +9,6 @@ from typing import Any
 from ..cache.bundles import read_json
 from ..errors import Error, SettingError
 from ..host import hosts
-from ..kernels import source_tier
-from ..kernels.protocol import KernelSpec
 from ..process.activity import KernelReport
 
 FORMAT = 1
@@ -25,8 +23,7 @@ def text(path: str, folder: str, say: Callable[[str], None], built: Iterable[Ker
     kernels = {}
     for spec in (report.spec for report in built):
         try:
-            if isinstance(spec, KernelSpec) and spec.is_kernel:
-                kernel = _described(spec)
+            if kernel := _described(spec):
                 kernels[repr(kernel)] = kernel
         except Error as error:
             say(f"numba-lto: {spec} is not recorded: {error}")
@@ -34,7 +31,12 @@ def text(path: str, folder: str, say: Callable[[str], None], built: Iterable[Ker
     return json.dumps({"format": FORMAT, "script_folder": folder, "kernels": [*kernels.values()]})
 
 
-def _described(spec: KernelSpec) -> Kernel:
+def _described(spec: object) -> Kernel | None:
+    # These import NumPy, which must not be loaded before the program has configured it.
+    from ..kernels import protocol, source_tier
+
+    if not (isinstance(spec, protocol.KernelSpec) and spec.is_kernel):
+        return None
     module, name = spec.dispatcher.py_func.__module__, spec.dispatcher.py_func.__qualname__
     if module is None:
         raise SettingError("it belongs to no module")

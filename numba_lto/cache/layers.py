@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from .. import settings, takeover
 from ..errors import CacheError, SettingError
 from ..process import activity, forks
-from ..process.activity import Cause, Miss, Origin
+from ..process.activity import Cause, Miss, Origin, Step
 from ..process.concurrency import SingleFlight, about_to_wait
 from . import bundles
 from .bundles import Row
@@ -119,7 +119,7 @@ class Cache:
         """Return the entry if there is one, and report it as a step of the current kernel."""
         with activity.step(key.stage, key.subject) as step:
             if entry := self.find(key, conditions):
-                self._report(Used(key, conditions, entry), step)
+                self._report(key, conditions, entry, step)
             step.is_taken = entry is not None
         return entry
 
@@ -154,10 +154,9 @@ class Cache:
                 claim.entry.unreported_miss = claim.entry.unreported_miss or reason
                 if claim.entry.storable:
                     self._keep(Used(key, conditions, claim.entry), stored)
-            self._report(Used(key, conditions, claim.entry), step)
+            self._report(key, conditions, claim.entry, step)
 
-    def _report(self, used: Used, step: activity.Step) -> None:
-        key, conditions, entry = used
+    def _report(self, key: Key, conditions: Conditions | None, entry: Entry, step: Step) -> None:
         if self.remote and entry.storable and entry.origin is not Origin.BUNDLE:
             self.remote.share(_names(key, conditions), entry)
         step.origin = entry.origin

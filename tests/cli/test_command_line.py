@@ -92,6 +92,12 @@ def test_a_script_gets_its_arguments_unchanged(script, words):
         assert command("run", *before, script, *words).stdout.strip() == repr(words)
 
 
+def test_a_program_can_still_configure_numpy_before_it_is_loaded(script):
+    script.write_text("import sys; print('numpy' in sys.modules)")
+    options = "--profile", "--record", "r", "--bundle", "b"
+    assert command("run", *options, script).stdout == "False\n"
+
+
 def test_a_program_s_traceback_is_its_own(script):
     for text in "1 / 0", "def":
         script.write_text(text)

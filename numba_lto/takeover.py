@@ -1,5 +1,6 @@
 """What ``numba-lto build`` and ``numba-lto run --bundle`` change in the rest of the package."""
 
+import contextlib
 import json
 import os
 from dataclasses import dataclass, field
@@ -18,7 +19,8 @@ class Draft(NamedTuple):
 
     def tell(self, topic: str, value: object) -> None:
         """Leave a line for the process that completes the bundle, since this one may be killed."""
-        with open(os.path.join(self.folder, "journal"), "ab", buffering=0) as journal:
+        path = os.path.join(self.folder, "journal")  # it is gone if the command has ended
+        with contextlib.suppress(FileNotFoundError), open(path, "ab", buffering=0) as journal:
             journal.write(f"{json.dumps([topic, value])}\n".encode())
 
     def told(self, topic: str) -> list[Any]:

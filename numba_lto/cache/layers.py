@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
+import os
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -230,6 +231,8 @@ def save_to_draft(used: Used) -> str:
     """Copy an entry over the variant that serves now, or beside the others. Return its name."""
     assert takeover.draft
     (key, conditions, entry), store = used, Folder(takeover.draft.folder)
+    if not os.path.isdir(store.root):  # this process has outlived the command
+        return ""
     if takeover.draft.is_portable and key.portable:
         key, conditions = key.portable, None
     found = _search([store], key, conditions)

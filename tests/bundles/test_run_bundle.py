@@ -1,6 +1,7 @@
 """numba-lto run --bundle, with a stand-in for the GPU."""
 
 import functools
+import json
 import os
 import runpy
 
@@ -256,6 +257,15 @@ def test_a_program_that_fails_or_is_killed_adds_to_the_bundle_and_removes_nothin
         variables = {"NAMES": name, "END": end, "TMPDIR": str(tmp_path / "tmp")}
         command("run", "--bundle", "b", "app.py", status=status, **variables)
         assert bundled("abcde") == held and not os.listdir(tmp_path / "tmp")
+
+
+def test_a_child_that_outlives_the_command_works_and_leaves_nothing(tmp_path):
+    (tmp_path / "app.py").write_text("import json, os; print(json.dumps(dict(os.environ)))")
+    (tmp_path / "tmp").mkdir()
+    done = command("run", "--bundle", "b", "app.py", TMPDIR=str(tmp_path / "tmp"))
+    code = SAVES + "from numba_lto import takeover; takeover.draft.tell('note', 'late')"
+    assert python(code, NAMES="a", **json.loads(done.stdout)) == "LOCAL"
+    assert not os.listdir(tmp_path / "tmp")
 
 
 def test_commands_that_end_together_all_get_into_the_bundle(tmp_path):

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from ..cache import keys
 from . import values
+from .provenance import MISSING
 
-MISSING = object()
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 # The lowest bit of their argument is a flag.
 _FLAGGED = ("LOAD_GLOBAL", "LOAD_ATTR") if sys.version_info >= (3, 12) else ("LOAD_GLOBAL",)
@@ -55,7 +55,8 @@ class Reference(NamedTuple):
     attributes: tuple[str, ...]
 
     def __str__(self) -> str:
-        return "closure variable " * (not self.is_global) + ".".join([self.name, *self.attributes])
+        path = ".".join([self.name, *self.attributes])
+        return path if self.is_global else f"closure variable {path}"
 
 
 def with_inner(code: CodeType) -> Iterator[CodeType]:
@@ -118,6 +119,12 @@ def all_instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 def global_names(code: CodeType) -> list[str]:
     return [name for part in with_inner(code) for name in part.co_names]
+
+
+def attribute_names(code: CodeType) -> list[str]:
+    """Return the names of the attributes that the code could read, also through ``getattr``."""
+    constants = (constant for part in with_inner(code) for constant in part.co_consts)
+    return global_names(code) + [constant for constant in constants if isinstance(constant, str)]
 
 
 def is_only_searched(code: CodeType, name: str) -> bool:

@@ -1,17 +1,23 @@
-"""What a program's classes and objects hold, read without running their code."""
+"""What a program's classes and objects hold, read without running their code.
+
+The key of a device function, a Numba type or an enum has only what the host reads of it. An
+extension can read any *attachment* there too, such as ``add.identity`` or ``Unit.METRE.factor``.
+"""
 
 import collections
 import dataclasses
 import enum
 import functools
-from collections.abc import Mapping
-from types import CodeType, FunctionType, MappingProxyType, MethodType, SimpleNamespace
+import inspect
+from collections.abc import Callable, Mapping
+from types import CodeType, FunctionType, MappingProxyType, ModuleType, SimpleNamespace
 from typing import Any
 
-from . import attachments, values
-from .library import Library
+from . import bytecode, values
+from .library import WRAPPERS, Library
 
 _MAPPINGS = (dict, collections.OrderedDict, MappingProxyType)
+_NAMEDTUPLE_API = {"_fields", "_field_defaults", "_make", "_replace", "_asdict"}
 _HEAP_TYPE = 1 << 9
 
 
@@ -22,15 +28,30 @@ def of_wrapper(value: Any) -> tuple[object, ...] | None:
         return kind.__name__, tuple(value) if kind is list else frozenset(value)
     if kind in _MAPPINGS:
         return kind.__name__, (*value,), (*value.values(),), *getattr(value, "__dict__", {}).items()
-    if kind in (staticmethod, classmethod):
-        return kind.__name__, value.__func__
-    if kind is property:
-        return "property", value.fget, value.fset
-    if kind is functools.cached_property:
-        return "property", value.func
     if kind is functools.partial:
         return "partial", value.func, value.args, (*value.keywords.items(),), *vars(value).items()
-    return ("method", value.__func__, value.__self__) if kind is MethodType else None
+    return (kind.__name__, *WRAPPERS[kind](value)) if kind in WRAPPERS else None
+
+
+def attributes(
+    value: object, is_derived: Callable[[Any], bool] | None = None
+) -> tuple[tuple[str, object], ...]:
+    """Return an object's own, but for the cached properties whose functions are `is_derived`."""
+    kind: type = type(value)
+    held = {name: getattr(value, name) for name in _slots(kind) if hasattr(value, name)}
+    held |= getattr(value, "__dict__", {})
+    for name in list(held):
+        member = getattr(kind, name, None)
+        if is_derived and isinstance(member, functools.cached_property) and is_derived(member.func):
+            del held[name]
+    return tuple(held.items())
+
+
+@functools.lru_cache(256)
+def _slots(kind: type) -> list[str]:
+    members = (item for base in kind.__mro__ for item in vars(base).items())
+    slots = (name for name, member in members if inspect.ismemberdescriptor(member))
+    return [name for name in slots if name != "__dict__"]  # a SimpleNamespace has it as a slot
 
 
 def is_plain(cls: type, library: Library) -> bool:
@@ -47,18 +68,17 @@ def is_pythons(cls: type, library: Library) -> bool:
 
 def members(cls: type, library: Library) -> Mapping[str, object]:
     """Return a class's members, without those that Python has made from its fields."""
-    found: Mapping[str, object] = vars(cls)
     if values.data_class(cls):  # the others are attachments
         return {
             f"{base.__name__}.{name}": member
-            for base in attachments.own_bases(cls, library)
+            for base in _own_bases(cls, library)
             for name, member in vars(base).items()
-            if attachments.is_special(name) and _is_written(member)
+            if _is_special(name) and _code_in(member) and not _is_made(member, collections, enum)
         }
     if dataclasses.is_dataclass(cls):
-        found = {name: member for name, member in found.items() if not _is_made(member)}
-        return {**found, "fields": tuple(map(_field, dataclasses.fields(cls)))}
-    return found
+        written = {name: member for name, member in vars(cls).items() if not _is_made(member)}
+        return {**written, "fields": tuple(map(_field, dataclasses.fields(cls)))}
+    return vars(cls)
 
 
 def _field(field: "dataclasses.Field[object]") -> tuple[object, ...]:
@@ -78,12 +98,46 @@ def _code_in(member: object) -> CodeType | None:
     return function.__code__ if isinstance(function, FunctionType) else None
 
 
-def _is_made(member: object) -> bool:
-    code = _code_in(member)
-    return code is not None and (is_generated(code) or code.co_filename == dataclasses.__file__)
+def _is_made(member: object, *makers: ModuleType) -> bool:
+    """Say whether it is a method that `dataclasses` or one of these modules gave to a class."""
+    code, files = _code_in(member), [maker.__file__ for maker in (dataclasses, *makers)]
+    return code is not None and (is_generated(code) or code.co_filename in files)
 
 
-def _is_written(member: object) -> bool:
-    """Say whether it is a method that the user gave to an enum or a namedtuple."""
-    code, generators = _code_in(member), (collections.__file__, enum.__file__)
-    return code is not None and not _is_made(member) and code.co_filename not in generators
+def attachments(value: object, library: Library) -> list[tuple[object, str]]:
+    """Return the value's attachments, each as the object that holds it and its name."""
+    kind: type = type(value)
+    holders, known = list[object](), set[str]()
+    if isinstance(value, enum.EnumMeta):
+        holders = [*_own_bases(value, library), *value.__members__.values()]
+        known = {*value.__members__}
+    elif isinstance(value, type) and values.is_namedtuple(value):
+        holders = [*_own_bases(value, library)]
+        known = {*_NAMEDTUPLE_API, *getattr(value, "_fields", ())}
+    elif kind is FunctionType or library.has_module(kind.__module__):
+        holders, known = [] if isinstance(value, type | ModuleType) else [value], _set_by(kind)
+    found = (
+        (h, name) for h in holders for name in sorted(getattr(h, "__dict__", {}).keys() - known)
+    )
+    return [(holder, name) for holder, name in found if not _is_special(name)]
+
+
+def _own_bases(cls: type, library: Library) -> list[type]:
+    return [base for base in cls.__mro__ if not library.is_pythons(base)]
+
+
+def _is_special(name: str) -> bool:
+    """Say whether Python uses such a member where no code names it."""
+    return name.startswith("_") and name.endswith("_")
+
+
+@functools.cache
+def _set_by(cls: type) -> set[str]:
+    """Return the attributes that a class of the host gives to its own objects."""
+    names = {"_code"}  # the metaclass of Numba's types sets it
+    for name, member in vars(cls).items():
+        if isinstance(member, functools.cached_property):
+            names.add(name)
+        elif isinstance(member, FunctionType):
+            names.update(bytecode.stored_attributes(member.__code__))
+    return names.union(*map(_set_by, cls.__bases__))

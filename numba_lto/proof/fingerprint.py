@@ -30,10 +30,11 @@ class Fingerprint(Walk):
         self.add("argument types", argtypes)
         self.conditions: Conditions | None = None
         """What else must hold for an entry, as the host decides."""
-        self.replaced, self.environment = rules.replacements(), rules.environment()
+        everything = self._unused = list(rules.registrations())
+        self.moment = rules.moment()
+        self.replaced = self.moment.replaced
         for name, function in self.replaced.items():
             self.add(f"the replacement of {name}", function, is_extension=True)
-        everything = self._unused = list(rules.registrations())
         self.used: dict[Foreign, str] = {}
         self._add_extensions()
         if id(np.ndarray) in self.reached and (names := self._named & purity.BEYOND_AN_ARRAY):
@@ -45,7 +46,8 @@ class Fingerprint(Walk):
         self._put("which values are one", repr(values.shared_parts(self._seen_by_extensions)))
         self._put("the extensions", " ".join(filter(None, map(self.used.get, everything))))
         positions = [bytecode.position(f.__code__) for f in self.functions if self.has_line_tables]
-        self.key_parts = {**self.parts, "source positions": repr(positions), **self.environment}
+        self._put("source positions", repr(positions))
+        self.key_parts = {**self.parts, **self.moment.environment}
         """The parts of the key that are the same whatever the process has done before."""
         self.latecomers = ""
         """The overrides of the host that came after the first kernel, as its history says."""

@@ -14,32 +14,26 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, MutableMapping
-from types import CellType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
-from typing import Any, NamedTuple, TypeVar, cast
+from types import CellType, FunctionType, MappingProxyType, ModuleType, SimpleNamespace
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from . import bytecode, values, vouching
-from .bytecode import MISSING
+from . import bytecode, contents, values
+from .library import WRAPPERS
 from .numba_rules import NumbaRules
+from .provenance import MISSING
 
 T = TypeVar("T")
 _ALWAYS_KEPT = ("__name__", "__file__", "__builtins__")
-
-
-class _Part(NamedTuple):
-    """A list, set, dictionary or cell of a copy."""
-
-    copy: object
-    frozen: object
-    live: object
 
 
 @dataclasses.dataclass
 class Copy:
     live: object
     frozen: object
-    parts: list[_Part]
+    parts: list[tuple[object, object, object]]
+    """Each list, dictionary or cell of the copy, what it held, and the live one."""
 
 
 def freeze(function: FunctionType, rules: NumbaRules) -> FunctionType:
@@ -72,8 +66,8 @@ class Freezer:
     @contextlib.contextmanager
     def in_place(self) -> Iterator[None]:
         """Have the copies, and what kept its identity, hold the frozen values."""
-        for part in self._parts():
-            _assign(part.copy, part.frozen)
+        for part, frozen, _ in self._parts():
+            _assign(part, frozen)
         with contextlib.ExitStack() as stack:
             for cls, members in self._classes.items():
                 for name in members.keys() | vars(cls).keys():
@@ -87,10 +81,10 @@ class Freezer:
 
     def thaw(self) -> None:
         """Give the copies the present values, since the host keeps code that refers to them."""
-        for part in self._parts():
-            _assign(part.copy, part.live)
+        for part, _, live in self._parts():
+            _assign(part, live)
 
-    def _parts(self) -> list[_Part]:
+    def _parts(self) -> list[tuple[object, object, object]]:
         return [part for each in self._copies.values() for part in each.parts]
 
     def _known(self, live: object) -> Copy | None:
@@ -108,7 +102,7 @@ class Freezer:
         for part, original in pairs:
             frozen = CellType() if isinstance(part, CellType) else type(part)()
             _assign(frozen, part)
-            made.parts.append(_Part(part, frozen, original))
+            made.parts.append((part, frozen, original))
         if id(live) in self._walked:
             self._shared[id(live)] = made
         return made.frozen
@@ -173,7 +167,7 @@ class Freezer:
     def value(self, live: Any) -> Any:
         """Return a copy of a value that can change and needs no identity, or else the value."""
         kind = type(live)
-        if kind is FunctionType and self._rules.is_extended(live):
+        if kind is FunctionType and id(live) in self._rules.registries.subjects:
             return live  # registrations know it by its identity
         if known := self._known(live):
             return known.frozen
@@ -182,7 +176,10 @@ class Freezer:
             is_same = all(item is old for item, old in zip(items, live, strict=True))
             return live if is_same else self._note(live, tuple.__new__(kind, items))
         if kind in (np.ndarray, np.recarray, np.void, np.record, set):
-            return self._note(live, _copied(live))
+            made = self._note(live, copy.copy(live))
+            if isinstance(live, np.ndarray):
+                made.flags.writeable = live.flags.writeable
+            return made
         if live is os.environ or live is os.getenv:  # an extension with a registered key reads them
             return dict(os.environ) if live is os.environ else dict(os.environ).get
         return self._object(live) if id(live) in self._walked else live
@@ -197,12 +194,8 @@ class Freezer:
             return self._finish(live, (made, live))
         if kind is MappingProxyType:
             return MappingProxyType(self._items(live))
-        if kind in (staticmethod, classmethod):
-            return kind(self.value(live.__func__))
-        if kind is property:
-            return property(*map(self.value, (live.fget, live.fset, live.fdel)))
-        if kind is MethodType:
-            return MethodType(self.value(live.__func__), self.value(live.__self__))
+        if kind in WRAPPERS and kind is not functools.cached_property:
+            return kind(*self.value(WRAPPERS[kind](live)))
         if kind is functools.partial:
             arguments = self.value((live.func, *live.args))
             return functools.partial(*arguments, **self._items(live.keywords))
@@ -211,16 +204,9 @@ class Freezer:
         if kind is not SimpleNamespace and (not is_own or hasattr(kind, "__del__")):
             return live
         made = self._note(live, kind() if kind is SimpleNamespace else object.__new__(kind))
-        for name, item in vouching.attributes(live, lambda function: False):
+        for name, item in contents.attributes(live):
             object.__setattr__(made, name, self.value(item))
         return self._finish(live, *([(vars(made), vars(live))] if kind.__dictoffset__ else []))
-
-
-def _copied(live: object) -> object:
-    made = copy.copy(live)
-    if isinstance(live, np.ndarray) and isinstance(made, np.ndarray):
-        made.flags.writeable = live.flags.writeable
-    return made
 
 
 def _assign(target: Any, source: Any) -> None:
@@ -229,8 +215,8 @@ def _assign(target: Any, source: Any) -> None:
     elif not isinstance(target, CellType):
         target.clear()
         target.update(source)
-    elif (contents := bytecode.contents(source)) is not MISSING:
-        target.cell_contents = contents
+    elif (held := bytecode.contents(source)) is not MISSING:
+        target.cell_contents = held
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ from typing import Any
 
 from .. import _startup
 from . import bytecode
+from .provenance import MISSING
 
 _UNKNOWN = object()
 _ITERATOR, _NOTHING_TRUE, _SOME_ITEMS = object(), object(), object()
@@ -141,7 +142,7 @@ class Guard:
                 raise _Undecided
             names.update({name: stack.pop() for name in _flattened(argument)})
         elif operation in _ATTRIBUTE and isinstance(stack[-1], ModuleType):
-            stack[-1] = self._ask(getattr, stack[-1], argument, bytecode.MISSING)
+            stack[-1] = self._ask(getattr, stack[-1], argument, MISSING)
         elif operation == "BUILD_TUPLE":
             stack.append(tuple(_take(stack, argument)))
         elif operation == "UNPACK_SEQUENCE" and stack[-1] is _UNKNOWN:

@@ -8,8 +8,9 @@ import abc
 import functools
 import os
 import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -22,23 +23,23 @@ _PYTHON += ["operator", "_operator", "ctypes", "_ctypes"]
 # Their functions only wrap others, and `abc` is where a class seems to be from if `type` made it.
 _WRAPPING = ("abc", "contextlib", "functools")
 _CONTAINERS = frozenset({tuple, list, set, frozenset, dict})
+WRAPPERS: dict[type, Callable[[Any], tuple[object, ...]]] = {
+    staticmethod: lambda method: (method.__func__,),
+    classmethod: lambda method: (method.__func__,),
+    MethodType: lambda method: (method.__func__, method.__self__),
+    property: lambda member: (member.fget, member.fset, member.fdel),
+    functools.cached_property: lambda member: (member.func,),
+}
+"""What each of Python's wrappers of functions was made of."""
 
 
 class Library:
     def __init__(
-        self,
-        packages: Collection[str],
-        namespace: str,
-        provenance: Provenance,
-        parts_of: Callable[[object], Iterable[object] | None],
+        self, host: Sequence[str], provenance: Provenance, parts_of: Callable[[Any], Iterable[Any]]
     ) -> None:
-        """Cover these packages. `namespace` is the module through which users reach the host.
-
-        `parts_of` gives what the host's own objects and generated classes are made of, or None.
-        """
-        self._packages = {*_PYTHON, *packages}
-        self._namespace, self._provenance = namespace, provenance
-        self._parts_of = parts_of
+        """Cover a host's packages. `parts_of` takes the host's objects and classes apart."""
+        self._packages, self._namespace = {*_PYTHON, *host, "numba_lto"}, f"{host[0]}.cuda"
+        self._provenance, self._parts_of = provenance, parts_of
         self._has_module = functools.cache(self._is_own_module)
         self._own: dict[int, object] = {}
         self._names: dict[int, str] = {}
@@ -124,22 +125,16 @@ class Library:
             return kind, *value
         if isinstance(value, dict):
             return kind, *value.values()
-        if isinstance(value, staticmethod | classmethod):
-            return (value.__func__,)
-        if isinstance(value, MethodType):
-            return value.__func__, value.__self__
         if isinstance(value, BuiltinFunctionType):
             return (value.__self__,)
-        if isinstance(value, property):
-            return value.fget, value.fset
         if type(value) is functools.partial:
             return value.func, *value.args, *value.keywords.values()
-        if kind is functools.cached_property:
-            return (vars(value)["func"],)
         if kind is functools._lru_cache_wrapper:
             return (vars(value)["__wrapped__"],)
+        if wrapper := next(filter(WRAPPERS.__contains__, kind.__mro__), None):
+            return WRAPPERS[wrapper](value)
         if self.has_module(kind.__module__):
-            return kind, *(self._parts_of(value) or ())
+            return kind, *self._parts_of(value)
         return () if is_standard(str(kind.__module__)) and not callable(value) else None
 
     def _class_parts(self, cls: type) -> Iterable[object] | None:
@@ -148,8 +143,7 @@ class Library:
             return ()
         if not (self.has_module(module) or module in _WRAPPING):
             return None
-        members = self._parts_of(cls)
-        return *cls.__bases__, *(vars(cls).values() if members is None else members)
+        return *cls.__bases__, *self._parts_of(cls)
 
 
 def is_standard(module: str) -> bool:
@@ -177,11 +171,8 @@ def _has_hook(cls: type) -> bool:
 def _is_at_home(function: Callable[..., object]) -> bool:
     """Return False for code from elsewhere that was put into a function, or given its globals."""
     path, home = function.__code__.co_filename, function.__globals__.get("__file__")
-    return path == home or path.startswith("<") or _stem(path) == _stem(str(home))
-
-
-def _stem(path: str) -> str:
-    return os.path.basename(path).partition(".")[0]
+    stems = {os.path.basename(str(each)).partition(".")[0] for each in (path, home)}
+    return path.startswith("<") or len(stems) == 1
 
 
 def _name_in(module: str, value: object) -> str | None:

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import dataclasses
 import functools
 import importlib
 import inspect
@@ -14,24 +15,21 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-import numpy
-
 from .. import _startup
 from ..pipeline.request import Input
-from . import bytecode, harmless, provenance, replacements, vouching
+from . import bytecode, contents, harmless, provenance, replacements
 from .library import Library
+from .provenance import MISSING, Holder
 from .registries import Conversions, Registries, Tables
 from .values import Unprovable
 
 FOLLOWS_RELEASES = "a default of the toolkit or of Numba"
 """The part of the environment that follows the releases which a portable key leaves out."""
 PYTHON = {"Python": "{0}.{1} on {system}".format(*sys.version_info, system=sys.platform)}
-PYTHON_AND_NUMPY = PYTHON | {"NumPy": numpy.__version__}
 # Where a generated template keeps what it has compiled.
-_TEMPLATE_STATE = {
-    *("_impl_cache", "_compiled_overloads", "_inline_overloads", "_overload_cache"),
-    "_overload_result_cache",
-}
+_TEMPLATE_STATE = harmless.Names(
+    "_impl_cache _compiled_overloads _inline_overloads _overload_cache _overload_result_cache"
+)
 # A type's number in this process, and what Numba works out about it.
 _TYPE_STATE = {"_code", "_impl_keys", "_depth", "_literal_type_cache"}
 # These use the GPU, files or the environment.
@@ -50,6 +48,19 @@ _BY_RELEASE = harmless.Names("CUDA_DEBUG_POLY* CAPTURED_ERRORS USE_LEGACY_TYPE_S
 _asks_for_output = functools.cache(_OUTPUT.fullmatch)
 
 
+@dataclasses.dataclass(frozen=True)
+class Moment:
+    """The state of a host, apart from what it has compiled."""
+
+    count: int
+    """How many foreign registrations there were."""
+    state: tuple[object, ...]
+    """It differs if a setting or a replacement does."""
+    replaced: Mapping[str, object] = dataclasses.field(compare=False)
+    environment: Mapping[str, str] = dataclasses.field(compare=False)
+    changes: Mapping[Holder, dict[object, object]] = dataclasses.field(compare=False)
+
+
 class Jitted(NamedTuple):
     """A function that the host compiles for the device, as its dispatcher holds it."""
 
@@ -63,24 +74,20 @@ class Jitted(NamedTuple):
 class NumbaRules(abc.ABC):
     """Each method returns None for a value of another kind, and may raise `Unprovable`."""
 
+    packages: tuple[str, ...]
+    """Those that make up the host. Users reach it through ``cuda`` in the first."""
     imported_by_a_compile: tuple[str, ...]
     """These modules in ``cuda`` can be named by a kernel without an import."""
 
-    def __init__(
-        self,
-        tables: Tables,
-        packages: Sequence[str],
-        namespace: str,
-        config: ModuleType,
-        linkable_code: ModuleType,
-        typeof: Callable[[object], object],
-        read_linkable: Callable[[Any, type], Input],
-    ) -> None:
-        self._types, self._packages, self.config = tables.types, packages, config
-        self._linkable, self._typeof = linkable_code.LinkableCode, typeof
-        self._read_linkable = read_linkable
-        self.provenance = provenance.of(_startup.PACKAGES[packages[0]])
-        self.library = Library((*packages, "numba_lto"), namespace, self.provenance, self._parts_of)
+    def __init__(self, copy: str, tables: Tables, read: Callable[[Any, type], Input]) -> None:
+        """Make the rules for the Numba in the package `copy`. `read` reads linkable code."""
+        self._types, self._read_linkable, host = tables.types, read, self.packages[0]
+        self.config = importlib.import_module(f"{copy}.core.config")
+        self._linkable = importlib.import_module(f"{copy}.cudadrv.linkable_code").LinkableCode
+        self._typeof = importlib.import_module(f"{copy}.typing.typeof").typeof
+        self._latest: Moment | None = None
+        self.provenance = provenance.of(_startup.PACKAGES[host])
+        self.library = Library(self.packages, self.provenance, self._parts_of)
         self.registries = Registries(tables, self.library, self.provenance)
         self.target = tables.target
         self.is_extended, self.registrations = self.registries.is_extended, self.registries.foreign
@@ -124,6 +131,17 @@ class NumbaRules(abc.ABC):
     def replacements(self) -> Mapping[str, object]:
         return replacements.find(self.provenance, self.config)
 
+    def moment(self) -> Moment:
+        """Return the present one, for the registrations that were read last."""
+        replaced, environment = self.replacements(), self.environment()
+        parts = ((name, v if type(v) is tuple else (v,)) for name, v in replaced.items())
+        state = *((name, *map(id, found)) for name, found in parts), *environment.values()
+        count, latest = self.registries.count, self._latest
+        if not (latest and (latest.count, latest.state) == (count, state)):
+            changes = self.provenance.changes()
+            latest = self._latest = Moment(count, state, replaced, environment, changes)
+        return latest
+
     @abc.abstractmethod
     def environment(self) -> Mapping[str, str]:
         """Return the parts of a key that no kernel decides: settings and packages."""
@@ -146,8 +164,8 @@ class NumbaRules(abc.ABC):
         """Return what a function reads, once the host has the modules that a compile imports."""
         for reference, value in (found := list(bytecode.reads(function))):
             name = reference.attributes[-1] if reference.attributes else ""
-            if value is bytecode.MISSING and name in self.imported_by_a_compile:
-                importlib.import_module(f"{self._packages[0]}.cuda.{name}")
+            if value is MISSING and name in self.imported_by_a_compile:
+                importlib.import_module(f"{self.packages[0]}.cuda.{name}")
                 found = list(bytecode.reads(function))
         return found
 
@@ -160,7 +178,7 @@ class NumbaRules(abc.ABC):
 
     def is_pure(self, name: str) -> bool:
         """Say whether an extension may call the host's function or class of this name."""
-        return name.partition(".")[0] in self._packages and not _IMPURE.search(name)
+        return name.partition(".")[0] in self.packages and not _IMPURE.search(name)
 
     def is_type_class(self, cls: type) -> bool:
         # Not issubclass: to say no, an abstract class asks each of its hundreds of subclasses.
@@ -171,8 +189,8 @@ class NumbaRules(abc.ABC):
 
     def members(self, cls: type, namespace: Mapping[str, object]) -> Mapping[str, object]:
         """Return those of a class or its object, without the host's notes on what it compiled."""
-        state = {"_code"} if self.is_type_class(cls) else set()  # a type's number
-        state = _TEMPLATE_STATE if self.is_template(cls) else state
+        own = ["_code"] if self.is_type_class(cls) else []  # a type's number
+        state = _TEMPLATE_STATE if self.is_template(cls) else own
         return {name: member for name, member in namespace.items() if name not in state}
 
     def device_code(self, function: FunctionType) -> object | None:
@@ -180,7 +198,7 @@ class NumbaRules(abc.ABC):
         is_wrapper = function.__code__.co_name == "ov_wrap" and self.library.has_code(function)
         return bytecode.look_up(function, "fn", is_global=False) if is_wrapper else None
 
-    def extension_type(self, value: object) -> object | None:
+    def extension_type(self, value: object) -> Any:
         with contextlib.suppress(Exception):
             return self._typeof(value)
         return None
@@ -228,7 +246,7 @@ class NumbaRules(abc.ABC):
             return "type of", value.dispatcher
         if isinstance(value, self._types.Module):
             return "module", value.pymod.__name__
-        held = dict(vouching.attributes(value, self.library.has_code))
+        held = dict(contents.attributes(value, self.library.has_code))
         if "<" in str(held.get("name")):  # it is made of the rest, and has an address or a path
             del held["name"]
         return type(value), _in_order({n: v for n, v in held.items() if n not in _TYPE_STATE})

@@ -27,7 +27,8 @@ from . import harmless
 if TYPE_CHECKING:
     from .watch import Fields, Watch
 
-ABSENT = object()
+MISSING = object()
+"""What stands for a name or a key that is not set."""
 UNKNOWN = object()
 """The original of a foreign function that was there before its holder was noted."""
 _CODE = (FunctionType, MethodType, staticmethod, classmethod, property, functools.partial)
@@ -150,19 +151,27 @@ class Provenance:
         with self._lock:
             return self._look(_NAMESPACE, is_own=self._is_thorough)
 
+    def changes(self) -> dict[Holder, dict[object, object]]:
+        """Return the foreign values that each holder had at the last look."""
+        with self._lock:
+            holders = [*self._changed[_TABLE], *self._changed[_NAMESPACE]]
+            return {h: {key: h.held.get(key, MISSING) for key in h.originals} for h in holders}
+
     def edited_definitions(self) -> list[type | FunctionType]:
         """Return the functions that have other code or defaults, and classes with other bases."""
         with self._lock:
             return [each for field in self._definitions.values() for each in field.changed()]
 
     def _look(self, kind: str, *, is_own: bool) -> list[Holder]:
-        for holder in self._watches[kind].suspects() if self._watches else ():
+        if not self._watches:
+            return []
+        for holder in self._watches[kind].suspects():
             before, now = holder.held, _contents(holder.value)
             if len(before) == len(now) and all(map(operator.is_, before.values(), now.values())):
                 continue
             holder.held = now
             for key in [*now, *(before.keys() - now.keys())]:
-                old, new = before.get(key, ABSENT), now.get(key, ABSENT)
+                old, new = before.get(key, MISSING), now.get(key, MISSING)
                 if old is new or (_is_harmless(key, old) and _is_harmless(key, new)):
                     continue
                 if is_own and key not in holder.originals:
@@ -210,8 +219,7 @@ class Provenance:
                 holder.held = _contents(holder.value)
                 self.holders[id(holder.value)] = holder
             for holder in holders:
-                if holder.held:
-                    self._meet(holder, holder.held.items())
+                self._meet(holder, holder.held.items())
             classes = [holder.value for holder in holders if isinstance(holder.value, type)]
             self._definitions[type].add(classes, classes)
         functions, self._new_functions = self._new_functions, []
@@ -335,17 +343,14 @@ def _contents(value: object) -> dict[object, object]:
     if not issubclass(type(value), _TABLES):
         return {**_attributes(value), "__class__": type(value)}
     if isinstance(value, dict):
-        return dict.copy(value) | ({"__dict__": vars(value)} if _is_extended(value) else {})
+        has_more = _origin(type(value).__module__) is _WATCHED and hasattr(value, "__dict__")
+        return dict.copy(value) | ({"__dict__": vars(value)} if has_more else {})
     if isinstance(value, _Cached):
         # numba-cuda keeps its table of ufuncs as the result of a function.
         is_table = getattr(value, "__name__", "") == "ufunc_db" and value.cache_info().currsize
         return {"function": value.__wrapped__, "result": value() if is_table else None}
     items = list(cast(Iterable[object], value))
     return dict(zip(items, items, strict=True) if isinstance(value, set) else enumerate(items))
-
-
-def _is_extended(table: object) -> bool:
-    return _origin(type(table).__module__) is _WATCHED and hasattr(table, "__dict__")
 
 
 def _attributes(value: object) -> dict[object, object]:

@@ -53,7 +53,6 @@ _ESCAPES = re.compile(
 BEYOND_AN_ARRAY = frozenset({"base", "flags"})
 """These attributes tell whose memory an array uses, which a key leaves out."""
 BY_NAME = ("getattr", "setattr", "hasattr")
-FORMATTING = ("builtins.str", "builtins.repr", "builtins.format")
 _BY_PLAIN_NAME = re.compile(
     r"LOAD_(FAST\w*|DEREF|GLOBAL)( LOAD_ATTR| LOAD_(CONST|SMALL_INT) BINARY_\w+)*"
     r" LOAD_CONST( LOAD_(CONST|SMALL_INT))? (PRE)?CALL\b"
@@ -121,17 +120,3 @@ def _fault(step: dis.Instruction, following: Sequence[dis.Instruction]) -> str |
             if is_unkeyed or _ESCAPES.fullmatch(word):
                 return f"uses {word}"
     return None
-
-
-@functools.lru_cache(1024)
-def may_format(code: CodeType) -> bool:
-    """Say whether the code could turn a value into text without a function in `FORMATTING`."""
-    return any(
-        step.opname.startswith("FORMAT") or step.argrepr in ("%", "%=") or "format" in step.argrepr
-        for step in bytecode.all_instructions(code)
-    )
-
-
-def print_options() -> str:
-    """Return the options that decide the text of NumPy's arrays and scalars."""
-    return repr(np.get_printoptions())

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from ..process import forks
 from . import bytecode
 from .library import Library
-from .provenance import ABSENT, UNKNOWN, Holder, Provenance
+from .provenance import MISSING, UNKNOWN, Holder, Provenance
 from .registrations import Foreign, Registration
 from .values import Unprovable
 from .watch import Watch
@@ -78,7 +78,8 @@ class Registries:
         self._found: dict[object, _Found] = {}
         self._latest: list[Foreign] = []
         self._foreign: dict[_Identity, Foreign] = {}
-        self._subjects: set[int] = set()
+        self.subjects: set[int] = set()
+        """The ids of what the foreign registrations so far are for."""
         self._conversions = functools.cache(Conversions)
         self._lists: dict[int, tuple[Sized, list[_Identity]]] = {}
         """For each list of the host's registries, what it held and its own entries."""
@@ -105,9 +106,9 @@ class Registries:
 
     def is_extended(self, function: object) -> bool:
         """Say whether a foreign registration is for this function."""
-        if id(function) not in self._subjects:
+        if id(function) not in self.subjects:
             self.foreign()
-        return id(function) in self._subjects
+        return id(function) in self.subjects
 
     def _read(self, changed: list[Holder]) -> list[Foreign]:
         is_loaded, found = self.tables.is_loaded(), dict[object, _Found]()
@@ -182,7 +183,7 @@ class Registries:
                 if identity not in self._foreign:
                     precedence = self.tables.is_loaded(), own_so_far.get(subject, 0)
                     self._foreign[identity] = Foreign(entry, self._library, self.count, precedence)
-                    self._subjects.add(subject)
+                    self.subjects.add(subject)
                 found.foreign.append(self._foreign[identity])
                 continue
             own_so_far[subject] = own_so_far.get(subject, 0) + 1
@@ -256,7 +257,7 @@ class Registries:
         self, holder: Holder, held: dict[object, object]
     ) -> Iterator[tuple[Registration, bool]]:
         table, originals = holder.value, dict(holder.originals)
-        replaced = (k for k, old in originals.items() if old is not ABSENT and old is not UNKNOWN)
+        replaced = (k for k, old in originals.items() if old is not MISSING and old is not UNKNOWN)
         if any(key not in held or isinstance(table, list) for key in replaced):
             yield Registration(holder.name, None, (), _REMOVAL), True
         proxies = (function.registry for function in self.tables.typeof())

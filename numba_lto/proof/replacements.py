@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
 
-from . import bytecode, harmless
-from .provenance import ABSENT, UNKNOWN, Holder, Provenance, is_hosts
+from . import harmless
+from .provenance import MISSING, UNKNOWN, Holder, Provenance, is_hosts
 from .values import Unprovable
 
 # A target makes these when it is first asked for them.
@@ -37,10 +37,9 @@ def find(provenance: Provenance, config: ModuleType) -> dict[str, object]:
 def _changes(provenance: Provenance, config: ModuleType) -> Iterator[tuple[str, object, object]]:
     for holder in provenance.changed_namespaces():
         for key, original in list(holder.originals.items()):
-            value = _unhooked(holder.held.get(key, ABSENT))
+            value = _unhooked(holder.held.get(key, MISSING))
             is_setting = holder.value is config and str(key).isupper()
             if not (is_setting or _is_harmless(holder, key, _unhooked(original), value)):
-                value = bytecode.MISSING if value is ABSENT else value
                 yield holder.name_of(key), original, value if isinstance(key, str) else (key, value)
 
 
@@ -51,20 +50,20 @@ def _is_harmless(holder: Holder, key: object, original: object, value: object) -
     if isinstance(owner, ModuleType):
         child = sys.modules.get(f"{owner.__name__}.{key}")
         if value is child:  # importing a module puts it into its package
-            return original is ABSENT or is_hosts(child)
-        if child is not None and original is ABSENT:
+            return original is MISSING or is_hosts(child)
+        if child is not None and original is MISSING:
             return False
-        if original is ABSENT:  # code must name it to use it, and a proof reads what code names
+        if original is MISSING:  # code must name it to use it, and a proof reads what code names
             return key not in vars(builtins)
         # A package only passes on such a name as `cuda.to_device`.
         home = original.__module__ if isinstance(original, FunctionType | type) else ""
         return home in harmless.MODULES and "__path__" in vars(owner)
     if isinstance(owner, type):  # a hook on an inherited method adds it to the subclass
         bases = (vars(base) for base in owner.__mro__[1:])
-        inherited = _unhooked(next((each[key] for each in bases if key in each), ABSENT))
-        return all(each is ABSENT or each is inherited for each in (original, value))
+        inherited = _unhooked(next((each[key] for each in bases if key in each), MISSING))
+        return all(each is MISSING or each is inherited for each in (original, value))
     is_cached = isinstance(getattr(type(owner), key, None), functools.cached_property)
-    return (is_cached and original is ABSENT) or (key in _CONTEXTS and original is None)
+    return (is_cached and original is MISSING) or (key in _CONTEXTS and original is None)
 
 
 def _unhooked(value: object) -> object:

@@ -6,11 +6,12 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from types import FunctionType, MemberDescriptorType
+from types import FunctionType
 from typing import TypeVar
 
 from ..cache import identity
 from ..errors import SettingError, ToolchainError
+from . import contents
 from .values import Unprovable
 
 T = TypeVar("T")
@@ -107,28 +108,7 @@ def nvmath_contents(value: object) -> object | None:
         return home, kind, value.__name__, None if is_unique else min(aliases, default=None)
     if hasattr(value, "_code") and hasattr(value, "mangling_args"):  # a Numba type
         return home, kind, str(value), getattr(value, "instance_type", None)
-    return home, kind, attributes(value, is_derived=lambda function: True)
-
-
-def attributes(
-    value: object, is_derived: Callable[[Callable[..., object]], bool]
-) -> tuple[tuple[str, object], ...]:
-    """Return an object's own, but for the cached properties whose functions are `is_derived`."""
-    kind: type = type(value)
-    held = {name: getattr(value, name) for name in _slots(kind) if hasattr(value, name)}
-    held |= getattr(value, "__dict__", {})
-    for name in list(held):
-        member = getattr(kind, name, None)
-        if isinstance(member, functools.cached_property) and is_derived(member.func):
-            del held[name]
-    return tuple(held.items())
-
-
-@functools.lru_cache(256)
-def _slots(kind: type) -> list[str]:
-    members = (item for base in kind.__mro__ for item in vars(base).items())
-    slots = (name for name, member in members if type(member) is MemberDescriptorType)
-    return [name for name in slots if name != "__dict__"]  # a SimpleNamespace has it as a slot
+    return home, kind, contents.attributes(value, is_derived=lambda function: True)
 
 
 def nvmath_parts() -> dict[str, str]:

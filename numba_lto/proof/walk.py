@@ -13,10 +13,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeVar, cast
 
+import numpy as np
+
 from ..cache import keys
-from . import attachments, bytecode, contents, purity, values, vouching
+from . import bytecode, contents, purity, values, vouching
 from .library import has_virtual_subclass
 from .numba_rules import NumbaRules
+from .provenance import MISSING
 from .purity import VOUCH
 from .values import Unprovable
 
@@ -121,7 +124,7 @@ class Walk:
                 self._reading = node
                 self._put(name, self._waived(self._encode_unvouched, value))
             else:  # the key stands for the object's data
-                held = vouching.attributes(value, self.rules.library.has_code)
+                held = contents.attributes(value, self.rules.library.has_code)
                 code = [item for _, item in held if callable(item)]
                 behind = type(value), type(self.rules.extension_type(value)), *code
                 self._read(Node(behind, True, name, node.reader))
@@ -174,7 +177,9 @@ class Walk:
         new = [*self.reached.values()][self._examined :]
         new += (each for each in inferable if id(each) not in self.reached)
         self._examined = len(self.reached)
-        self._attached += [a for value in new for a in attachments.find(value, self.rules.library)]
+        self._attached += [
+            a for value in new for a in contents.attachments(value, self.rules.library)
+        ]
         for index, (holder, name) in enumerate(self._attached):
             if name in self._named:
                 self.attached.append(self._attached.pop(index))
@@ -221,7 +226,7 @@ class Walk:
         return self._reference(value)
 
     def _encode_object(self, value: object) -> str:
-        if value is bytecode.MISSING:
+        if value is MISSING:
             return "unset"
         return self._vouched(value) or self._waived(self._encode_unvouched, value)
 
@@ -239,7 +244,7 @@ class Walk:
         if (held := rules.contents(value)) is not None:
             return f"<{self._encode(held)}>"
         if is_extension and (name := purity.name_if_pure(value)):
-            return f"{name} {purity.print_options()}" if name in purity.FORMATTING else name
+            return name
         if name := rules.library.name_of(value):
             # `purity.check` knows these only under their own names.
             used_as = self._reading.reader and self._reading.reader[1]
@@ -298,7 +303,7 @@ class Walk:
             if not contents.is_plain(kind, library):
                 what = f"is an object of type {kind.__name__}"
                 raise node.refused(_IMPURE if callable(value) else what)
-            own = self.rules.members(kind, dict(vouching.attributes(value, library.has_code)))
+            own = self.rules.members(kind, dict(contents.attributes(value, library.has_code)))
             held = kind, tuple(own.items())
         is_attribute = node.is_attribute or not library.is_pythons(kind)
         name = f"what {node.read_as} holds"
@@ -321,7 +326,7 @@ class Walk:
         yield from self._code(function, is_extension=False, itself=node.value)
 
     def _code(
-        self, function: FunctionType, *, is_extension: bool, itself: object = bytecode.MISSING
+        self, function: FunctionType, *, is_extension: bool, itself: object = MISSING
     ) -> Iterator[str]:
         """Describe a function's code and all that it reads. `itself` is its dispatcher."""
         code, title = function.__code__, function.__qualname__
@@ -330,13 +335,15 @@ class Walk:
             raise Unprovable(what, "Write it another way", bytecode.place(code))
         self.functions.append(function)
         yield self._put(f"function {title}", f"{title} {function.__name__} {bytecode.digest(code)}")
-        if is_extension and purity.may_format(code):
-            yield self._put("NumPy's print options", purity.print_options())
+        if is_extension:  # it may turn an array into text
+            options = [item for item in np.get_printoptions().items() if item[1] is not None]
+            yield self._put("NumPy's print options", repr(options))
+            self._named.update(bytecode.attribute_names(code))
         its_own = {*bytecode.outer_variables_set(code)} if self._is_waiving else ()
         for reference, value in self.rules.reads(function):
             if reference.name in its_own:
                 continue
-            if value is bytecode.MISSING and reference[1:] == (function.__name__, ()):
+            if value is MISSING and reference[1:] == (function.__name__, ()):
                 value = itself  # one with a signature is compiled before its name is set
             reader = code, reference.name
             module = bytecode.look_up(function, reference.name, is_global=reference.is_global)
@@ -372,8 +379,6 @@ class Walk:
         else:
             if is_extension and not self._is_waiving:
                 purity.check(function)
-            if is_extension:
-                self._named.update(attachments.names_in(code))
             yield from self._code(function, is_extension=is_extension)
             own["keyword defaults"] = tuple((function.__kwdefaults__ or {}).items())
             own["attributes"] = tuple(vars(function).items())

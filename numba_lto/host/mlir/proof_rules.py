@@ -5,26 +5,19 @@ import os
 from collections.abc import Mapping, Sequence
 
 import numba_cuda_mlir
-from numba_cuda_mlir import _typeconv, lowering_utilities
+import numpy
+from numba_cuda_mlir import _typeconv
 from numba_cuda_mlir.compiler import ExternFunction
 from numba_cuda_mlir.descriptor import MLIRDispatcher, mlir_target
-from numba_cuda_mlir.lowering_utilities import type_conversions
+from numba_cuda_mlir.lowering_utilities import unverified_convert
+from numba_cuda_mlir.lowering_utilities.type_conversions import to_numba_type
 from numba_cuda_mlir.numba_cuda import types
-from numba_cuda_mlir.numba_cuda.core import config
-from numba_cuda_mlir.numba_cuda.cudadrv import linkable_code
-from numba_cuda_mlir.numba_cuda.typing.typeof import typeof, typeof_impl
+from numba_cuda_mlir.numba_cuda.typing.typeof import typeof_impl
 from numba_cuda_mlir.type_defs.aggregate_types import AggregateType, UnionType
 
 from ...cache import identity
 from ...header import seams
-from ...proof.numba_rules import (
-    PYTHON,
-    PYTHON_AND_NUMPY,
-    Jitted,
-    NumbaRules,
-    as_plain_data,
-    defaults,
-)
+from ...proof.numba_rules import PYTHON, Jitted, NumbaRules, as_plain_data, defaults
 from ...proof.registries import Tables
 from ...proof.values import Unprovable
 from ..link_items import link_list
@@ -39,11 +32,7 @@ _TWINS = "_device_dispatcher", "_numba_cuda_mlir_device_dispatcher"
 _TABLES = Tables(
     mlir_target,
     types,
-    typeof=lambda: [
-        typeof_impl,
-        lowering_utilities.unverified_convert,
-        type_conversions.to_numba_type,
-    ],
+    typeof=lambda: [typeof_impl, unverified_convert, to_numba_type],
     is_declaration=lambda value: type(value).__name__ == "ExternFunction",
     is_loaded=lambda: bool(mlir_target._typingctx_initialized),
 )
@@ -53,14 +42,12 @@ _TABLES = Tables(
 def versions(*, is_portable: bool = False) -> dict[str, str]:
     if is_portable:
         return PYTHON | {"numba-cuda-mlir": ".".join(numba_cuda_mlir.__version__.split(".")[:2])}
-    return PYTHON_AND_NUMPY | {"numba-cuda-mlir": identity.version_of(numba_cuda_mlir)}
-
-
-def plain_options(options: Mapping[str, object]) -> object:
-    return as_plain_data({k: v for k, v in options.items() if k not in _NOT_AS_GIVEN})
+    own = identity.version_of(numba_cuda_mlir)
+    return PYTHON | {"NumPy": numpy.__version__, "numba-cuda-mlir": own}
 
 
 class _Rules(NumbaRules):
+    packages = ("numba_cuda_mlir",)
     imported_by_a_compile = "experimental", "print"
 
     def environment(self) -> Mapping[str, str]:
@@ -94,13 +81,12 @@ class _Rules(NumbaRules):
         if type(dispatcher) is not MLIRDispatcher:
             raise Unprovable(f"{name} has a compiler pipeline of its own", "Use a plain @cuda.jit")
         if options.get("experimental_ast_transforms"):
-            fix = "Compute those values outside the kernel"
-            raise Unprovable(
-                f"{name} may run Python code as it is compiled, as consteval does", fix
-            )
+            what = f"{name} may run Python code as it is compiled, as consteval does"
+            raise Unprovable(what, "Compute those values outside the kernel")
         is_fixed = not dispatcher._can_compile and not is_root
+        early = {name: option for name, option in options.items() if name not in _NOT_AS_GIVEN}
         reads = {
-            "options": (plain_options(options), getattr(dispatcher, CHIP, options.get("chip"))),
+            "options": (as_plain_data(early), getattr(dispatcher, CHIP, options.get("chip"))),
             "signatures": overloads.signatures(dispatcher) if is_fixed else (),
             "defaults": defaults(function, dispatcher._compiler.pysig),
             "links": () if is_root else tuple(map(link_kind, link_list(options.get("link")))),
@@ -121,13 +107,5 @@ def link_kind(item: object) -> str:
     return os.path.splitext(str(item))[1].lower() if is_path else type(item).__name__
 
 
-RULES = _Rules(
-    _TABLES,
-    ["numba_cuda_mlir"],
-    "numba_cuda_mlir.cuda",
-    config,
-    linkable_code,
-    typeof,
-    linkables.read,
-)
+RULES = _Rules("numba_cuda_mlir.numba_cuda", _TABLES, linkables.read)
 HISTORY = History(RULES, targets.LOCK)

@@ -21,14 +21,13 @@ from ...cache import keys
 from ...process import activity
 from ...proof.fingerprint import Fingerprint
 from ...proof.freezing import Freezer, meanwhile
-from ...proof.numba_rules import NumbaRules
+from ...proof.numba_rules import Moment, NumbaRules
 from ...proof.purity import VOUCH
 from ...proof.registrations import Foreign
 from ...proof.values import Unprovable
 from ...proof.walk import Walk
 from . import rewinding, tracing
 from .kept_values import KeptValues
-from .rewinding import Moment
 from .tracing import Trace
 
 T = TypeVar("T")
@@ -50,7 +49,7 @@ class Skipped(Generic[T]):
         lower: Callable[[FunctionType], T],
     ) -> None:
         root, rules = fingerprint.dispatchers[0], history.rules
-        self.moment = history.moment(fingerprint.replaced, fingerprint.environment)
+        self.moment = fingerprint.moment
         self.checked, self.surveys = self.moment.count, 0
         """How many registrations it has been compared with, and how often with its values."""
         self.callees = fingerprint.dispatchers[1:]
@@ -112,7 +111,6 @@ class History:
         self._replayed: dict[Freezer, None] = {}
         self._hosts_functions: dict[str, _Compiles] = {}
         self._programs_functions = weakref.WeakKeyDictionary[object, _Compiles]()
-        self._latest: Moment | None = None
         self._first: Moment | None = None
         """That of the first kernel, when the host loads its registries if it compiles."""
         self._has_loaded = False
@@ -120,20 +118,11 @@ class History:
         """It is odd while the host is rewound."""
         self._thread = threading.local()
 
-    def moment(self, replaced: Mapping[str, object], environment: Mapping[str, str]) -> Moment:
-        """Return the present moment, of which the arguments have just been read."""
-        parts = ((name, v if type(v) is tuple else (v,)) for name, v in replaced.items())
-        state = *((name, *map(id, found)) for name, found in parts), *environment.values()
-        count, latest = self.rules.registries.count, self._latest
-        if not (latest and (latest.count, latest.state) == (count, state)):
-            latest = self._latest = Moment(count, state, replaced, rewinding.changes(self.rules))
-        return latest
-
     def _now(self) -> Moment:
         if replaying := self._replaying:
             return replaying.moment
         tracing.extended.update(foreign.operation for foreign in self.rules.registrations())
-        return self.moment(self.rules.replacements(), self.rules.environment())
+        return self.rules.moment()
 
     def prove(self, dispatcher: object, argtypes: tuple[object, ...]) -> Fingerprint:
         """Return a kernel's fingerprint. Raise `Unprovable` if earlier kernels change its code."""
@@ -142,13 +131,12 @@ class History:
         if not self._replaying and (rewinds % 2 or rewinds != self._rewinds):
             with self._lock:  # it may have read what another thread had rewound
                 fingerprint = Fingerprint(self.rules, dispatcher, argtypes)
-        moment = self.moment(fingerprint.replaced, fingerprint.environment)
-        first = self._first = self._first or moment
+        first = self._first = self._first or fingerprint.moment
         if not self._replaying:
             self.values.check(fingerprint)
         for function in _kept_by_the_host(fingerprint):
             compiles = self._programs_functions.get(function, {})
-            self._check(fingerprint, function.__qualname__, compiles, fingerprint.used)
+            _check(fingerprint, function.__qualname__, compiles, fingerprint.used)
         rivals = [each.number >= first.count for each in fingerprint.used if each.precedes_host]
         replaced = sorted(fingerprint.replaced.keys() - first.replaced.keys())
         if any(rivals) or replaced:  # the host loads most of itself for its first compile
@@ -169,7 +157,7 @@ class History:
             if not trace.is_hosts:
                 fingerprint.check_foreseen(trace.code)
             compiles = {trace.moment: trace.operations}
-            self._check(fingerprint, trace.code.co_qualname, compiles, fingerprint.used)
+            _check(fingerprint, trace.code.co_qualname, compiles, fingerprint.used)
         warned = {warning for trace in traces for warning in trace.warnings.values()}
         if any(" at 0x" in warning.message for warning in warned):
             raise Unprovable("Numba warns of it by its address", "Define it in a file")
@@ -184,19 +172,7 @@ class History:
         fingerprint.check_operations(operations)
         rivals = [foreign for foreign in fingerprint.used if foreign.is_rival]
         for name in self._hosts_functions.keys() & operations:
-            self._check(fingerprint, name, self._hosts_functions[name], rivals)
-
-    def _check(
-        self, fingerprint: Fingerprint, name: str, compiles: _Compiles, used: Iterable[Foreign]
-    ) -> None:
-        for then, operations in list(compiles.items()):
-            if then.state != self.moment(fingerprint.replaced, fingerprint.environment).state:
-                what = f"{name} was compiled before a setting or a part of Numba was changed"
-                raise Unprovable(what, "Make that change before the first launch")
-            for foreign in used:
-                if foreign.number >= then.count and foreign.operation in {"", *operations}:
-                    what = f"{name} was compiled before an extension was registered"
-                    raise Unprovable(what, "Register it before the first launch", foreign.place)
+            _check(fingerprint, name, self._hosts_functions[name], rivals)
 
     @contextlib.contextmanager
     def compiling(self, function: Any, types: object = None) -> Iterator[Trace]:
@@ -347,6 +323,18 @@ class History:
         for skipped in list(self._pending.values()):
             if not skipped.nodes.isdisjoint(nodes):
                 _run(skipped)
+
+
+def _check(proof: Fingerprint, name: str, compiles: _Compiles, used: Iterable[Foreign]) -> None:
+    """Raise `Unprovable` if the function of this name would now be compiled otherwise."""
+    for then, operations in list(compiles.items()):
+        if then.state != proof.moment.state:
+            what = f"{name} was compiled before a setting or a part of Numba was changed"
+            raise Unprovable(what, "Make that change before the first launch")
+        for foreign in used:
+            if foreign.number >= then.count and foreign.operation in {"", *operations}:
+                what = f"{name} was compiled before an extension was registered"
+                raise Unprovable(what, "Register it before the first launch", foreign.place)
 
 
 def _run(skipped: Skipped[object]) -> None:

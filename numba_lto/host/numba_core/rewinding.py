@@ -1,39 +1,15 @@
 """Put a host back as it was at a hit, without what has been registered or replaced since."""
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from types import FunctionType
 from typing import Any
 
-from ...proof.bytecode import MISSING
 from ...proof.freezing import meanwhile
-from ...proof.numba_rules import NumbaRules
-from ...proof.provenance import ABSENT, UNKNOWN, Holder
+from ...proof.numba_rules import Moment, NumbaRules
+from ...proof.provenance import MISSING, UNKNOWN, Holder
 from ...proof.registrations import Foreign
-
-
-@dataclasses.dataclass(frozen=True)
-class Moment:
-    """The state of a host, apart from what it has compiled."""
-
-    count: int
-    """How many foreign registrations there were."""
-    state: tuple[object, ...]
-    """It differs if a setting or a replacement does."""
-    replaced: Mapping[str, object] = dataclasses.field(compare=False)
-    changes: Mapping[Holder, dict[object, object]] = dataclasses.field(compare=False)
-    """The foreign values in each of the host's modules, classes and tables."""
-
-
-def changes(rules: NumbaRules) -> dict[Holder, dict[object, object]]:
-    """Return the value for `Moment.changes`."""
-    holders = *rules.provenance.changed_tables(), *rules.provenance.changed_namespaces()
-    return {
-        holder: {key: holder.held.get(key, ABSENT) for key in list(holder.originals)}
-        for holder in holders
-    }
 
 
 @contextlib.contextmanager
@@ -78,11 +54,9 @@ def rewound(
         typing = rules.target.typing_context
         for templates in *typing._functions.values(), *typing._attributes.values():
             stack.enter_context(_changed(templates, lambda t: id(type(t)) not in codes and t))
-        for subject in {
-            id(f.registration.subject): f.registration.subject for f in hidden
-        }.values():
-            if callable(subject):
-                stack.enter_context(_without_templates(typing, subject, late))
+        subjects = {id(each.registration.subject): each.registration.subject for each in hidden}
+        for subject in filter(callable, subjects.values()):
+            stack.enter_context(_without_templates(typing, subject, late))
         forget()
         yield
 
@@ -90,11 +64,8 @@ def rewound(
 def _as_it_was(holder: Holder, moment: Moment, *, every: bool = False) -> dict[object, object]:
     """Return the earlier values where they differ, or under `every` key that is foreign."""
     earlier = holder.originals | moment.changes.get(holder, {})
-    return {
-        key: MISSING if then is ABSENT else then
-        for key, then in earlier.items()
-        if then is not UNKNOWN and (every or then is not holder.held.get(key, ABSENT))
-    }
+    known = ((key, then) for key, then in earlier.items() if then is not UNKNOWN)
+    return {key: then for key, then in known if every or then is not holder.held.get(key, MISSING)}
 
 
 def _lowering(

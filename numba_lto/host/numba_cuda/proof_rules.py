@@ -8,28 +8,19 @@ from collections.abc import Mapping, Sequence
 import llvmlite
 import numba
 import numba_cuda
+import numpy
 from numba.core.dispatcher import Dispatcher as CPUDispatcher
 from numba.cuda import types
 from numba.cuda.cext import _typeconv
 from numba.cuda.compiler import CUDACompiler, CUDACompileResult, ExternFunction
-from numba.cuda.core import config
 from numba.cuda.core.compiler_lock import global_compiler_lock
-from numba.cuda.cudadrv import linkable_code
 from numba.cuda.descriptor import cuda_target
 from numba.cuda.dispatcher import CUDADispatcher, _Kernel
-from numba.cuda.typing.typeof import typeof
 
 from ...cache import identity
 from ...header import seams
 from ...proof import bytecode
-from ...proof.numba_rules import (
-    PYTHON,
-    PYTHON_AND_NUMPY,
-    Jitted,
-    NumbaRules,
-    as_plain_data,
-    defaults,
-)
+from ...proof.numba_rules import PYTHON, Jitted, NumbaRules, as_plain_data, defaults
 from ...proof.registries import Tables
 from ...proof.values import Unprovable
 from ..numba_core import linkables, overloads
@@ -62,7 +53,8 @@ def versions(*, is_portable: bool = False) -> dict[str, str]:
         passing = bytecode.digest(inspect.unwrap(_Kernel._prepare_args).__code__)
         release = ".".join(numba_cuda.__version__.split(".")[:2])
         return PYTHON | {"numba-cuda": f"{release} ({passing[:32]})"}
-    return PYTHON_AND_NUMPY | {
+    return PYTHON | {
+        "NumPy": numpy.__version__,
         "llvmlite": identity.version_of(llvmlite, only="ir"),
         "Numba": identity.version_of(numba),
         "numba-cuda": identity.version_of(numba_cuda),
@@ -70,6 +62,7 @@ def versions(*, is_portable: bool = False) -> dict[str, str]:
 
 
 class _Rules(NumbaRules):
+    packages = "numba", "numba_cuda", "llvmlite"
     imported_by_a_compile = "bf16", "fp8", "fp16", "vector_types"
 
     def environment(self) -> Mapping[str, str]:
@@ -123,7 +116,6 @@ class _Rules(NumbaRules):
         return extern, (extern.name, signature, extern.abi, extern.cooperative, bool(extern.links))
 
 
-_PACKAGES = "numba", "numba_cuda", "llvmlite"
-RULES = _Rules(_TABLES, _PACKAGES, "numba.cuda", config, linkable_code, typeof, linkables.read)
+RULES = _Rules("numba.cuda", _TABLES, linkables.read)
 LIBRARY = RULES.library
 HISTORY = History(RULES, global_compiler_lock)

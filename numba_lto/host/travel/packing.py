@@ -18,7 +18,8 @@ import types
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ...proof import bytecode, contents, vouching
+from ...proof import bytecode, contents
+from ...proof.provenance import MISSING
 from ..numba_core import overloads
 from ..transport import with_absolute_paths
 from . import unpacking
@@ -151,7 +152,7 @@ class Packer(pickle.Pickler):
         if is_librarys or function in self.read or contents.is_generated(code):
             attributes |= {name: getattr(function, name) for name in _DEFAULTS} | vars(function)
             held = enumerate(map(bytecode.contents, function.__closure__ or ()))
-            state = state._replace(cells={i: v for i, v in held if v is not bytecode.MISSING})
+            state = state._replace(cells={i: v for i, v in held if v is not MISSING})
             state = state if is_librarys else self._with_globals(function, state)
         else:
             code = unpacking.unread.__code__
@@ -166,9 +167,9 @@ class Packer(pickle.Pickler):
             if is_global and name in function.__globals__:
                 names[name] = value
             for attribute in path:
-                module, value = value, getattr(value, attribute, bytecode.MISSING)
+                module, value = value, getattr(value, attribute, MISSING)
                 assert isinstance(module, types.ModuleType)
-                if not (value is bytecode.MISSING or self.can_import(module.__name__)):
+                if not (value is MISSING or self.can_import(module.__name__)):
                     in_modules.append((module, attribute, value))
         home = sys.modules.get(function.__module__)
         lines = linecache.getlines(function.__code__.co_filename)
@@ -196,7 +197,7 @@ class Packer(pickle.Pickler):
 
 
 def _plain_object(value: object) -> Reduced:
-    attributes = dict(vouching.attributes(value, is_derived=lambda _: False))
+    attributes = dict(contents.attributes(value))
     return object.__new__, (type(value),), attributes, None, None, unpacking.fill_object
 
 

@@ -160,7 +160,7 @@ class NumbaRules(abc.ABC):
     def device_results(self, dispatcher: Any) -> list[object]:
         """Return what the host has compiled of a dispatcher as a device function."""
 
-    def reads(self, function: FunctionType) -> list[tuple[bytecode.Reference, object]]:
+    def reads(self, function: FunctionType) -> list[tuple[bytecode.Reference, Any]]:
         """Return what a function reads, once the host has the modules that a compile imports."""
         for reference, value in (found := list(bytecode.reads(function))):
             name = reference.attributes[-1] if reference.attributes else ""

@@ -31,10 +31,12 @@ class Registration(NamedTuple):
     """The function or the attribute's name. None if it is for whatever has these types."""
     signature: tuple[object, ...]
     code: object
+    is_added: bool = False
+    """Whether the program is known to have added it, even if it equals one of the host's."""
 
     @property
     def identity(self) -> tuple[object, ...]:
-        kind, subject, signature, code = self
+        kind, subject, signature, code, _ = self
         return id(code), kind, subject if type(subject) is str else id(subject), *map(id, signature)
 
 

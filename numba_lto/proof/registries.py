@@ -122,9 +122,9 @@ class Registries:
             held = holder.held
             each = before.get(id(held)) or self._sift(self._in_table(holder, held), held)
             found[id(held)] = each._replace(own=set())  # only what a context has is installed
-        for value, typed_as in [*typing._globals.items()]:
-            pair = id(value), id(typed_as)
-            found[pair] = before.get(pair) or self._sift_global(value, typed_as)
+        for item in [*typing._globals.items()]:
+            pair = id(item[0]), id(item[1])
+            found[pair] = before.get(pair) or self._sift(self._as_global(*item), item)
         places = {(place[0], id(place[1]), id(place[2])): place for place in self._places()}
         self._watch_new({key: places[key][2] for key in places if key not in before})
         for key, place in places.items():
@@ -132,7 +132,7 @@ class Registries:
         self._note_lost_entries(found)
         self._found, self._was_loaded = found, is_loaded
         if self._lost:
-            found[None] = self._sift([(Registration("a context", None, (), _REMOVAL), True)], None)
+            found[None] = self._sift([Registration("a context", None, (), _REMOVAL)], None)
         return list(dict.fromkeys(f for each in found.values() for f in each.foreign))
 
     def _watch_new(self, containers: Mapping[Any, object]) -> None:
@@ -156,9 +156,8 @@ class Registries:
 
     def _note_lost_entries(self, found: dict[object, _Found]) -> None:
         """Note the host's entries that a context has installed, and now lacks."""
-        for key, each in self._found.items() if self._was_loaded else ():
-            if found.get(key) is not each:
-                self._lost |= each.own
+        if self._was_loaded:
+            self._lost.update(*(e.own for key, e in self._found.items() if found.get(key) is not e))
         present = [each.own for each in found.values() if each.own]
         lists = {id(entries) for kind, entries in self._installed_lists() if kind != "attributes"}
         if new := (lists & self._lists.keys()) - self._checked:
@@ -172,12 +171,12 @@ class Registries:
             self._checked |= new
         self._lost.difference_update(*present)
 
-    def _sift(self, entries: Iterable[tuple[Registration, bool]], items: object) -> _Found:
-        """Tell foreign entries from the host's. Each comes with whether the program added it."""
+    def _sift(self, entries: Iterable[Registration], items: object) -> _Found:
+        """Tell foreign entries from the host's."""
         found, own_so_far = _Found(set(), [], items), dict[int, int]()
-        for entry, is_added in entries:
+        for entry in entries:
             identity, subject = entry.identity, id(entry.subject)
-            if not is_added and identity in self._own:
+            if not entry.is_added and identity in self._own:
                 found.own.add(identity)
             elif identity in self._foreign or not self._follows_from_key(entry):
                 if identity not in self._foreign:
@@ -193,17 +192,14 @@ class Registries:
         """Return whether an entry that was added after the import needs no part in a key."""
         code, subject = entry.code, entry.subject
         is_intrinsic = code is subject and entry.kind == "functions"  # it lowers itself
-        if (
-            _is_for_the_cpu(code)
-            or is_intrinsic
-            or (isinstance(code, self.tables.types.Dispatcher) and code.dispatcher is subject)
-            or self._is_derived(entry)
-        ):
+        is_its_type = isinstance(code, self.tables.types.Dispatcher) and code.dispatcher is subject
+        if is_intrinsic or is_its_type or _is_for_the_cpu(code) or self._is_derived(entry):
             return True
         # The host's overloads define helpers as they run, and `Header` has types of its own.
         name = str(getattr(getattr(subject, "_defn", subject), "__qualname__", ""))
         is_helper = "<locals>" in name and id(subject) not in self._provenance.noted
-        is_ours = any(map(_is_ours, (code, subject, *entry.signature)))
+        homes = (getattr(each, "__module__", "") for each in (code, subject, *entry.signature))
+        is_ours = any(str(home).startswith("numba_lto.") for home in homes)
         if not (is_helper or is_ours) or isinstance(code, Conversions | Unprovable):
             return False
         return self._library.foreign_part((code, subject, entry.signature)) is None
@@ -247,38 +243,33 @@ class Registries:
             if id(entries) not in self._lists:
                 yield kind, _LISTED, entries
 
-    def _sift_global(self, key: object, typed_as: object) -> _Found:
+    def _as_global(self, key: object, typed_as: object) -> list[Registration]:
         value = key() if type(key) is weakref.ref else key
         # A declaration's first template follows from the declaration.
-        entries = _listed("globals", [(value, typed_as)])[self.tables.is_declaration(value) :]
-        return self._sift(zip(entries, itertools.repeat(False)), (key, typed_as))
+        return _listed("globals", [(value, typed_as)])[self.tables.is_declaration(value) :]
 
-    def _in_table(
-        self, holder: Holder, held: dict[object, object]
-    ) -> Iterator[tuple[Registration, bool]]:
+    def _in_table(self, holder: Holder, held: dict[object, object]) -> Iterator[Registration]:
         table, originals = holder.value, dict(holder.originals)
         replaced = (k for k, old in originals.items() if old is not MISSING and old is not UNKNOWN)
         if any(key not in held or isinstance(table, list) for key in replaced):
-            yield Registration(holder.name, None, (), _REMOVAL), True
+            yield Registration(holder.name, None, (), _REMOVAL)
         proxies = (function.registry for function in self.tables.typeof())
         is_typeof = any(table is gc.get_referents(proxy)[0] for proxy in proxies)
         for key, item in held.items():
             if id(table) in self._lists:
-                yield from ((entry, key in originals) for entry in _listed(str(holder.key), [item]))
+                entries = _listed(str(holder.key), [item])
+                yield from (entry._replace(is_added=key in originals) for entry in entries)
             elif key in originals and table is self.tables.target.typing_context.tm._types:
-                yield Registration("conversions", None, (item,), self._conversions(item)), True
+                yield Registration("conversions", None, (item,), self._conversions(item))
             elif key in originals:
                 signature = (key,) if isinstance(table, dict) else ()
-                kind = "typeof" if is_typeof else holder.name
-                yield Registration(kind, None, signature, item), True
+                yield Registration("typeof" if is_typeof else holder.name, None, signature, item)
 
 
-def _at(kind: str, subject: object, items: list[Any]) -> Iterator[tuple[Registration, bool]]:
+def _at(kind: str, subject: object, items: list[Any]) -> list[Registration]:
     if subject is _LISTED or subject is _INSTANCES:
-        entries = _listed(kind, items if subject is _LISTED else [*map(type, items)])
-    else:
-        entries = [Registration(kind, subject, signature, code) for signature, code in items]
-    return zip(entries, itertools.repeat(False))
+        return _listed(kind, items if subject is _LISTED else [*map(type, items)])
+    return [Registration(kind, subject, signature, code) for signature, code in items]
 
 
 def _listed(kind: str, items: list[Any]) -> list[Registration]:
@@ -303,10 +294,6 @@ def _is_registry(holder: Holder) -> bool:
     """Return whether it is one of the lists of a `Registry`."""
     is_list = type(holder.value) is list and holder.key in _LISTS
     return is_list and holder.owner is not None and "Registry" in type(holder.owner.value).__name__
-
-
-def _is_ours(value: object) -> bool:
-    return str(getattr(value, "__module__", "")).startswith("numba_lto.")
 
 
 def _attributes(template: type) -> list[str | None]:

@@ -62,11 +62,6 @@ def is_scratch(value: object) -> bool:
     return id(value) in _scratch
 
 
-def is_opaque(value: object) -> bool:
-    """Say whether a walk leaves the value closed when it is behind a registered key."""
-    return is_scratch(value) or installed_identity(value) is not None
-
-
 def installed_identity(value: object) -> str | None:
     """Return the identity of the installed package that defines a function or class, if any."""
     module = value.__module__ if isinstance(value, type) else None

@@ -9,9 +9,9 @@ import collections
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,11 +23,8 @@ from .provenance import MISSING
 from .purity import VOUCH
 from .values import Unprovable
 
-T = TypeVar("T")
 # With one of these, `inspect` or Numba takes the signature or the code from somewhere else.
-_REDIRECTING = frozenset(
-    {"__wrapped__", "__numba__", "__text_signature__", "_partialmethod", "__partialmethod__"}
-)
+_REDIRECTS = "__wrapped__", "__numba__", "__text_signature__", "_partialmethod", "__partialmethod__"
 _IMPURE = "is not known to be pure"
 _TOO_LARGE = "too large to be checked for each kernel"
 
@@ -161,7 +158,9 @@ class Walk:
                     if not self._is_waiving:
                         raise
                     self._put(f"what {node.read_as} holds", self._waive(node.value))
-                if self._is_waiving and vouching.is_opaque(node.value):
+                if self._is_waiving and (
+                    vouching.is_scratch(node.value) or vouching.installed_identity(node.value)
+                ):
                     del self.states[key]  # a walk that waives nothing would describe it in full
 
     def _note_state(self, key: tuple[int, bool], node: Node, read: Callable[[Node], str]) -> None:
@@ -177,9 +176,8 @@ class Walk:
         new = [*self.reached.values()][self._examined :]
         new += (each for each in inferable if id(each) not in self.reached)
         self._examined = len(self.reached)
-        self._attached += [
-            a for value in new for a in contents.attachments(value, self.rules.library)
-        ]
+        for value in new:
+            self._attached += contents.attachments(value, self.rules.library)
         for index, (holder, name) in enumerate(self._attached):
             if name in self._named:
                 self.attached.append(self._attached.pop(index))
@@ -313,7 +311,7 @@ class Walk:
         jitted = self.rules.jitted(node.value, is_root=node.value is self.root)
         function = jitted.function
         title = getattr(function, "__qualname__", repr(function))
-        if not isinstance(function, FunctionType) or not _REDIRECTING.isdisjoint(vars(function)):
+        if not isinstance(function, FunctionType) or vars(function).keys() & _REDIRECTS:
             fix = "Put @cuda.jit on the function itself"
             raise Unprovable(f"{title} is not a plain function", fix, node.place)
         self.has_line_tables |= jitted.has_line_tables
@@ -353,8 +351,7 @@ class Walk:
             name = (reference.name, *reference.attributes)[-1]
             is_set = is_extension and type(value) in (set, frozenset)
             if is_set and bytecode.is_only_searched(code, name):
-                items = frozenset(cast(Iterable[object], value))
-                yield self._read(node._replace(value=items), is_only_searched=True)
+                yield self._read(node._replace(value=frozenset(value)), is_only_searched=True)
             else:
                 yield self._read(node)
 
@@ -418,6 +415,6 @@ class Walk:
                 yield self._read(Node(member, not is_subject, *where, not is_template))
 
 
-def _add_once(items: list[T], item: T) -> None:
+def _add_once(items: list[object], item: object) -> None:
     if not any(other is item for other in items):
         items.append(item)

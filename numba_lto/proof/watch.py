@@ -4,6 +4,7 @@ A host has tens of thousands of functions and classes. So these loops run in C, 
 and call none of the objects' code. All that is compared is kept alive, so no address is used again.
 """
 
+import collections
 import ctypes
 import gc
 import operator
@@ -20,7 +21,7 @@ _MEMORY = np.frombuffer(_ADDRESS_SPACE.from_address(_WORD), np.uintp)
 """All words but the first, since no buffer can start at 0."""
 _GROUP_SIZE = 128
 # Each change gives a dictionary a new version (PEP 509). From Python 3.13, not each one does.
-_HAS_VERSIONS = sys.version_info < (3, 13)
+_VERSIONED = (dict, collections.defaultdict) if sys.version_info < (3, 13) else ()
 _VERSION_OFFSET = object.__basicsize__ + _WORD
 
 
@@ -72,9 +73,9 @@ class Watch(Generic[T]):
 
     def add(self, pairs: list[tuple[T, object]]) -> None:
         """Watch each container on behalf of a thing."""
-        if _HAS_VERSIONS and (tables := [pair for pair in pairs if type(pair[1]) is dict]):
+        if tables := [pair for pair in pairs if type(pair[1]) in _VERSIONED]:
             self._versions.add(*zip(*tables, strict=True))
-            pairs = [pair for pair in pairs if type(pair[1]) is not dict]
+            pairs = [pair for pair in pairs if type(pair[1]) not in _VERSIONED]
         for start in range(0, len(pairs), _GROUP_SIZE):
             things, containers = zip(*pairs[start : start + _GROUP_SIZE], strict=True)
             group = things, containers, gc.get_referents(*containers)

@@ -16,6 +16,7 @@ CHANGES = {
     "global": "global g; g = value",
     "key": "table[0] = value",
     "update": "table.update({0: value})",
+    "default": "defaults[value]",
     "order": "ordered.move_to_end(next(iter(ordered)))",
     "item": "items[0] = value",
 }
@@ -25,6 +26,7 @@ CHANGES = {
 def test_each_change_is_noticed_also_once_python_has_specialised_it(change):
     names = {"Thing": type("Thing", (), {}), "table": {0: 0}, "items": [0]}
     names |= {"thing": names["Thing"](), "ordered": collections.OrderedDict(a=[], b=[])}
+    names["defaults"] = collections.defaultdict(list)
     exec(f"def change(value): {CHANGES[change]}", names)
     containers = [names, *names.values(), vars(names["thing"])]
     containers += gc.get_referents(vars(names["Thing"]))

@@ -85,9 +85,8 @@ class Skipped(Generic[T]):
         """Run the front end as it would have run at the hit, and return its result."""
         with self._history.replaying(self), contextlib.ExitStack() as stack:
             if not self._result:
-                stack.enter_context(
-                    self._history.rewound(self.moment, self.could_use, self._stand_ins)
-                )
+                rewound = self._history.rewound(self.moment, self.could_use, self._stand_ins)
+                stack.enter_context(rewound)
                 if self._print_options != np.get_printoptions():
                     stack.enter_context(np.printoptions(**self._print_options))
                 for callee, options in zip(self.callees, self._options, strict=True):

@@ -5,6 +5,7 @@ generated for another key, and only running them tells which. And what the key s
 frozen, so a program that changes it between kernels must compile the earlier ones at their launch.
 """
 
+import contextlib
 import os
 from collections.abc import Iterable
 
@@ -49,6 +50,9 @@ def note(entry: Entry, request: BuildRequest) -> None:
             search, is_stored = SearchPath(roots, frozenset()), item.data in entry.blobs
             for place, header in Scan(search, item.data, {}, lambda _: True).headers.items():
                 files.append([search.path(place), keys.digest(header.data), is_stored])
+    # An extension may have given a relative path, which is another file in a copy of the project.
+    with contextlib.suppress(OSError, ValueError):
+        files += [[os.path.relpath(path), digest, False] for path, digest, _ in files]
 
 
 def conditions(others: Conditions | None) -> Conditions:

@@ -6,6 +6,7 @@ import operator
 import os
 import time
 import types as python_types
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -286,6 +287,41 @@ def test_a_vouched_object_keeps_the_file_that_it_linked(vouched, tmp_path, runs)
         assert runs().get("frontend", 0) == front_ends
         for path in tmp_path.glob("generated*"):
             path.unlink()
+
+
+@pytest.mark.parametrize("edited", ["f.cu", "factor.h"])
+def test_a_vouched_link_by_a_relative_path_is_read_in_a_copy(edited, tmp_path, monkeypatch):
+    f = cuda.declare_device("f", "float32(float32)")
+
+    def built_in(folder, edit):
+        (tmp_path / folder).mkdir()
+        monkeypatch.chdir(tmp_path / folder)
+        files = {
+            "f.cu": '#include "factor.h"\n' + source("FACTOR"),
+            "factor.h": "#define FACTOR 111",
+        }
+        for name, text in (files | edit).items():
+            Path(name).write_text(text)
+
+        @extending.intrinsic
+        def link(typing):
+            def lower(context, builder, signature, arguments):
+                context.active_code_library.add_linking_file("f.cu")
+                return context.get_dummy_value()
+
+            return types.none(), lower
+
+        def kernel(a):
+            link()
+            a[0] = f(a[1])
+
+        numba_lto.register_key(link, lambda _: "the same")
+        return build(cuda.jit(kernel)).cubin
+
+    build(cuda.jit(lambda a: None))
+    assert multiplies_by(built_in("original", {}), 111)
+    edit = {edited: source(222) if edited == "f.cu" else "#define FACTOR 222"}
+    assert multiplies_by(built_in("copy", edit), 222)
 
 
 def as_overload(function):

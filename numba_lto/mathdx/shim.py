@@ -1,6 +1,8 @@
 """The C wrappers of cuRAND's functions, which ``nvmath.device.random`` compiles at each start."""
 
+import contextlib
 import functools
+import importlib
 import os
 import re
 from typing import Any
@@ -12,7 +14,8 @@ from ..cache.entry import Entry
 from ..cxx import manifest
 from ..cxx.includes import SearchPath
 from ..pipeline.nvrtc_job import NVRTC_INTERNAL, header_list
-from ..process import activity
+from ..process import activity, concurrency
+from ..process.workers import pool
 from ..toolkit import libraries, nvrtc
 from . import fetching
 
@@ -51,6 +54,7 @@ def _ltoir(text: bytes, name: str, given: list[bytes]) -> bytes | None:
     search = SearchPath(roots, frozenset(range(len(roots))))
 
     def build() -> fetching.Compiled:
+        concurrency.start_thread(_prepare_for_kernels)
         recorder, library = manifest.Recorder(search, movable, {}), libraries.find("nvrtc")
         with header_list() as (listing_flags, listed):
             arguments = [*map(os.fsdecode, options), *listing_flags]
@@ -65,3 +69,16 @@ def _ltoir(text: bytes, name: str, given: list[bytes]) -> bytes | None:
 
     parts = {"source": keys.digest(name, movable)}
     return fetching.fetch(_SUBJECT, parts, flags, str(len(roots)), build, mismatch).blobs[0]
+
+
+def _prepare_for_kernels() -> None:
+    """While NVRTC takes seconds, do what the first kernel would wait for."""
+    from ..pipeline.link import runner
+    from ..proof import vouching
+
+    with contextlib.suppress(Exception):  # the kernel meets an error again
+        for _ in range(min(pool.size(), 2)):  # one links while the other checks the prototypes
+            concurrency.in_background(runner.warm_up)
+        vouching.nvmath_identity()
+        importlib.import_module("..pipeline.link.prototypes.definitions", __package__)
+        importlib.import_module("scipy.linalg.cython_blas")  # the front end looks for it

@@ -114,11 +114,11 @@ def nvmath_parts() -> dict[str, str]:
     for name in os.environ:
         if "MATHDX_NVRTC" in name:  # its options can name files
             raise Unprovable(f"{name} changes what libmathdx compiles", "Unset it")
-    return {"nvmath's GPU": repr(gpu), **_nvmath_identity()}
+    return {"nvmath's GPU": repr(gpu), **nvmath_identity()}
 
 
 @functools.cache
-def _nvmath_identity() -> dict[str, str]:
+def nvmath_identity() -> dict[str, str]:
     from cuda import pathfinder
 
     from ..toolkit import libraries

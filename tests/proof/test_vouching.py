@@ -128,7 +128,7 @@ def test_the_key_for_nvmath_has_the_gpu_and_the_compiler(monkeypatch, tmp_path):
         monkeypatch.setitem(sys.modules, module.__name__, module)
     load = pathfinder.load_nvidia_dynamic_lib
     monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", lambda name: load("nvrtc"))
-    monkeypatch.setattr(vouching, "nvmath_identity", vouching._nvmath_identity.__wrapped__)
+    monkeypatch.setattr(vouching, "nvmath_identity", vouching.nvmath_identity.__wrapped__)
     transform = type("FFT", (), {"__module__": common.__name__})()
     kernel = cuda.jit(lambda a: transform.execute(a))
 

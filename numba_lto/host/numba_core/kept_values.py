@@ -114,15 +114,20 @@ class KeptValues:
             return not kinds.isdisjoint(needed or ()) if is_by_type else kinds >= {*each.classes}
 
         chosen = [each for each in asked if each.registration.kind == "typeof" or may_accept(each)]
-        if not vouching.has_keys():  # what lies behind a failed proof can be a whole library
-            self._unread.update(filter(self._is_unprovable, {*chosen} - self._unread))
+        new = {*chosen} - self._unread
+        # What lies behind a failed proof can be a whole library. Each walk looks at every type
+        # that exists, so the extensions are tried together first.
+        if not (vouching.has_keys() or self._are_provable(new)):
+            self._unread.update(each for each in new if not self._are_provable([each]))
         self.keep(self.read((), [each for each in chosen if each not in self._unread]))
 
-    def _is_unprovable(self, foreign: Foreign) -> bool:
+    def _are_provable(self, extensions: Iterable[Foreign]) -> bool:
+        walk = Walk(self._rules)
         with contextlib.suppress(Exception):
-            add_extension(Walk(self._rules), foreign)
-            return False
-        return True
+            for foreign in extensions:
+                add_extension(walk, foreign)
+            return True
+        return False
 
     def read(self, callees: Iterable[object], extensions: Collection[Foreign] = ()) -> Walk:
         """Walk these as far as they can be proven, also behind registered keys."""

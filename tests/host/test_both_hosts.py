@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import re
 import sys
 import types as python_types
 from threading import Barrier
@@ -347,6 +348,36 @@ def test_verify_agrees_whatever_strings_and_callbacks_came_before(cuda, monkeypa
     first = build(cuda.jit(link=[cuda.CUSource("", setup_callback=id)])(kernel)).cubin
     monkeypatch.setenv("NUMBA_LTO_CACHE", "verify")
     assert build(cuda.jit(link=[cuda.CUSource("")])(kernel)).cubin == first
+
+
+def test_verify_agrees_on_inlined_variables_and_on_a_set_of_links(cuda, monkeypatch):
+    def built():
+        sources = {cuda.CUSource(source(111, name)) for name in "fghij"}
+        f = cuda.declare_device("f", "float32(float32)", link=sources)
+        twice = cuda.jit(device=True, inline="always")(lambda x: f(x) + x)
+
+        def kernel(a):
+            a[0] = twice(a[1])
+
+        return build(cuda.jit(debug=True, opt=False)(kernel)).cubin
+
+    first = built()
+    monkeypatch.setenv("NUMBA_LTO_CACHE", "verify")
+    assert built() == first
+
+
+@pytest.mark.parametrize("options", [{}, {"lineinfo": True}])
+def test_no_symbol_has_the_number_that_this_process_gave_to_a_record(cuda, options):
+    read = cuda.jit(device=True, inline="never")(lambda pairs: pairs[0].x)
+
+    def kernel(pairs, a):
+        cuda.syncthreads()
+        a[0] = read(pairs) * np.float32(111)
+
+    pairs = np.zeros(2, [("x", "f4"), ("y", "f4")])
+    built = build(cuda.jit(**options)(kernel), (pairs, np.zeros(2, np.float32)))
+    assert multiplies_by(built.cubin, 111) and built.entry_name.encode() in built.cubin
+    assert set(re.findall(rb"6RecordILi(\d+)E", built.cubin)) <= {b"0", b"1"}
 
 
 @pytest.mark.parametrize("cuda", ["mlir"], indirect=True)

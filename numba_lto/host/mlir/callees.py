@@ -45,6 +45,9 @@ def call_external(
     fn_value: ExternFunction,
     *rest: object,
 ) -> None:
+    if isinstance(fn_value.link, set):  # the host would link them in the order of their addresses
+        for item in link_list(fn_value.link):
+            self.link_external_item(item)
     stock(self, target, fn_value, *rest)
     needs_of(self).externs.append(fn_value)
     needs_of(self).declarations += filter(None, [declarations.describe(self, fn_value, target)])

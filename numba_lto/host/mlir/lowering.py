@@ -23,6 +23,7 @@ from ...kernels.protocol import ArgTypes
 from ...pipeline.build import warn_of_lost_lines
 from ...pipeline.request import Declaration
 from ...process import activity, tuning
+from ..numba_core import inlined_names
 from ..numba_core.history import Skipped
 from ..patching import When
 from . import callees, hooks, targets
@@ -36,6 +37,8 @@ KEPT = (
 """What a launch and the ``inspect`` methods read of a result's metadata."""
 _COUNTED = re.compile(r"(static_shared_memory_|constant_array_|__numba_cuda_mlir_str_)\d+")
 _ADDRESS = re.compile(r"(?<=_)\d{9,}")
+_VARIABLE = re.compile(r'di_local_variable<[^"\n]*name = "(\w+)"')
+_RECORD_CODE = re.compile(r"(?<=6RecordILi)\d+(?=E)")
 
 
 @dataclass(frozen=True)
@@ -101,10 +104,14 @@ def lower(
         linker, metadata["linker"] = metadata["linker"], _NoLinker()
         needs = callees.needs_of(linker)
         wrappers = seams.wrappers_among(needs.items)
-        units = _canonicalize(metadata, wrappers)
+        renamed = _new_symbols(metadata["mlir_module"])
+        if options.get("debug"):
+            renamed |= _new_variables(metadata)
+        units = _rename(metadata, renamed, wrappers) if renamed or wrappers else None
         activity.count("nvvm")
         mlir_optimization.optimize(result)
         metadata["linker"] = linker
+        metadata["func_name"] = renamed.get(metadata["func_name"], metadata["func_name"])
         if options.get("lineinfo") and metadata.get("ltoir"):
             metadata[IR_WITH_LINES] = _ir_with_lines(result)
     linked = [item for item in needs.items if item not in wrappers]
@@ -171,22 +178,40 @@ def allocate_variables(
     stock(self, counts)
 
 
-def _canonicalize(metadata: dict[str, Any], wrappers: Sequence[object]) -> "seams.Units | None":
-    """Rename the symbols that carry an address or a counter, so that all processes agree.
-
-    Return the units that hold the `wrappers` under their new names.
-    """
-    (gpu_module,) = (op for op in metadata["mlir_module"].body if op.operation.name == "gpu.module")
+def _new_symbols(module: ir.Module) -> dict[str, str]:
+    """Map each symbol that carries an address or a counter to one on which all processes agree."""
+    (gpu_module,) = (op for op in module.body if op.operation.name == "gpu.module")
     renamed: dict[str, str] = {}
+    records: dict[str, str] = {}
     for operation in gpu_module.regions[0].blocks[0].operations:
-        name, number = symbol_of(operation) or "", str(len(renamed))
-        is_callee = operation.operation.name == "func.func" and not operation.is_external
+        name, number, kind = symbol_of(operation) or "", str(len(renamed)), operation.operation.name
+        new, is_callee = name, kind == "func.func" and not operation.is_external
         if counted := _COUNTED.fullmatch(name):
-            renamed[name] = counted[1] + number
-        elif is_callee and _ADDRESS.search(name):
-            renamed[name] = _ADDRESS.sub(lambda old: number.zfill(len(old[0])), name)  # noqa: B023
-    if not (renamed or wrappers):
-        return None
+            new = counted[1] + number
+        if is_callee:
+            new = _ADDRESS.sub(lambda old: number.zfill(len(old[0])), new)  # noqa: B023
+        if is_callee or kind == "gpu.func":
+            new = _RECORD_CODE.sub(lambda old: records.setdefault(old[0], str(len(records))), new)
+        if counted or new != name:
+            renamed[name] = new
+    return renamed
+
+
+def _new_variables(metadata: dict[str, Any]) -> dict[str, str]:
+    """Map the inlined variables that debug information names in the same way."""
+    numbers: dict[str, str] = {}
+    names = _VARIABLE.findall(mlir_lowering.get_mlir_module_str(metadata))
+    pairs = (
+        (name, inlined_names.renumbered(name, lambda n: numbers.setdefault(n, str(len(numbers)))))
+        for name in names
+    )
+    return {name: new for name, new in pairs if new != name}
+
+
+def _rename(
+    metadata: dict[str, Any], renamed: Mapping[str, str], wrappers: Sequence[object]
+) -> "seams.Units | None":
+    """Rename the module's symbols. Return the units that hold the `wrappers` under new names."""
     text = mlir_lowering.get_mlir_module_str(metadata)
     text = re.sub(r'(?<=[@"])[\w.$]+', lambda word: renamed.get(word[0], word[0]), text)
     units, (text,) = seams.gather(wrappers, [text])

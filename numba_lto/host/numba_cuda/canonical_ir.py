@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from ...cache import keys
+from ..numba_core import inlined_names
 
 _DEFINITION = re.compile(r'^define [^@\n]*@"([^"]*)"|^@"([^"]*)" = (?!extern)', re.MULTILINE)
 # External, but every such name means the start of dynamic shared memory.
@@ -23,18 +24,6 @@ _DEBUG_ADDRESS = re.compile(r"(?<= at 0x)[0-9a-fA-F]{6,}(?=>)")
 _DEBUG_NAMES = ("identifier: ", " name: ", "(name: ")
 _OUR_LOCAL = re.compile(r"\.l\d+")
 _WITHOUT_DIGITS = str.maketrans("", "", "0123456789")
-
-_counters: dict[str, tuple[tuple[int, int], ...]] = {}
-"""The names that Numba made up for variables, and where in each a counter starts and ends."""
-
-
-def name_inlined_variable(stock: Callable[[str, str], str], function: str, variable: str) -> str:
-    """Note the name as it is made, since it looks like a user's, such as ``scale_v12_x``."""
-    name, rest = stock(function, variable), len(stock(function, ""))
-    digits = len(function.rpartition("$")[2])
-    inner = _counters.get(variable.partition(".")[0], ())
-    _counters[name] = (rest - 1 - digits, rest - 1), *((rest + a, rest + b) for a, b in inner)
-    return name
 
 
 def _numbering(prefix: str = "") -> Callable[[str], str]:
@@ -140,8 +129,7 @@ def _rename_debug_information(pieces: list[str], number: Callable[[str], str]) -
         name = pieces[index]
         if (address := name.removeprefix("discriminator-")) in addresses:
             name = name.replace(address, number(address))
-        for start, end in reversed(_counters.get(name, ())):
-            name = name[:start] + number(name[start:end]) + name[end:]
+        name = inlined_names.renumbered(name, number)
         pieces[index] = _DEBUG_ADDRESS.sub(lambda m: number(m[0]), name)
 
 

@@ -21,9 +21,6 @@ _FRONT_END = {
     _DISPATCHER + "get_call_template(self, args, kws)": "callees:get_call_template",
     ".target:CUDATargetContext.compile_subroutine(self, builder, impl, sig, locals, flags, "
     "caching)": "callees:compile_subroutine",
-    ".core.inline_closurecall:_created_inlined_var_name(function_name, var_name)": (
-        "canonical_ir:name_inlined_variable"
-    ),
     ".lowering:Lower.lower_expr(self, resty, expr)": HEADER + "lower",
     ".core.base:BaseContext.get_function(self, fn, sig, _firstcall)": TRACING + "ask_for_function",
     ".lowering:Lower.pre_block(self, block)": "lowering:pre_block",

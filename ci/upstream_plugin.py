@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,14 @@ def time_to_start_a_process(request, monkeypatch):
     """The IPC tests allow 4 s for a child to start Python and CUDA, too little on busy cores."""
     if hasattr(request.module, "FUTURE_TIMEOUT"):
         monkeypatch.setattr(request.module, "FUTURE_TIMEOUT", 60)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def lock_as_it_was():
+    """Undoing a patch of a method leaves it on the object, and so in each later kernel's key."""
+    yield
+    if lock := sys.modules.get("numba_cuda_mlir.numba_cuda.core.compiler_lock"):
+        vars(lock.global_compiler_lock).pop("acquire", None)
 
 
 @pytest.fixture(scope="session", autouse=True)

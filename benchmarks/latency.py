@@ -16,7 +16,6 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
 
-import chart
 from runs import Run, Runner, Setup
 
 
@@ -191,8 +190,7 @@ def parse_arguments():
     add("--side-by-side", type=int, default=max(1, len(os.sched_getaffinity(0)) * 3 // 4))
     add("--kernels", type=int, help="launch only this many")
     add("--before", type=Path, help="a folder with another numba_lto, to run in place of stock")
-    add("--json", type=Path, help="write the results here, for chart.py")
-    add("--chart", type=Path, help="write an SVG here")
+    add("--json", type=Path, help="write the results here")
     arguments = parser.parse_args()
     for pattern in arguments.rows:
         if not any(fnmatch(name, pattern) for name in ROWS):
@@ -226,8 +224,6 @@ def main():
             # Now, so that a run that is cut short still leaves its results.
             if arguments.json:
                 arguments.json.write_text(json.dumps({"gpu": gpu, "rows": results}, indent=1))
-            if arguments.chart:
-                arguments.chart.write_text(chart.draw(results))
     print("\n\n".join(tables(results)))
     sys.exit(any(result["errors"] for result in results))
 

@@ -74,7 +74,7 @@ def free_cached_properties(*packages: str) -> None:
     """Renew the lock that Python 3.11 shares among all instances for each cached property."""
     if sys.version_info >= (3, 12):
         return
-    for name, module in list(sys.modules.items()):
+    for name, module in sys.modules.copy().items():
         if name.partition(".")[0] in packages:
             values = list(getattr(module, "__dict__", {}).values())
             for kind in [value for value in values if isinstance(value, type)]:

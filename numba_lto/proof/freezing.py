@@ -55,7 +55,7 @@ class Freezer:
         """Freeze all members of a class, or these attributes of an object that is not copied."""
         if isinstance(holder, type):
             members = self._classes[holder] = {}
-            for name, member in list(vars(holder).items()):
+            for name, member in vars(holder).copy().items():
                 # The typing function of an overloaded method is also what its template is for.
                 is_typer = name == "_overload_func" and member.__func__ is getattr(holder, "key", 0)
                 frozen = self.function(member.__func__) if is_typer else None

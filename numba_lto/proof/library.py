@@ -186,6 +186,6 @@ def _name_in(module: str, value: object) -> str | None:
 def _alias(value: object, modules: Iterable[str]) -> str | None:
     """Return a module's name for what a factory made, whose qualified name its siblings share."""
     for module in filter(None, map(sys.modules.get, modules)):
-        if names := [name for name, other in list(vars(module).items()) if other is value]:
+        if names := [name for name, other in vars(module).copy().items() if other is value]:
             return f"{module.__name__}.{min(names)}"
     return None

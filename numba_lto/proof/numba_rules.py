@@ -270,7 +270,7 @@ def _in_order(value: object) -> object:
 
 def refuse_dumps(config: ModuleType) -> None:
     config.reload_config()
-    for name, value in list(vars(config).items()):
+    for name, value in vars(config).copy().items():
         if _asks_for_output(name) and value and value != "none":
             raise Unprovable(f"the setting {name} needs the front end to run", "Unset it")
 

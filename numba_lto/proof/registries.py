@@ -122,7 +122,8 @@ class Registries:
             held = holder.held
             each = before.get(id(held)) or self._sift(self._in_table(holder, held), held)
             found[id(held)] = each._replace(own=set())  # only what a context has is installed
-        for item in [*typing._globals.items()]:
+        # Listing the items can start a collection, whose finalizers change these tables.
+        for item in dict.copy(typing._globals).items():
             pair = id(item[0]), id(item[1])
             found[pair] = before.get(pair) or self._sift(self._as_global(*item), item)
         places = {(place[0], id(place[1]), id(place[2])): place for place in self._places()}
@@ -238,7 +239,8 @@ class Registries:
         for kind, table in ("functions", typing._functions), ("attributes", typing._attributes):
             yield from ((kind, _INSTANCES, group) for group in [*table.values()])
         for kind, table in self.selector_tables().items():
-            yield from ((kind, subject, each.versions) for subject, each in [*table.items()])
+            selectors = dict.copy(table).items()
+            yield from ((kind, subject, each.versions) for subject, each in selectors)
         for kind, entries in self._installed_lists():
             if id(entries) not in self._lists:
                 yield kind, _LISTED, entries

@@ -36,7 +36,7 @@ def find(provenance: Provenance, config: ModuleType) -> dict[str, object]:
 
 def _changes(provenance: Provenance, config: ModuleType) -> Iterator[tuple[str, object, object]]:
     for holder in provenance.changed_namespaces():
-        for key, original in list(holder.originals.items()):
+        for key, original in holder.originals.copy().items():
             value = _unhooked(holder.held.get(key, MISSING))
             is_setting = holder.value is config and str(key).isupper()
             if not (is_setting or _is_harmless(holder, key, _unhooked(original), value)):

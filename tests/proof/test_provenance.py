@@ -220,3 +220,23 @@ def test_a_host_that_was_imported_first_is_not_trusted():
     """
     program = with_preamble("build(cuda.jit(lambda a: None))")
     assert "Import numba_lto first" in python(f"{code}\n        exec({program!r})")
+
+
+def test_a_collection_may_change_a_table_while_it_is_read():
+    text = """
+import gc
+from numba.cuda.descriptor import cuda_target
+build(cuda.jit(lambda a: None))
+table = cuda_target.target_context._defns
+subjects = [object() for _ in range(5000)]
+for subject in subjects:
+    table[subject]
+def finalize(phase, details):
+    frame = sys._getframe(1)
+    if subjects and frame.f_code.co_filename.endswith("registries.py"):
+        del table[subjects.pop()]
+gc.callbacks.append(finalize)
+gc.set_threshold(500)
+print(build(cuda.jit(lambda a: a.fill(1))).cubin[1:4].decode(), len(subjects) < 5000)
+"""
+    assert python(with_preamble(text)).split() == ["ELF", "True"]

@@ -326,7 +326,7 @@ class History:
 
 def _check(proof: Fingerprint, name: str, compiles: _Compiles, used: Iterable[Foreign]) -> None:
     """Raise `Unprovable` if the function of this name would now be compiled otherwise."""
-    for then, operations in list(compiles.items()):
+    for then, operations in compiles.copy().items():
         if then.state != proof.moment.state:
             what = f"{name} was compiled before a setting or a part of Numba was changed"
             raise Unprovable(what, "Make that change before the first launch")

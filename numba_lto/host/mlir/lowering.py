@@ -23,7 +23,7 @@ from ...kernels.protocol import ArgTypes
 from ...pipeline.build import warn_of_lost_lines
 from ...pipeline.request import Declaration
 from ...process import activity, tuning
-from ..numba_core import inlined_names
+from ..numba_core import counters
 from ..numba_core.history import Skipped
 from ..patching import When
 from . import callees, hooks, targets
@@ -38,7 +38,6 @@ KEPT = (
 _COUNTED = re.compile(r"(static_shared_memory_|constant_array_|__numba_cuda_mlir_str_)\d+")
 _ADDRESS = re.compile(r"(?<=_)\d{9,}")
 _VARIABLE = re.compile(r'di_local_variable<[^"\n]*name = "(\w+)"')
-_RECORD_CODE = re.compile(r"(?<=6RecordILi)\d+(?=E)")
 
 
 @dataclass(frozen=True)
@@ -182,7 +181,7 @@ def _new_symbols(module: ir.Module) -> dict[str, str]:
     """Map each symbol that carries an address or a counter to one on which all processes agree."""
     (gpu_module,) = (op for op in module.body if op.operation.name == "gpu.module")
     renamed: dict[str, str] = {}
-    records: dict[str, str] = {}
+    record = counters.numbering()
     for operation in gpu_module.regions[0].blocks[0].operations:
         name, number, kind = symbol_of(operation) or "", str(len(renamed)), operation.operation.name
         new, is_callee = name, kind == "func.func" and not operation.is_external
@@ -191,7 +190,7 @@ def _new_symbols(module: ir.Module) -> dict[str, str]:
         if is_callee:
             new = _ADDRESS.sub(lambda old: number.zfill(len(old[0])), new)  # noqa: B023
         if is_callee or kind == "gpu.func":
-            new = _RECORD_CODE.sub(lambda old: records.setdefault(old[0], str(len(records))), new)
+            new = counters.RECORD_CODE.sub(lambda old: record(old[0]), new)
         if counted or new != name:
             renamed[name] = new
     return renamed
@@ -199,12 +198,9 @@ def _new_symbols(module: ir.Module) -> dict[str, str]:
 
 def _new_variables(metadata: dict[str, Any]) -> dict[str, str]:
     """Map the inlined variables that debug information names in the same way."""
-    numbers: dict[str, str] = {}
+    number = counters.numbering()
     names = _VARIABLE.findall(mlir_lowering.get_mlir_module_str(metadata))
-    pairs = (
-        (name, inlined_names.renumbered(name, lambda n: numbers.setdefault(n, str(len(numbers)))))
-        for name in names
-    )
+    pairs = ((name, counters.renumbered_variable(name, number)) for name in names)
     return {name: new for name, new in pairs if new != name}
 
 

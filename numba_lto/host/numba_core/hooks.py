@@ -16,7 +16,7 @@ FRONT_END = {
     _TYPING + "resolve_function_type(self, func, args, kws)": TRACING + "ask_for_function",
     _TYPING + "resolve_getattr(self, typ, attr)": TRACING + "ask_for_attribute",
     ".core.inline_closurecall:_created_inlined_var_name(function_name, var_name)": (
-        ".numba_core.inlined_names:note"
+        ".numba_core.counters:note_variable"
     ),
     ".core.byteflow:Flow._prune_phis(self, runner)": ".numba_core.set_order:prune_phis",
     ".core.targetconfig:TargetConfig.values(self)": "..process.tuning:flag_values",

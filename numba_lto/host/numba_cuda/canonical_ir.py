@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from ...cache import keys
-from ..numba_core import inlined_names
+from ..numba_core import counters
 
 _DEFINITION = re.compile(r'^define [^@\n]*@"([^"]*)"|^@"([^"]*)" = (?!extern)', re.MULTILINE)
 # External, but every such name means the start of dynamic shared memory.
@@ -17,18 +17,12 @@ _SHARED_MEMORY = re.compile(r"_cudapy_smem_\d+")
 _NUMBERED_CONSTANT = re.compile(r"(\.bytes\.|\.const\.pickle\w+\.)(-?\d+)")
 _LENGTH = re.compile(r"\d+")
 _UNIQUE_ID = re.compile(r"B(\d)v(\d+)")
-_RECORD_CODE = re.compile(r"(?<=6RecordILi)\d+(?=E)")
 _ADDRESS = re.compile(r"(?<=_20at_200x)[0-9a-fA-F]{6,}(?=_3e)")
 _BLOCK_LABEL = re.compile(r"^([^\s:]+):$", re.MULTILINE)
 _DEBUG_ADDRESS = re.compile(r"(?<= at 0x)[0-9a-fA-F]{6,}(?=>)")
 _DEBUG_NAMES = ("identifier: ", " name: ", "(name: ")
 _OUR_LOCAL = re.compile(r"\.l\d+")
 _WITHOUT_DIGITS = str.maketrans("", "", "0123456789")
-
-
-def _numbering(prefix: str = "") -> Callable[[str], str]:
-    numbers: dict[str, str] = {}
-    return lambda old: numbers.setdefault(old, f"{prefix}{len(numbers) + 1}")
 
 
 def for_export(
@@ -60,7 +54,7 @@ def canonicalize(
         {name for pieces in split.values() for name in _symbols_used(pieces)},
         prefix,
     )
-    debug_number = _numbering()
+    debug_number = counters.numbering()
     for text in ordered:
         _rename_debug_information(split[text], debug_number)
     return [_rename(split[text], symbols) for text in ordered], symbols[entry_name]
@@ -84,8 +78,8 @@ def _in_call_order(split: dict[str, list[str]], definitions: dict[str, list[str]
 
 
 def _new_symbols(defined: Iterable[str], used: set[str], prefix: str) -> dict[str, str]:
-    unique_id, shared, constant = (_numbering(prefix) for _ in range(3))
-    record, address = _numbering(), _numbering()
+    unique_id, shared, constant = (counters.numbering(prefix) for _ in range(3))
+    record, address = counters.numbering(), counters.numbering()
 
     def candidate(name: str) -> str:
         if _SHARED_MEMORY.fullmatch(name):
@@ -96,7 +90,7 @@ def _new_symbols(defined: Iterable[str], used: set[str], prefix: str) -> dict[st
         tag = _UNIQUE_ID.match(rest) if name.startswith("_Z") else None
         if tag and int(tag[1]) == len(tag[2]) + 1:
             new = f"v{unique_id(tag[2])}"
-            rest = _RECORD_CODE.sub(lambda m: record(m[0]), rest[tag.end() :])
+            rest = counters.RECORD_CODE.sub(lambda m: record(m[0]), rest[tag.end() :])
             rest = _ADDRESS.sub(lambda m: address(m[0]).zfill(len(m[0])), rest)
             return f"{qualified}B{len(new)}{new}{rest}"
         return name
@@ -129,7 +123,7 @@ def _rename_debug_information(pieces: list[str], number: Callable[[str], str]) -
         name = pieces[index]
         if (address := name.removeprefix("discriminator-")) in addresses:
             name = name.replace(address, number(address))
-        name = inlined_names.renumbered(name, number)
+        name = counters.renumbered_variable(name, number)
         pieces[index] = _DEBUG_ADDRESS.sub(lambda m: number(m[0]), name)
 
 

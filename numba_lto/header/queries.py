@@ -73,6 +73,11 @@ class Answer(NamedTuple):
     narrows: bool = False
     """Whether braces narrow a float to a type that is not called ``float``."""
     diagnostics: str = ""
+
+
+class _Notes(NamedTuple):
+    diagnostics: str
+    manifest: list[str]
     """It comes last, since only this depends on where the header lies."""
 
 
@@ -263,13 +268,13 @@ class Queries:
         return keys.Key("nvrtc", f"the types in {self._header.name}", parts)
 
     def _mismatch(self, entry: Entry) -> str | None:
-        found = manifest.Manifest(*map(str.encode, entry.notes["manifest"]))
+        found = manifest.Manifest(*map(str.encode, entry.notes_as(_Notes).manifest))
         if found not in self._verdicts:
             self._verdicts[found] = manifest.mismatch(found, self._compiler.search)
         return self._verdicts[found]
 
     def _note(self, query: Query, entry: Entry) -> Answer:
-        diagnostics = self._compiler.located(entry.notes["diagnostics"], self._header)
+        diagnostics = self._compiler.located(entry.notes_as(_Notes).diagnostics, self._header)
         self._answers[query] = Answer._make([*json.loads(entry.blobs[0]), diagnostics])
         return self._answers[query]
 
@@ -292,7 +297,7 @@ class Queries:
         parts = [part.decode() for part in outcome.manifest or ()]
         for index in sure:
             log, facts = compiler.relocatable(answers[index].diagnostics), answers[index][:-1]
-            entry = Entry((json.dumps(facts).encode(),), {"diagnostics": log, "manifest": parts})
+            entry = Entry((json.dumps(facts).encode(),), _Notes(log, parts)._asdict())
             if outcome.manifest is None:
                 entry.storable, entry.unreported_miss = False, compilers.UNPROVABLE
             self._fresh[settled[index]] = entry

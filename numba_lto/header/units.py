@@ -46,6 +46,13 @@ class Wrappers:
         """The origin of each that was taken in, and the error if a kernel has it twice."""
 
 
+class _Notes(NamedTuple):
+    """What a source-tier entry keeps of headers, each of which it names by its number."""
+
+    units: Sequence[tuple[int, str]] = ()
+    answers: Sequence[tuple[int, Query, tuple[object, ...]]] = ()
+
+
 class Units(NamedTuple):
     """Holds the C++ that one kernel calls through headers."""
 
@@ -56,13 +63,13 @@ class Units(NamedTuple):
         """Add them to a source-tier entry, which names a header by its place among `externs`."""
         if unknown := [unit.header for unit in self.links if unit.header not in externs]:
             raise Unprovable(f"it uses {unknown[0]!r}, which was not foreseen")
-        entry.notes["units"] = [(externs.index(unit.header), unit.text) for unit in self.links]
+        units = [(externs.index(unit.header), unit.text) for unit in self.links]
         facts = {(externs.index(header), query, a[:-1]) for header, query, a in self.relied_on}
-        entry.notes["C++ types"] = sorted(facts)
+        entry.notes |= _Notes(units, sorted(facts))._asdict()
 
 
 def stored(entry: Entry, externs: Sequence[Header]) -> Units:
-    return Units([Unit(externs[place], text) for place, text in entry.notes.get("units", ())])
+    return Units([Unit(externs[place], text) for place, text in entry.notes_as(_Notes).units])
 
 
 def conditions(host: Toolkit, gpu: tuple[int, int], externs: Sequence[Header]) -> Conditions | None:
@@ -72,7 +79,7 @@ def conditions(host: Toolkit, gpu: tuple[int, int], externs: Sequence[Header]) -
 
     def mismatch(entry: Entry) -> str | None:
         noted: dict[Header, dict[Query, tuple[object, ...]]] = {}
-        for place, query, facts in entry.notes.get("C++ types", ()):
+        for place, query, facts in entry.notes_as(_Notes).answers:
             noted.setdefault(externs[place], {})[Query(*query)] = tuple(facts)
         changed = None
         for header, earlier in noted.items():  # all of them, so that each fresh answer is stored

@@ -66,12 +66,13 @@ def _parameters(function: Any) -> str:
 
 
 def _has_attribute(owner: object, name: str) -> bool:
-    """Tell whether `owner` has the attribute, or is a class whose methods use it."""
+    """Tell whether `owner` has the attribute, or is a class whose methods use it or that key."""
     if hasattr(owner, name):
         return True
     members = (member for base in getattr(owner, "__mro__", ()) for member in vars(base).values())
     methods = map(inspect.unwrap, filter(inspect.isfunction, members))
-    return any(inspect.isfunction(each) and name in each.__code__.co_names for each in methods)
+    codes = (each.__code__ for each in methods if inspect.isfunction(each))
+    return any(name in code.co_names or name in code.co_consts for code in codes)
 
 
 class Patches:

@@ -23,7 +23,7 @@ both_hosts = pytest.mark.parametrize(
 def host(monkeypatch):
     class Dispatcher:
         def __init__(self):
-            self._cache = None
+            self._cache = {"_output": None}
 
         def compile(self, args):
             pass
@@ -36,7 +36,7 @@ def host(monkeypatch):
 
 
 def obstacle(version="1.2.0"):
-    private = {":Dispatcher": "_cache", "some_host": "_lock", "._native": ""}
+    private = {":Dispatcher": "_cache _output", "some_host": "_lock", "._native": ""}
     hooks = {When.ON: {":Dispatcher.compile(self, args)": ""}}
     needs = Reliance("some-host", "1.1.9", "1.3", [], private)
     return Patches("some_host", "", hooks, needs).obstacle(version)
@@ -72,6 +72,8 @@ def test_a_missing_private_name_is_named(host):
     assert obstacle().startswith("some_host._native in")
     del host._lock
     assert obstacle().startswith("some_host._lock in")
+    host.Dispatcher.__init__ = lambda self: self._cache
+    assert obstacle().startswith("some_host.Dispatcher._output in")
     host.Dispatcher.__init__ = lambda self: None
     assert obstacle().startswith("some_host.Dispatcher._cache in")
 

@@ -65,7 +65,8 @@ _PRIVATE_NAMES = shared.within(_COPY, shared.PRIVATE_NAMES) | {
     "._whole_function_planners:_planner_registry": "_planners",
     ".descriptor:_ArgMarshaller": "_dispatcher",
     ".descriptor:MLIRDispatcher": (
-        "_cache _cache_hits _cache_misses _can_compile _compiler _device_dispatcher _specialized"
+        "_cache _cache_hits _cache_misses _can_compile _compile_output _compiler "
+        "_device_dispatcher _specialized"
     ),
     ".descriptor:mlir_target": "_initialization_lock _typingctx_initialized",
     ".linker:Linker": "_debug _optimization_level _ptxas_options",

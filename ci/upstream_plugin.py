@@ -14,6 +14,18 @@ if IS_STOCK and not hasattr(np, "row_stack"):
     np.row_stack = np.vstack
 
 
+def pytest_collection_modifyitems(items):
+    """Spare stock the tests that have passed in every mode. They go by their names in JUnit."""
+    if IS_STOCK:
+        settled = set(json.loads(Path(os.environ["SETTLED_TESTS"]).read_text()))
+        items[:] = [item for item in items if name_in_report(item) not in settled]
+
+
+def name_in_report(item):
+    scope = item.parent.nodeid.replace(".py", "").replace("/", ".").replace("::", ".")
+    return f"{scope.rpartition('tests.')[2]}.{item.name}"
+
+
 @pytest.fixture(scope="class")
 def initialize_from_pytest_config(request):
     request.cls._dump_failed_filechecks = False

@@ -1,4 +1,4 @@
-"""Run a host's own tests on stock and on numba_lto, and list the differences. Needs a GPU.
+"""Run a host's own tests on numba_lto, and on stock those that did not pass. Needs a GPU.
 
 It also needs pytest-xdist, pytest-benchmark, filecheck, cffi and ml_dtypes. It fails if a test that
 passes on stock does not pass on numba_lto, unless upstream_differences.toml gives the reason, or if
@@ -32,7 +32,7 @@ sys.path.insert(0, str(HERE.parent))
 from test_binary_generation.generate import SOURCES, Binaries  # noqa: E402
 
 # "empty" also fills the source tier, so that "warm" launches what was stored there.
-MODES = {"stock": None, "empty": "on", "warm": "on", "verify": "verify"}
+MODES = {"empty": "on", "warm": "on", "verify": "verify"}
 _BINARIES = {
     **{
         f".{extension}": f"f.{extension}"
@@ -58,8 +58,9 @@ def run(mode, scratch, report, pytest_arguments, mlir_tests):
     tally = Path(tempfile.mkdtemp(dir=scratch))
     environment = os.environ | {
         "FRONT_END_TALLY": str(tally),
-        "NUMBA_CUDA_ENABLE_PYNVJITLINK": "1" if MODES[mode] else "",
-        "NUMBA_LTO_CACHE": MODES[mode] or "",
+        "SETTLED_TESTS": str(scratch / "settled.json"),
+        "NUMBA_CUDA_ENABLE_PYNVJITLINK": "1" if mode in MODES else "",
+        "NUMBA_LTO_CACHE": MODES.get(mode, ""),
         "NUMBA_LTO_CACHE_DIR": str(scratch / "cache"),
         "NUMBA_LTO_WORKERS": "2",  # pytest-xdist already fills the cores
         "NUMBA_CUDA_TEST_BIN_DIR": str(scratch),
@@ -130,16 +131,14 @@ def compare(results):
                     unexplained += 1
         for reason, count in explained.items():
             print(f"  {count} differ: {reason}")
-        if mended := sum(stock.get(n) == "failed" and found[n] == "passed" for n in found):
-            print(f"  {mended} fail on stock and pass here")
     print(f"{unexplained} unexplained regressions")
-    return unexplained == 0 and "passed" in stock.values()
+    return unexplained == 0 and bool(stock)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
-    parser.add_argument("--reports", type=Path, help="keep the JUnit files here, or reuse stock's")
+    parser.add_argument("--reports", type=Path, help="keep the JUnit files here")
     parser.add_argument("--mlir", type=lambda text: Path(text).resolve(), metavar="TESTS")
     arguments, pytest_arguments = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as root:
@@ -148,12 +147,19 @@ def main():
         reports.mkdir(parents=True, exist_ok=True)
         if not arguments.mlir:
             make_binaries(scratch)
-        is_meaningful = True
+
+        def results_of(mode):
+            report = reports / f"{mode}.xml"
+            reasons = run(mode, scratch, report, pytest_arguments, arguments.mlir)
+            return outcomes(report), reasons
+
+        is_meaningful, results = True, {}
         for mode in arguments.modes:
-            reasons = run(mode, scratch, reports / f"{mode}.xml", pytest_arguments, arguments.mlir)
-            is_meaningful &= mode == "stock" or used_source_tier(mode, reasons)
-        modes = dict.fromkeys(["stock", *arguments.modes])
-        agree = compare({mode: outcomes(reports / f"{mode}.xml") for mode in modes})
+            results[mode], reasons = results_of(mode)
+            is_meaningful &= used_source_tier(mode, reasons)
+        passed = [{n for n in found if found[n] == "passed"} for found in results.values()]
+        (scratch / "settled.json").write_text(json.dumps([*set.intersection(*passed)]))
+        agree = compare(results | {"stock": results_of("stock")[0]})
         return 0 if agree and is_meaningful else 1
 
 

@@ -27,7 +27,7 @@ _MOST_LOOKED_AT = 64
 _lock = forks.lock()
 _running: set[object] = set()
 """What is being compiled for later kernels."""
-ptx_targets: dict[Folder | None, Target] = {}
+_ptx_targets: dict[Folder | None, Target] = {}
 """For each store, this has the target of the PTX that was asked of its last new kernel."""
 
 
@@ -45,22 +45,24 @@ def start(host: Host[Spec, Result], spec: Spec, cache: Cache, *, look_ahead: boo
         _look_ahead(spec, cache)
 
 
+def expect_ptx(target: Target, cache: Cache) -> None:
+    """Note that the program has asked for a new kernel's PTX, as it may for the next one's."""
+    _ptx_targets[cache.store] = target
+
+
 def start_ptx(request: BuildRequest, cache: Cache) -> None:
     """Compile PTX beside the link, for a program that hands each kernel's PTX to CuPy."""
-    target = ptx_targets.pop(cache.store, None)
+    target = _ptx_targets.pop(cache.store, None)
     if target and cache.store and request.options.lto and pool.size() > 1:
         request = dataclasses.replace(request, target=target)
         task = functools.partial(nvvm_stage.compile_kernel, request, cache, lto=False)
         in_background(functools.partial(_for_later, task))
 
 
-def _for_later(task: Callable[[], object], key: object = None) -> None:
+def _for_later(task: Callable[[], object]) -> None:
     activity.leave_report()
-    try:
-        with noting_entries():  # a bundle is not to have what no kernel has used
-            task()
-    finally:
-        _running.discard(key)
+    with noting_entries():  # a bundle is not to have what no kernel has used
+        task()
 
 
 def _tasks(host: Host[Spec, Result], spec: Spec, cache: Cache) -> dict[object, Callable[[], None]]:
@@ -100,7 +102,14 @@ def start_for_later(host: SomeHost, spec: KernelSpec, cache: Cache) -> None:
         for key, task in _tasks(host, spec, cache).items():
             if key not in _running and len(_running) < pool.size():
                 _running.add(key)
-                in_background(functools.partial(_for_later, task, key))
+                in_background(functools.partial(_while_running, key, task))
+
+
+def _while_running(key: object, task: Callable[[], object]) -> None:
+    try:
+        _for_later(task)
+    finally:
+        _running.discard(key)
 
 
 @forks.reset_in_child

@@ -114,7 +114,7 @@ class KernelLibrary(CUDACodeLibrary):
         cc = self._ensure_cc(cc)
         if cc not in self._ptx_cache:
             if not self._first.report.hit:
-                prefetch.ptx_targets[layers.current().store] = self._request_for(cc).target
+                prefetch.expect_ptx(self._request_for(cc).target, layers.current())
             self._ptx_cache[cc] = [ptx.decode().strip() for ptx in self._compile(cc, lto=False)]
             if config.DUMP_ASSEMBLY:
                 self._dump("ASSEMBLY", self._ptx_cache[cc])

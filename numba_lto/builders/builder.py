@@ -19,7 +19,7 @@ from ..errors import Error
 from ..host import hosts, switch
 from ..host.numba_core import toolkit
 from ..host.travel.unpacking import Unpacker
-from ..kernels import routes
+from ..kernels import prefetch, routes
 from ..kernels.protocol import SomeHost
 from ..process import activity
 from ..process.workers import cores, pool, protocol
@@ -46,9 +46,7 @@ def load(folders: Sequence[str]) -> None:
         host.warm_up()
     for name in libraries.TITLES:
         libraries.bindings(libraries.find(name))
-    checks = "link.prototypes.check", "link.prototypes.definitions"
-    for name in "nvrtc_job", "link.overrides", "link.lto_step", *checks:
-        importlib.import_module(f"numba_lto.pipeline.{name}")
+    prefetch.warm_up(workers=0)
 
 
 def serve(end: socket.socket) -> NoReturn:

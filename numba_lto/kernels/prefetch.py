@@ -38,11 +38,20 @@ def start(host: Host[Spec, Result], spec: Spec, cache: Cache, *, look_ahead: boo
     if tasks := list(_tasks(host, spec, cache).values()):
         in_background(functools.partial(side_by_side, tasks, lambda: pool.size() - 1))
     if not pool.has_idle_worker() and not cache.knows(Key("nvvm", spec.request.name, {})):
-        from ..pipeline.link import runner
-
-        in_background(runner.warm_up)
+        warm_up(workers=1)
     if look_ahead:
         _look_ahead(spec, cache)
+
+
+def warm_up(workers: int) -> None:
+    """Start so many workers, and import the parts of the pipeline that only a miss needs."""
+    from ..pipeline.link import runner
+
+    for _ in range(min(pool.size(), workers)):
+        in_background(runner.warm_up)
+    from ..pipeline import nvrtc_job  # noqa: F401
+    from ..pipeline.link import lto_step, overrides  # noqa: F401
+    from ..pipeline.link.prototypes import check, definitions  # noqa: F401
 
 
 def expect_ptx(target: Target, cache: Cache) -> None:

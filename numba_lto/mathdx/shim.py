@@ -15,7 +15,6 @@ from ..cxx import manifest
 from ..cxx.includes import SearchPath
 from ..pipeline.nvrtc_job import NVRTC_INTERNAL, header_list
 from ..process import activity, concurrency
-from ..process.workers import pool
 from ..toolkit import libraries, nvrtc
 from . import fetching
 
@@ -73,12 +72,10 @@ def _ltoir(text: bytes, name: str, given: list[bytes]) -> bytes | None:
 
 def _prepare_for_kernels() -> None:
     """While NVRTC takes seconds, do what the first kernel would wait for."""
-    from ..pipeline.link import runner
+    from ..kernels import prefetch
     from ..proof import vouching
 
     with contextlib.suppress(Exception):  # the kernel meets an error again
-        for _ in range(min(pool.size(), 2)):  # one links while the other checks the prototypes
-            concurrency.in_background(runner.warm_up)
+        prefetch.warm_up(workers=2)  # one links while the other checks the prototypes
         vouching.nvmath_identity()
-        importlib.import_module("..pipeline.link.prototypes.definitions", __package__)
         importlib.import_module("scipy.linalg.cython_blas")  # the front end looks for it

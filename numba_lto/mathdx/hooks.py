@@ -32,7 +32,7 @@ def _noting_code(stock: Callable[..., None]) -> Callable[..., None]:
         if switch.is_enabled() and isinstance(buffer := args and args[-1], bytearray):
             from ..host.numba_core import linkables
 
-            linkables.from_libmathdx.add(keys.digest(bytes(buffer)))
+            linkables.from_nvmath.add(keys.digest(bytes(buffer)))
 
     return wrapper
 

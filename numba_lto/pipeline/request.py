@@ -23,7 +23,7 @@ class Input:
     source: "Input | None" = None
     """What the C++ compiler made this from."""
     made_by: str | None = None
-    """The library of this process that made it."""
+    """The library of this process that made it, or "nvmath" if NVRTC made it for that package."""
     parts: tuple[bytes, ...] = field(default=(), compare=False, repr=False)
     """What the linker gets in place of `data`, if it would skip or refuse some of that."""
     wrappers: tuple[str, ...] = field(default=(), compare=False, repr=False)

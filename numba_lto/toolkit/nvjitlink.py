@@ -37,7 +37,7 @@ def link(
     names = [os.fsencode(item.name) for item in items]
     output, status, culprit = b"", "", None
     try:
-        for index, (_, kind, data) in enumerate(items):
+        for index, (_, kind, data, _) in enumerate(items):
             address, size = ctypes.c_void_p(handle), ctypes.c_size_t(len(data))
             if code := add_data(address, INPUT_TYPES[kind], data, size, names[index]):
                 known = {int(each): f"{each.name} ({code})" for each in nvjitlink.Result}

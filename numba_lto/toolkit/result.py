@@ -10,6 +10,7 @@ class LinkItem(NamedTuple):
     name: str
     kind: Kind
     data: bytes
+    made_by: str | None = None
 
 
 class Result(NamedTuple):

@@ -16,8 +16,6 @@ from . import nvjitlink
 from .libraries import Library
 from .result import LinkItem
 
-LIBMATHDX = "<libmathdx>"
-"""Code from libmathdx has this name. It has thousands of constants, and the host looks up none."""
 _MOST_NAMES = 1000
 """The linker compares each name with each variable."""
 _VARIABLE = re.compile(
@@ -44,14 +42,15 @@ def options(library: Library, items: Sequence[LinkItem], given: Sequence[str]) -
     if is_decided or "-lto" not in given or any(item.kind is not Kind.LTOIR for item in items):
         return []
     arch = tuple(option for option in given if option.startswith("-arch"))
-    others = [item for item in items if item.name != LIBMATHDX]
+    # nvmath's code has up to thousands of constants, and the host looks up none.
+    others = [item for item in items if item.made_by != "nvmath"]
     found = [_variables(library, item.data, arch) for item in others]
     known = [variables for variables in found if variables]
     kept = sorted({name for variables in known for name in variables.users})
     has_toolkits = len(others) < len(items) or any(v.has_toolkits for v in known)
     if None in found or not has_toolkits or len(kept) > _MOST_NAMES:
         return []
-    if not kept and [item.name for item in others] == ["<kernel>"]:
+    if not kept and [item.made_by for item in others] == ["nvvm"]:
         return ["-optimize-unused-variables"]  # It compares no names, which saves a third.
     return [f"-variables-used={name}" for name in (_STATIC_IN_A_FUNCTION, *kept)]
 

@@ -274,7 +274,7 @@ def test_only_the_librarys_unused_variables_are_left_out(compile_it, own):
     bindings = sys.modules["nvmath.bindings.mathdx"]
     bindings.commondx_get_code_ltoir(code, len(code), bytearray(len(code)))
     linked = cubin(*links)
-    linkables.from_libmathdx.clear()
+    linkables.from_nvmath.clear()
     assert multiplies_by(linked, 111) and b"unused_table" not in linked
     assert (b"users_variable" in linked) == bool(own)
 

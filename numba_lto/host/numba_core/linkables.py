@@ -17,7 +17,6 @@ from ...pipeline.request import Input
 from ...proof.fingerprint import Fingerprint
 from ...proof.purity import VOUCH
 from ...proof.values import Unprovable
-from ...toolkit.unused_variables import LIBMATHDX
 from ..link_items import Linkable
 from ..source import Source
 
@@ -35,8 +34,8 @@ _KINDS: dict[object, Kind] = {
 }
 # Kernels keep their inputs for later inspection, and should not each keep a copy.
 _in_use: weakref.WeakValueDictionary[object, Input] = weakref.WeakValueDictionary()
-from_libmathdx: set[str] = set()
-"""These are the digests of the LTO-IR that libmathdx has handed to this process."""
+from_nvmath: set[str] = set()
+"""These are the digests of the LTO-IR that nvmath has made, which it passes on as plain bytes."""
 
 
 class KeptFile(NamedTuple):
@@ -52,13 +51,6 @@ def kind_of(stock_kind: object, name: str) -> Kind:
     if kind := _KINDS.get(getattr(stock_kind, "name", stock_kind)):
         return kind
     raise InputError(f"Don't know how to link {name}, whose kind is {stock_kind}.")
-
-
-def name_of(code: Linkable) -> str:
-    """Return the name of linkable code. nvmath gives none to what it has from libmathdx."""
-    if from_libmathdx and type(code.data) is bytes and keys.digest(code.data) in from_libmathdx:
-        return LIBMATHDX
-    return os.fspath(code.name)
 
 
 def from_data(data: object, kind: Kind, name: str, *, builtin: bool = False) -> Input:
@@ -81,10 +73,8 @@ def read(item: object, linkable_code: type, *, builtin: bool = False) -> Input:
         found = item._read()
     elif isinstance(item, linkable_code) and hasattr(item, "kind"):
         code = cast(Linkable, item)
-        name = name_of(code)
+        name = os.fspath(code.name)
         found = from_data(code.data, kind_of(code.kind, name), name, builtin=builtin)
-        if name == LIBMATHDX:
-            found = dataclasses.replace(found, made_by="nvrtc")
     else:
         raise _InputTypeError(
             f"Expected path to file or a LinkableCode object, and got {type(item).__name__}. "
@@ -94,7 +84,10 @@ def read(item: object, linkable_code: type, *, builtin: bool = False) -> Input:
 
 
 def shared(found: Input) -> Input:
-    key = found.digest, found.name, found.kind, found.path, found.options, found.builtin
+    if (digest := found.digest) in from_nvmath:
+        found = dataclasses.replace(found, made_by="nvmath")
+        vars(found)["digest"] = digest  # hashing megabytes again would slow a hit
+    key = digest, found.name, found.kind, found.path, found.options, found.builtin, found.made_by
     return _in_use.setdefault(key, found)
 
 
@@ -115,7 +108,7 @@ class StoredLinks:
         if isinstance(item, str | os.PathLike):
             # Code that is only vouched for may have written the file, for this run alone.
             data = inputs.read_file(os.fsdecode(item)) if self._fingerprint.is_vouched else b""
-            return ["file", os.fsdecode(item), self._add(data)]
+            return ["file", os.fsdecode(item), *self._add(data)]
         kind, fields = type(item).__name__, getattr(item, "__dict__", {})
         has_callbacks = fields.get("setup_callback") or fields.get("teardown_callback")
         if getattr(self._classes, kind, None) is not type(item) or has_callbacks or fields["nrt"]:
@@ -126,17 +119,21 @@ class StoredLinks:
         found = getattr(item, "data", None)
         if isinstance(found, os.PathLike) or (isinstance(found, str) and os.path.isfile(found)):
             raise Unprovable(f"an extension links {found} through a {kind}", VOUCH)
-        name = name_of(cast(Linkable, item))
-        return [kind, name, self._add(as_bytes(found, name))]
+        name = os.fspath(cast(Linkable, item).name)
+        return [kind, name, *self._add(as_bytes(found, name))]
 
-    def _add(self, data: bytes) -> int:
+    def _add(self, data: bytes) -> list[str | int]:
+        """Return the blob's number, and its digest if it is from nvmath, which a hit skips."""
         self.blobs.append(data)
-        return len(self.blobs) - 1
+        return [len(self.blobs) - 1, *from_nvmath & {keys.digest(data)}]
 
     def load(self, described: Described) -> list[object]:
         return [self._load(*fields) for fields in described]
 
-    def _load(self, kind: str | int, name: str | int, number: str | int = 0) -> object:
+    def _load(
+        self, kind: str | int, name: str | int, number: str | int = 0, *mark: str | int
+    ) -> object:
+        from_nvmath.update(map(str, mark))
         if kind == "known":
             return self._fingerprint.externs[int(name)]
         data = self.blobs[int(number)]

@@ -102,7 +102,7 @@ def _too_new(item: Input, code: Code, needed: Version, backend: Backend) -> Vers
         release = f"CUDA {needed} (PTX ISA {code.ptx_isa})"
     what, advice = item.label, upgrade_advice(needed, backend)
     if item.made_by:
-        library = libraries.find(item.made_by)
+        library = libraries.find("nvrtc" if item.made_by == "nvmath" else item.made_by)
         what = f"{library.title} ({library.path}), which compiled {item.label},"
     elif not item.builtin:
         advice += f"\nOr rebuild it with CUDA {backend.version} or older."

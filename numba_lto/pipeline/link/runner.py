@@ -29,7 +29,7 @@ def run(
     items, owners = [], []
     for index, item in enumerate(inputs):
         for part in item.parts or [item.data]:
-            items.append(LinkItem(item.name, reader.kind_of(part) or item.kind, part))
+            items.append(LinkItem(item.name, reader.kind_of(part) or item.kind, part, item.made_by))
             owners.append(index)
     if backend.library is None:
         result = culink.link(items, options)

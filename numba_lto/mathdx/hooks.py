@@ -21,18 +21,20 @@ def attach(module: ModuleType) -> None:
         if name == "Program" or (_MAY_COMPILE.match(name) and callable(value)):
             ours = "shim:Program" if name == "Program" else "interception:run"
             setattr(module, name, _through(ours, value))
-    if get_code := vars(module).get("commondx_get_code_ltoir"):
-        vars(module)["commondx_get_code_ltoir"] = _noting_code(get_code)
+    for name in vars(module).keys() & {"commondx_get_code_ltoir", "_compile_ltoir"}:
+        setattr(module, name, _noting_code(getattr(module, name)))
 
 
-def _noting_code(stock: Callable[..., None]) -> Callable[..., None]:
+def _noting_code(stock: Callable[..., object]) -> Callable[..., object]:
     @functools.wraps(stock, updated=())
-    def wrapper(*args: Any, **kwargs: Any) -> None:
-        stock(*args, **kwargs)
-        if switch.is_enabled() and isinstance(buffer := args and args[-1], bytearray):
+    def wrapper(*args: Any, **kwargs: Any) -> object:
+        result = stock(*args, **kwargs)
+        code = result or (args and args[-1])  # The shim is returned, and libmathdx fills a buffer.
+        if switch.is_enabled() and isinstance(code, bytes | bytearray):
             from ..host.numba_core import linkables
 
-            linkables.from_nvmath.add(keys.digest(bytes(buffer)))
+            linkables.from_nvmath.add(keys.digest(bytes(code)))
+        return result
 
     return wrapper
 

@@ -15,7 +15,8 @@ import pytest
 from cuda import pathfinder
 from cuda.core import ProgramOptions
 from numba import cuda
-from support import command, cubin, forget, multiplies_by, source, together, with_preamble
+from numba.cuda import extending, types
+from support import build, command, cubin, forget, multiplies_by, source, together, with_preamble
 
 import numba_lto
 from numba_lto import _startup
@@ -43,6 +44,11 @@ def cufftdx_compile(source, headers, options, signal=0):
     return output.raw[:size]
 def commondx_get_code_ltoir(code, size, buffer):
     buffer[:] = code
+"""
+RANDOM = """
+from cuda.core import Program
+def _compile_ltoir(code):
+    return code
 """
 LINKS_A_TEMPORARY_FILE = """
 from cuda.core import Program, ProgramOptions
@@ -81,7 +87,7 @@ def load(tmp_path, monkeypatch):
         folder.mkdir(parents=True)
         (folder / "__init__.py").touch()
     (package / "bindings" / "mathdx.py").write_text(BINDINGS)
-    (package / "device" / "random.py").write_text("from cuda.core import Program")
+    (package / "device" / "random.py").write_text(RANDOM)
     monkeypatch.syspath_prepend(package.parent)
 
     def find_stand_in(name):
@@ -277,6 +283,43 @@ def test_only_the_librarys_unused_variables_are_left_out(compile_it, own):
     linkables.from_nvmath.clear()
     assert multiplies_by(linked, 111) and b"unused_table" not in linked
     assert (b"users_variable" in linked) == bool(own)
+
+
+def test_the_shims_unused_variables_are_left_out_also_with_no_cache(compile_it, monkeypatch):
+    monkeypatch.setenv("NUMBA_LTO_CACHE", "off")
+    monkeypatch.setattr(linkables, "from_nvmath", set())
+    code = compile_it(f"__device__ int unused_table[9];{source(111)}", {}, LTO)
+    Path("shim.ltoir").write_bytes(code)
+    assert b"unused_table" in cubin("shim.ltoir")
+    assert importlib.import_module("nvmath.device.random")._compile_ltoir(code) is code
+    linked = cubin("shim.ltoir")
+    assert multiplies_by(linked, 111) and b"unused_table" not in linked
+
+
+def test_a_hit_knows_the_code_that_an_extension_had_from_the_library(compile_it, runs):
+    code = compile_it(f"__device__ int unused_table[9];{source(111)}", {}, LTO)
+    bindings = sys.modules["nvmath.bindings.mathdx"]
+    f = cuda.declare_device("f", "float32(float32)")
+
+    @extending.intrinsic
+    def link(typing):
+        def lower(context, builder, signature, arguments):
+            bindings.commondx_get_code_ltoir(code, len(code), bytearray(len(code)))
+            context.active_code_library.add_linking_file(cuda.LTOIR(code))
+            return context.get_dummy_value()
+
+        return types.none(), lower
+
+    def kernel(a):
+        link()
+        a[0] = f(a[1])
+
+    numba_lto.register_key(link, lambda _: "the same")
+    for has_run in True, False:
+        linked = build(cuda.jit(kernel)).cubin
+        linkables.from_nvmath.clear()
+        forget()
+        assert b"unused_table" not in linked and bool(runs()) == has_run
 
 
 def test_a_portable_bundle_serves_another_nvrtc(load, library, tmp_path, monkeypatch, runs):

@@ -13,6 +13,7 @@ from ..cache import keys
 from ..cache.entry import Entry
 from ..cxx import manifest
 from ..cxx.includes import SearchPath
+from ..host import hosts
 from ..pipeline.nvrtc_job import NVRTC_INTERNAL, header_list
 from ..process import activity, concurrency
 from ..toolkit import libraries, nvrtc
@@ -53,6 +54,8 @@ def _ltoir(text: bytes, name: str, given: list[bytes]) -> bytes | None:
     search = SearchPath(roots, frozenset(range(len(roots))))
 
     def build() -> fetching.Compiled:
+        for host in hosts.usable():
+            host.warm_up()
         concurrency.start_thread(_prepare_for_kernels)
         recorder, library = manifest.Recorder(search, movable, {}), libraries.find("nvrtc")
         with header_list() as (listing_flags, listed):
@@ -78,4 +81,5 @@ def _prepare_for_kernels() -> None:
     with contextlib.suppress(Exception):  # the kernel meets an error again
         prefetch.warm_up(workers=2)  # one links while the other checks the prototypes
         vouching.nvmath_identity()
-        importlib.import_module("scipy.linalg.cython_blas")  # the front end looks for it
+        for name in "cffi.cparser", "scipy.linalg.cython_blas":  # the front end looks for them
+            importlib.import_module(name)

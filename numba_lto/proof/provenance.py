@@ -110,6 +110,8 @@ class Provenance:
         self._definitions: dict[type, Fields[Any]] = {}
         self.noted: dict[int, object] = {}
         self.holders: dict[int, Holder] = {}
+        self.readings: dict[object, Any] = {}
+        """What `Registries` last read. Each collection at the exit would walk all of it."""
 
     @contextlib.contextmanager
     def importing(self, module: ModuleType) -> Iterator[None]:

@@ -75,7 +75,6 @@ class Registries:
         """The places that may have changed since the last complete reading."""
         self._states: list[dict[object, object]] = []
         """What the host's changed tables held then."""
-        self._found: dict[object, _Found] = {}
         self._latest: list[Foreign] = []
         self._foreign: dict[_Identity, Foreign] = {}
         self.subjects: set[int] = set()
@@ -112,7 +111,8 @@ class Registries:
 
     def _read(self, changed: list[Holder]) -> list[Foreign]:
         is_loaded, found = self.tables.is_loaded(), dict[object, _Found]()
-        before = {key: each for key, each in self._found.items() if key not in self._doubted}
+        earlier: dict[object, _Found] = self._provenance.readings
+        before = {key: each for key, each in earlier.items() if key not in self._doubted}
         typing, target = self.tables.target.typing_context, self.tables.target.target_context
         tables = [typing._functions, typing._attributes, typing._globals, typing._registries]
         tables += target._defns, target._getattrs, target._setattrs, target._registries
@@ -130,8 +130,8 @@ class Registries:
         self._watch_new({key: places[key][2] for key in places if key not in before})
         for key, place in places.items():
             found[key] = before.get(key) or self._sift(_at(*place), (place, [*place[2]]))
-        self._note_lost_entries(found)
-        self._found, self._was_loaded = found, is_loaded
+        self._note_lost_entries(earlier, found)
+        self._provenance.readings, self._was_loaded = found, is_loaded
         if self._lost:
             found[None] = self._sift([Registration("a context", None, (), _REMOVAL)], None)
         return list(dict.fromkeys(f for each in found.values() for f in each.foreign))
@@ -155,10 +155,10 @@ class Registries:
                 self._own.update(identities)
                 self._lists[key] = held, own + identities
 
-    def _note_lost_entries(self, found: dict[object, _Found]) -> None:
+    def _note_lost_entries(self, old: dict[object, _Found], found: dict[object, _Found]) -> None:
         """Note the host's entries that a context has installed, and now lacks."""
         if self._was_loaded:
-            self._lost.update(*(e.own for key, e in self._found.items() if found.get(key) is not e))
+            self._lost.update(*(e.own for key, e in old.items() if found.get(key) is not e))
         present = [each.own for each in found.values() if each.own]
         lists = {id(entries) for kind, entries in self._installed_lists() if kind != "attributes"}
         if new := (lists & self._lists.keys()) - self._checked:

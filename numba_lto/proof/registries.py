@@ -143,6 +143,8 @@ class Registries:
     def _learn_own(self) -> None:
         """Learn the entries of the host's registries, which its contexts copy."""
         holders = self._provenance.holders
+        # They are dropped at the exit, and a later exit handler may still compile.
+        self._lists = {key: each for key, each in self._lists.items() if key in holders}
         new = list(holders.values())[self._holders_seen :]
         self._holders_seen += len(new)
         self._lists |= {id(h.value): ((), []) for h in new if _is_registry(h)}

@@ -143,6 +143,18 @@ def test_compiling_while_python_exits(f_cu, count):
     assert support.python(code, f_cu, NUMBA_LTO_WORKERS=count) == "ELF"
 
 
+def test_compiling_in_an_exit_handler_that_is_older_than_the_host(f_cu):
+    handler = "import atexit; atexit.register(lambda: print(cubin(sys.argv[1])[1:4].decode()))\n"
+    code = with_preamble("""
+        from numba.cuda import extending
+        def cubin(path):
+            extending.overload(len)(lambda value: None)
+            return build(calls_f(path)).cubin
+        cubin(sys.argv[1])
+    """)
+    assert support.python(handler + code, f_cu) == "ELF"
+
+
 def test_in_process_mode_keeps_stderr_and_the_logs(monkeypatch, capfd):
     monkeypatch.setenv("NUMBA_LTO_WORKERS", "0")
     with pytest.raises(numba_lto.LinkError, match="Multiple definition"):

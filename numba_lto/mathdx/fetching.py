@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import settings
 from ..cache.entry import Entry
@@ -21,6 +21,11 @@ _CLOSED_OPTION = re.compile(
 )
 Compiled = tuple[list[bytes], dict[str, Any], str | None]
 """The blobs, of which the first is LTO-IR or empty, the notes, and any reason not to store them."""
+
+
+class _Notes(NamedTuple):
+    release: list[int]
+    folder: list[str | None]
 
 
 def fetch(
@@ -45,17 +50,17 @@ def fetch(
         if unknown := [option for option in options if not _CLOSED_OPTION.fullmatch(option)]:
             obstacle = f"it has the option {os.fsdecode(unknown[0])}"
         miss = activity.Miss(activity.Cause.UNPROVABLE, obstacle) if obstacle else None
-        return Entry(tuple(blobs), notes | {"release": release, "folder": folder}, not miss, miss)
+        return Entry(tuple(blobs), notes | _Notes([*release], folder)._asdict(), not miss, miss)
 
     def mismatch(entry: Entry) -> str | None:
-        is_repeatable = not entry.blobs[0] or entry.notes["folder"] == folder
+        is_repeatable = not entry.blobs[0] or entry.notes_as(_Notes).folder == folder
         return "it is to be verified" if cache.verify and is_repeatable else find_change(entry)
 
     with contextlib.nullcontext() if activity.current_report() else activity.kernel(subject):
         if not cache.verify and (bundled := cache.only_bundles().find(portable, None)):
             # A kernel that the bundle lacks would be linked with this code, by this linker.
             linker = None if settings.current().strict_bundles else libraries.nvjitlink_version()
-            if not (bundled.blobs[0] and linker and [*linker] < bundled.notes["release"]):
+            if not (bundled.blobs[0] and linker and [*linker] < bundled.notes_as(_Notes).release):
                 return cache.only_bundles().fetch(portable, build)
         # Code from another folder stays a hit under `verify`, since kernels' entries hold it too.
         stores = Cache(cache.store, cache.bundles, remote=cache.remote) if cache.verify else cache

@@ -5,7 +5,7 @@ import functools
 import importlib
 import os
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from cuda.core import ObjectCode, ProgramOptions
 
@@ -21,6 +21,10 @@ from . import fetching
 
 _SUBJECT = "nvmath's cuRAND shim"
 _INCLUDE_PATH = b"--include-path="
+
+
+class _Notes(NamedTuple):
+    read: list[str]
 
 
 class Program:
@@ -63,11 +67,12 @@ def _ltoir(text: bytes, name: str, given: list[bytes]) -> bytes | None:
             code = nvrtc.compile_source(library, text, name, {}, arguments).output
         read = [path for path in listed if not NVRTC_INTERNAL.fullmatch(path)]
         found = recorder.finish(read) if code and read else None
-        notes = {"read": [part.decode() for part in found or ()]}
+        notes = _Notes([part.decode() for part in found or ()])._asdict()
         return [code or b""], notes, None if found else "it failed, or a header was changing"
 
     def mismatch(entry: Entry) -> str | None:
-        return manifest.mismatch(manifest.Manifest(*map(str.encode, entry.notes["read"])), search)
+        read = manifest.Manifest(*map(str.encode, entry.notes_as(_Notes).read))
+        return manifest.mismatch(read, search)
 
     parts = {"source": keys.digest(name, movable)}
     return fetching.fetch(_SUBJECT, parts, flags, str(len(roots)), build, mismatch).blobs[0]

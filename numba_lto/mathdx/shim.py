@@ -14,8 +14,10 @@ from ..cache.entry import Entry
 from ..cxx import manifest
 from ..cxx.includes import SearchPath
 from ..host import hosts
+from ..kernels import prefetch
 from ..pipeline.nvrtc_job import NVRTC_INTERNAL, header_list
 from ..process import activity, concurrency
+from ..proof import vouching
 from ..toolkit import libraries, nvrtc
 from . import fetching
 
@@ -58,10 +60,11 @@ def _ltoir(text: bytes, name: str, given: list[bytes]) -> bytes | None:
     search = SearchPath(roots, frozenset(range(len(roots))))
 
     def build() -> fetching.Compiled:
+        recorder, library = manifest.Recorder(search, movable, {}), libraries.find("nvrtc")
+        libraries.bindings(library)  # It would wait for the libraries that the other threads load.
         for host in hosts.usable():
             host.warm_up()
         concurrency.start_thread(_prepare_for_kernels)
-        recorder, library = manifest.Recorder(search, movable, {}), libraries.find("nvrtc")
         with header_list() as (listing_flags, listed):
             arguments = [*map(os.fsdecode, options), *listing_flags]
             code = nvrtc.compile_source(library, text, name, {}, arguments).output
@@ -80,9 +83,6 @@ def _ltoir(text: bytes, name: str, given: list[bytes]) -> bytes | None:
 
 def _prepare_for_kernels() -> None:
     """While NVRTC takes seconds, do what the first kernel would wait for."""
-    from ..kernels import prefetch
-    from ..proof import vouching
-
     with contextlib.suppress(Exception):  # the kernel meets an error again
         prefetch.warm_up(workers=2)  # one links while the other checks the prototypes
         vouching.nvmath_identity()

@@ -3,10 +3,9 @@
 import ctypes
 import os
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..cache import keys
-from ..cache.entry import Entry
 from ..cxx import hazards
 from ..pipeline.nvrtc_job import NVRTC_INTERNAL, header_list
 from ..toolkit import libraries
@@ -19,12 +18,6 @@ _UNPACK = re.compile(rb"--use-bundled-headers=(/.*/nvrtc_bundled_headers_\w{6})"
 _QUOTED_INCLUDE = re.compile(rb'include(?:_next)?[\s(]*"([^"\n]+)"')
 # Where a program defines no external symbol, its internal ones hold a checksum and the process ID.
 _RANDOM_NAME = re.compile(rb"\d+(_INTERNAL|_GLOBAL__N_)_\w+?_cu_[0-9a-f]{8}_\d+")
-
-
-class _Notes(NamedTuple):
-    status: int
-    absent: list[str]
-    repeatable: str
 
 
 class Program:
@@ -48,7 +41,7 @@ class Program:
         subject, run = f"libmathdx {os.fsdecode(self._name)}", lambda: self._run_nvrtc(options)
         entry = fetching.fetch(subject, parts, plain, headers, run, _new_file)
         self.outputs = dict(zip(OUTPUTS, entry.blobs, strict=True))
-        return entry.notes_as(_Notes).status
+        return entry.notes_as(fetching.Notes).status
 
     def _run_nvrtc(self, options: list[bytes]) -> fetching.Compiled:
         nvrtc, handle = libraries.load(libraries.find("nvrtc")), ctypes.c_void_p()
@@ -73,7 +66,7 @@ class Program:
         }
         files = [os.fsdecode(name) for name in read - texts.keys() if not name.startswith(own)]
         repeatable = keys.digest(blobs[0], _RANDOM_NAME.sub(rb"\1", blobs[1]))
-        notes = _Notes(status, sorted(absent), repeatable)._asdict()
+        notes = fetching.Notes(repeatable, status, sorted(absent))
         if files := [*files, *filter(os.path.isfile, absent)]:
             return blobs, notes, f"it can read {min(files)}"
         if status or not listed or hazards.is_unprovable(b"\n".join([self._source, *options])):
@@ -81,8 +74,8 @@ class Program:
         return blobs, notes, None
 
 
-def _new_file(entry: Entry) -> str | None:
-    return next((f"{p} is new" for p in entry.notes_as(_Notes).absent if os.path.isfile(p)), None)
+def _new_file(notes: fetching.Notes) -> str | None:
+    return next((f"{path} is new" for path in notes.absent if os.path.isfile(path)), None)
 
 
 def _array(strings: list[Any]) -> "ctypes.Array[ctypes.c_char_p]":

@@ -5,12 +5,11 @@ import functools
 import importlib
 import os
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 from cuda.core import ObjectCode, ProgramOptions
 
 from ..cache import keys
-from ..cache.entry import Entry
 from ..cxx import manifest
 from ..cxx.includes import SearchPath
 from ..host import hosts
@@ -23,10 +22,6 @@ from . import fetching
 
 _SUBJECT = "nvmath's cuRAND shim"
 _INCLUDE_PATH = b"--include-path="
-
-
-class _Notes(NamedTuple):
-    read: list[str]
 
 
 class Program:
@@ -67,15 +62,14 @@ def _ltoir(text: bytes, name: str, given: list[bytes]) -> bytes | None:
         concurrency.start_thread(_prepare_for_kernels)
         with header_list() as (listing_flags, listed):
             arguments = [*map(os.fsdecode, options), *listing_flags]
-            code = nvrtc.compile_source(library, text, name, {}, arguments).output
+            code = nvrtc.compile_source(library, text, name, {}, arguments).output or b""
         read = [path for path in listed if not NVRTC_INTERNAL.fullmatch(path)]
         found = recorder.finish(read) if code and read else None
-        notes = _Notes([part.decode() for part in found or ()])._asdict()
-        return [code or b""], notes, None if found else "it failed, or a header was changing"
+        notes = fetching.Notes(keys.digest(code), manifest=[*map(bytes.decode, found or ())])
+        return [code], notes, None if found else "it failed, or a header was changing"
 
-    def mismatch(entry: Entry) -> str | None:
-        read = manifest.Manifest(*map(str.encode, entry.notes_as(_Notes).read))
-        return manifest.mismatch(read, search)
+    def mismatch(notes: fetching.Notes) -> str | None:
+        return manifest.mismatch(manifest.Manifest(*map(str.encode, notes.manifest)), search)
 
     parts = {"source": keys.digest(name, movable)}
     return fetching.fetch(_SUBJECT, parts, flags, str(len(roots)), build, mismatch).blobs[0]

@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
+from concurrent.futures import Future
 
 from ..binaries.model import Kind
 from ..cache.folder import Folder
@@ -25,7 +26,7 @@ from .protocol import Host, KernelSpec, Result, SomeHost, Spec
 
 _MOST_LOOKED_AT = 64
 _lock = forks.lock()
-_running: set[object] = set()
+_running: dict[object, Future[None]] = {}
 """What is being compiled for later kernels."""
 _ptx_targets: dict[Folder | None, Target] = {}
 """For each store, this has the target of the PTX that was asked of its last new kernel."""
@@ -45,13 +46,12 @@ def start(host: Host[Spec, Result], spec: Spec, cache: Cache, *, look_ahead: boo
 
 def warm_up(workers: int) -> None:
     """Start so many workers, and import the parts of the pipeline that only a miss needs."""
-    from ..pipeline.link import runner
+    from ..pipeline import nvrtc_job  # noqa: F401
+    from ..pipeline.link import lto_step, overrides, runner  # noqa: F401
+    from ..pipeline.link.prototypes import check, definitions  # noqa: F401
 
     for _ in range(min(pool.size(), workers)):
         in_background(runner.warm_up)
-    from ..pipeline import nvrtc_job  # noqa: F401
-    from ..pipeline.link import lto_step, overrides  # noqa: F401
-    from ..pipeline.link.prototypes import check, definitions  # noqa: F401
 
 
 def expect_ptx(target: Target, cache: Cache) -> None:
@@ -110,15 +110,8 @@ def start_for_later(host: SomeHost, spec: KernelSpec, cache: Cache) -> None:
     with _lock:
         for key, task in _tasks(host, spec, cache).items():
             if key not in _running and len(_running) < pool.size():
-                _running.add(key)
-                in_background(functools.partial(_while_running, key, task))
-
-
-def _while_running(key: object, task: Callable[[], object]) -> None:
-    try:
-        _for_later(task)
-    finally:
-        _running.discard(key)
+                _running[key] = started = in_background(functools.partial(_for_later, task))
+                started.add_done_callback(functools.partial(_running.pop, key))
 
 
 @forks.reset_in_child

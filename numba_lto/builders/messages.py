@@ -41,12 +41,12 @@ class Surroundings(NamedTuple):
             source_tier.importable_name("__main__"),
             tuple(decorated.declared_names),
             frozenset(linkables.from_nvmath),
-            _tools(),
+            tuple(map(libraries.find, libraries.TITLES)),
         )
 
     def adopt(self) -> None:
-        for theirs, ours in zip(self.tools, _tools(), strict=True):
-            if theirs.identity != ours.identity:
+        for theirs in self.tools:
+            if theirs.identity != (ours := libraries.find(theirs.name)).identity:
                 raise Unprovable(f"the program has loaded {theirs.path}, and not {ours.path}")
         if os.environ != self.variables:
             os.environ.clear()
@@ -56,10 +56,6 @@ class Surroundings(NamedTuple):
         sys.modules["__main__"].__file__ = f"{self.main_module}.py"
         decorated.declared_names.update(dict.fromkeys(self.declared_names))
         linkables.from_nvmath.update(self.from_nvmath)
-
-
-def _tools() -> tuple[libraries.Library, ...]:
-    return tuple(map(libraries.find, libraries.TITLES))
 
 
 class Order(NamedTuple):

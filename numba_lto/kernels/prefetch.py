@@ -27,7 +27,7 @@ from .protocol import Host, KernelSpec, Result, SomeHost, Spec
 _MOST_LOOKED_AT = 64
 _lock = forks.lock()
 _running: dict[object, Future[None]] = {}
-"""What is being compiled for later kernels."""
+"""What is being compiled for later kernels. Each future takes itself out when it is done."""
 _ptx_targets: dict[Folder | None, Target] = {}
 """For each store, this has the target of the PTX that was asked of its last new kernel."""
 

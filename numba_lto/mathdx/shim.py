@@ -1,6 +1,5 @@
 """The C wrappers of cuRAND's functions, which ``nvmath.device.random`` compiles at each start."""
 
-import contextlib
 import functools
 import importlib
 import os
@@ -59,7 +58,7 @@ def _ltoir(text: bytes, name: str, given: list[bytes]) -> bytes | None:
         libraries.bindings(library)  # It would wait for the libraries that the other threads load.
         for host in hosts.usable():
             host.warm_up()
-        concurrency.start_thread(_prepare_for_kernels)
+        concurrency.in_background(_prepare_for_kernels)
         with header_list() as (listing_flags, listed):
             arguments = [*map(os.fsdecode, options), *listing_flags]
             code = nvrtc.compile_source(library, text, name, {}, arguments).output or b""
@@ -76,9 +75,8 @@ def _ltoir(text: bytes, name: str, given: list[bytes]) -> bytes | None:
 
 
 def _prepare_for_kernels() -> None:
-    """While NVRTC takes seconds, do what the first kernel would wait for."""
-    with contextlib.suppress(Exception):  # the kernel meets an error again
-        prefetch.warm_up(workers=2)  # one links while the other checks the prototypes
-        vouching.nvmath_identity()
-        for name in "cffi.cparser", "scipy.linalg.cython_blas":  # the front end looks for them
-            importlib.import_module(name)
+    """While NVRTC takes seconds, do what the first kernel would. That meets any error again."""
+    prefetch.warm_up(workers=2)  # one links while the other checks the prototypes
+    vouching.nvmath_identity()
+    for name in "cffi.cparser", "scipy.linalg.cython_blas":  # the front end looks for them
+        importlib.import_module(name)

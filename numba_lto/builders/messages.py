@@ -9,7 +9,6 @@ from typing import NamedTuple
 from .. import settings
 from ..binaries.model import Arch
 from ..cache import bundles
-from ..host.numba_core import linkables
 from ..kernels import decorated, source_tier
 from ..process import activity
 from ..proof.values import Unprovable
@@ -27,7 +26,6 @@ class Surroundings(NamedTuple):
     folder: str
     main_module: str
     declared_names: tuple[str, ...]
-    from_nvmath: frozenset[str]
     tools: tuple[libraries.Library, ...]
 
     @classmethod
@@ -40,7 +38,6 @@ class Surroundings(NamedTuple):
             os.getcwd(),
             source_tier.importable_name("__main__"),
             tuple(decorated.declared_names),
-            frozenset(linkables.from_nvmath),
             tuple(map(libraries.find, libraries.TITLES)),
         )
 
@@ -55,7 +52,6 @@ class Surroundings(NamedTuple):
         os.chdir(self.folder)
         sys.modules["__main__"].__file__ = f"{self.main_module}.py"
         decorated.declared_names.update(dict.fromkeys(self.declared_names))
-        linkables.from_nvmath.update(self.from_nvmath)
 
 
 class Order(NamedTuple):

@@ -40,7 +40,7 @@ class Connection:
         proof = Fingerprint(carrier.rules, wanted.kernel, wanted.argtypes)
         if proof.is_vouched:
             raise Unprovable("it is vouched for, and its extensions could have side effects")
-        if replaced := next(iter(proof.replaced), None):
+        if replaced := next(iter(proof.moment.replaced), None):
             raise Unprovable(f"the program has replaced {replaced}")
         if self._host != carrier.folder:
             self.close()

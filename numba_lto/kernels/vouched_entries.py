@@ -7,7 +7,8 @@ frozen, so a program that changes it between kernels must compile the earlier on
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from ..binaries.model import Kind
 from ..cache import keys, layers
@@ -18,6 +19,11 @@ from ..errors import InputError
 from ..pipeline import inputs
 from ..pipeline.request import BuildRequest
 from ..proof.values import Unprovable
+
+
+class Notes(NamedTuple):
+    files: Sequence[tuple[str, str, bool]] = ()
+    """The path and digest of each linked file and header, and whether it must still exist."""
 
 
 def note_changed_key(key: str) -> None:
@@ -39,27 +45,27 @@ def _mark(key: str) -> str:
 
 
 def note(entry: Entry, request: BuildRequest) -> None:
-    """Add the path and digest of each linked file and header, and whether it must still exist."""
-    files = entry.notes["files"] = []
+    files: list[tuple[str, str, bool]] = []
     for item in request.inputs:
         if item.path:
-            files.append([item.path, item.digest, False])
+            files.append((item.path, item.digest, False))
         if item.kind is Kind.SOURCE and not item.builtin:
             extra = request.environment.extra_include_dirs
             roots = os.path.dirname(item.path or ""), *item.options.include_dirs, *extra
             search, is_stored = SearchPath(roots, frozenset()), item.data in entry.blobs
             for place, header in Scan(search, item.data, {}, lambda _: True).headers.items():
-                files.append([search.path(place), keys.digest(header.data), is_stored])
+                files.append((search.path(place), keys.digest(header.data), is_stored))
     # An extension may have given a relative path, which is another file in a copy of the project.
     with contextlib.suppress(OSError, ValueError):
-        files += [[os.path.relpath(path), digest, False] for path, digest, _ in files]
+        files += [(os.path.relpath(path), digest, False) for path, digest, _ in files]
+    entry.notes |= Notes(files)._asdict()
 
 
 def conditions(others: Conditions | None) -> Conditions:
     """Return the conditions on the files, together with `others`."""
 
     def mismatch(entry: Entry) -> str | None:
-        for path, digest, must_exist in entry.notes["files"]:
+        for path, digest, must_exist in entry.notes_as(Notes).files:
             try:
                 if keys.digest(inputs.read_file(path)) != digest:
                     return f"{path} changed"

@@ -84,10 +84,10 @@ def digest(code: CodeType) -> str:
     fields: list[bytes | str] = []
     for part in with_inner(code):
         counts = part.co_argcount, part.co_posonlyargcount, part.co_kwonlyargcount, part.co_flags
-        constants = values.encode(part.co_consts, _inner_code)
+        held = values.encode(part.co_consts, _inner_code)
         names = part.co_names, part.co_varnames, part.co_freevars, part.co_cellvars
         described = repr((counts, part.co_name, part.co_qualname, names))
-        fields += [part.co_code, part.co_exceptiontable, described, constants]
+        fields += [part.co_code, part.co_exceptiontable, described, held]
     return keys.digest(*fields)
 
 
@@ -123,8 +123,15 @@ def global_names(code: CodeType) -> list[str]:
 
 def attribute_names(code: CodeType) -> list[str]:
     """Return the names of the attributes that the code could read, also through ``getattr``."""
-    constants = (constant for part in with_inner(code) for constant in part.co_consts)
-    return global_names(code) + [constant for constant in constants if isinstance(constant, str)]
+    return global_names(code) + [each for each in constants(code) if isinstance(each, str)]
+
+
+def constants(code: CodeType) -> list[object]:
+    return [constant for part in with_inner(code) for constant in part.co_consts]
+
+
+def uses_is(code: CodeType) -> bool:
+    return any(dis.opmap["IS_OP"] in part.co_code[::2] for part in with_inner(code))
 
 
 def is_only_searched(code: CodeType, name: str) -> bool:

@@ -18,7 +18,7 @@ from .library import WRAPPERS, Library
 
 _MAPPINGS = (dict, collections.OrderedDict, MappingProxyType)
 _NAMEDTUPLE_API = {"_fields", "_field_defaults", "_make", "_replace", "_asdict"}
-_HEAP_TYPE = 1 << 9
+HEAP_TYPE = 1 << 9
 
 
 def of_wrapper(value: Any) -> tuple[object, ...] | None:
@@ -56,14 +56,9 @@ def _slots(kind: type) -> list[str]:
 
 def is_plain(cls: type, library: Library) -> bool:
     """Say whether the class is the program's, and its objects hold nothing but attributes."""
-    is_written = all(base.__flags__ & _HEAP_TYPE for base in cls.__mro__[:-1])
+    is_written = all(base.__flags__ & HEAP_TYPE for base in cls.__mro__[:-1])
     is_programs = not (library.is_pythons(cls) or library.has_module(cls.__module__))
     return cls is SimpleNamespace or (is_written and is_programs)
-
-
-def is_pythons(cls: type, library: Library) -> bool:
-    """Say whether the class is built in or from the standard library, and so cannot be read."""
-    return not cls.__flags__ & _HEAP_TYPE or library.is_pythons(cls)
 
 
 def members(cls: type, library: Library) -> Mapping[str, object]:

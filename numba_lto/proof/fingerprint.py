@@ -5,7 +5,7 @@ front end makes equal code of them. Where that cannot be shown, `Unprovable` is 
 """
 
 from collections.abc import Callable, Collection
-from types import CodeType
+from types import CodeType, FunctionType
 
 import numpy as np
 
@@ -32,18 +32,21 @@ class Fingerprint(Walk):
         """What else must hold for an entry, as the host decides."""
         everything = self._unused = list(rules.registrations())
         self.moment = rules.moment()
-        self.replaced = self.moment.replaced
-        for name, function in self.replaced.items():
+        for name, function in self.moment.replaced.items():
             self.add(f"the replacement of {name}", function, is_extension=True)
         self.used: dict[Foreign, str] = {}
         self._add_extensions()
+        if self._named & purity.FROM_A_TYPE_TO_ITS_FUNCTION:
+            stubs = [each.function for each in self.used if type(each.function) is FunctionType]
+            self.add("the extended functions", tuple(stubs), is_extension=True)
+            self._add_extensions()
         if id(np.ndarray) in self.reached and (names := self._named & purity.BEYOND_AN_ARRAY):
             raise Unprovable(f"an extension may read the {min(names)} of an array", VOUCH)
         while self.open_vouched():
             self._add_extensions()
         if self.uses_nvmath:
             self._parts |= vouching.nvmath_parts()
-        self._put("which values are one", repr(values.shared_parts(self._seen_by_extensions)))
+        self._put("which values are one", repr(self._identities()))
         self._put("the extensions", " ".join(filter(None, map(self.used.get, everything))))
         positions = [bytecode.position(f.__code__) for f in self.functions if self.has_line_tables]
         self._put("source positions", repr(positions))
@@ -58,6 +61,20 @@ class Fingerprint(Walk):
         while self._unused and (found := list(filter(self.reach().uses, self._unused))):
             self.used |= {foreign: add_extension(self, foreign) for foreign in found}
             self._unused = [foreign for foreign in self._unused if foreign not in self.used]
+
+    def _identities(self) -> list[object]:
+        """Return which equal values are one object, wherever that can change the code."""
+        comparing = [entry for entry in self._operands if bytecode.uses_is(entry[0])]
+        # Numba decides ``is`` of two constants as Python does, also after it has inlined.
+        if not all(is_extension for _, is_extension, _ in comparing):
+            comparing = self._operands
+        compared = ((*held, *bytecode.constants(code)) for code, _, held in comparing)
+        return [
+            values.shared_parts(compared, object),
+            values.shared_parts(self._seen_by_extensions, tuple | frozenset | np.ndarray),
+            # numba-cuda-mlir makes one constant of each array.
+            values.shared_parts((tuple(held) for *_, held in self._operands), np.ndarray),
+        ]
 
     @property
     def modules(self) -> list[str]:

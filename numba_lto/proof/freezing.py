@@ -1,7 +1,8 @@
 """Copies of what a function reads now, so that it can be compiled later as it would be today.
 
 Functions, containers and plain objects are copied. Whatever the host knows by its identity, such
-as a class, keeps it, and gets its old attributes back for the time of that compile.
+as a class, keeps it, and gets its old attributes back for the time of that compile. The host may
+keep a copy afterwards, so each can be *thawed* to hold what its original holds by then.
 """
 
 import collections
@@ -13,7 +14,7 @@ import inspect
 import operator
 import os
 import threading
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping
 from types import CellType, FunctionType, MappingProxyType, ModuleType, SimpleNamespace
 from typing import Any, TypeVar, cast
 
@@ -26,32 +27,34 @@ from .provenance import MISSING
 
 T = TypeVar("T")
 _ALWAYS_KEPT = ("__name__", "__file__", "__builtins__")
+_ALIGNMENT = 16
+_Part = tuple[object, object, object]
+"""Something in a copy that can change, what it held, and the live one."""
 
 
 @dataclasses.dataclass
 class Copy:
     live: object
     frozen: object
-    parts: list[tuple[object, object, object]]
-    """Each list, dictionary or cell of the copy, what it held, and the live one."""
-
-
-def freeze(function: FunctionType, rules: NumbaRules) -> FunctionType:
-    """Return a copy of a device function."""
-    return Freezer(rules, (), {}).function(function)
+    parts: list[_Part]
 
 
 class Freezer:
     def __init__(
-        self, rules: NumbaRules, walked: Container[int], shared: MutableMapping[int, Copy]
+        self, rules: NumbaRules, walked: Collection[object], shared: MutableMapping[int, Copy]
     ) -> None:
-        """Copy the objects with the ids `walked`. `shared` has earlier copies that still hold."""
-        self._rules, self._walked, self._shared = rules, walked, shared
+        """Copy the `walked` objects. `shared` has earlier copies that still hold."""
+        self._rules, self._walked = rules, {*map(id, walked)}
+        self._has_types = any(isinstance(c, type) and rules.is_type_class(c) for c in walked)
+        """Whether the program has Numba types, whose keys may hold objects by their identity."""
+        self._shared = {} if self._has_types else shared
         self._copies: dict[int, Copy] = {}
         self._classes: dict[type, dict[str, object]] = {}
         self._attributes: list[tuple[object, str, object]] = []
+        self._unwalked: list[_Part] = []
+        """Arrays and sets. Another freezer gets them only with the shared copies."""
 
-    def keep(self, holder: object, names: Iterable[str] = ()) -> None:
+    def keep(self, holder: Any, names: Iterable[str] = ()) -> None:
         """Freeze all members of a class, or these attributes of an object that is not copied."""
         if isinstance(holder, type):
             members = self._classes[holder] = {}
@@ -62,6 +65,9 @@ class Freezer:
                 members[name] = staticmethod(frozen) if frozen else self.value(member)
         elif self.value(holder) is holder:
             self._attributes += [(holder, name, self.value(vars(holder)[name])) for name in names]
+            key = holder.key if self._rules.is_type_class(type(holder)) else None
+            if self.value(key) != key:
+                raise TypeError(f"the key of {holder} has a function")
 
     @contextlib.contextmanager
     def in_place(self) -> Iterator[None]:
@@ -82,10 +88,10 @@ class Freezer:
     def thaw(self) -> None:
         """Give the copies the present values, since the host keeps code that refers to them."""
         for part, _, live in self._parts():
-            _assign(part, live)
+            _assign(part, _held(live))
 
-    def _parts(self) -> list[tuple[object, object, object]]:
-        return [part for each in self._copies.values() for part in each.parts]
+    def _parts(self) -> Iterable[_Part]:
+        return {id(part): part for each in self._copies.values() for part in each.parts}.values()
 
     def _known(self, live: object) -> Copy | None:
         if id(live) in self._walked and (shared := self._shared.get(id(live))):
@@ -99,11 +105,11 @@ class Freezer:
     def _finish(self, live: object, *pairs: tuple[object, object]) -> object:
         """Complete a copy. Each pair is a part of it, and the part of `live` that it stands for."""
         made = self._copies[id(live)]
-        for part, original in pairs:
-            frozen = CellType() if isinstance(part, CellType) else type(part)()
-            _assign(frozen, part)
-            made.parts.append((part, frozen, original))
-        if id(live) in self._walked:
+        made.parts += [(part, _held(part), original) for part, original in pairs]
+        if isinstance(live, np.ndarray | set):
+            self._unwalked += made.parts
+        elif id(live) in self._walked:
+            made.parts += self._unwalked
             self._shared[id(live)] = made
         return made.frozen
 
@@ -126,14 +132,12 @@ class Freezer:
             wrapped = self._rules.device_code(live)
             for cell, original in pairs:
                 value = bytecode.contents(original)
-                if value is wrapped and isinstance(value, FunctionType):
-                    cell.cell_contents = self.function(value)
-                elif value is not MISSING:
-                    cell.cell_contents = self.value(value)
+                is_code = value is wrapped and isinstance(value, FunctionType)
+                _assign(cell, self.function(cast(Any, value)) if is_code else self.value(value))
             self._finish(live, *pairs)
         else:
             self._copy_reads(live, frozen)
-            self._finish(live, *pairs, (names, live.__globals__))
+            self._finish(live, *pairs, (names, live.__globals__), (frozen, live))
         return frozen
 
     def _copy_reads(self, live: FunctionType, frozen: FunctionType) -> None:
@@ -143,16 +147,16 @@ class Freezer:
                 module = bytecode.look_up(live, name, is_global=is_global)
                 earlier = bytecode.look_up(frozen, name, is_global=is_global)
                 value = self._module(module, earlier, attributes, value)
-            if is_global and value is not MISSING:
-                frozen.__globals__[name] = value
+            if not is_global:
+                _assign((frozen.__closure__ or ())[live.__code__.co_freevars.index(name)], value)
             elif value is not MISSING:
-                cell = (frozen.__closure__ or ())[live.__code__.co_freevars.index(name)]
-                cell.cell_contents = value
+                frozen.__globals__[name] = value
 
     def _module(self, live: object, made: object, path: tuple[str, ...], value: object) -> object:
         """Return a stand-in for the module that has `value` at `path`. `made` is the one so far."""
         assert isinstance(live, ModuleType)
-        if self._rules.library.has_module(live.__name__):
+        rules = self._rules
+        if rules.library.has_module(live.__name__) or id(live) in rules.registries.subjects:
             return live
         module = made if isinstance(made, ModuleType) else ModuleType(live.__name__)
         if path[1:]:
@@ -162,7 +166,7 @@ class Freezer:
         return module
 
     def _items(self, table: Mapping[T, object]) -> dict[T, object]:
-        return {self.value(key): self.value(item) for key, item in list(table.items())}
+        return {self.value(key): self.value(item) for key, item in dict(table).items()}
 
     def value(self, live: Any) -> Any:
         """Return a copy of a value that can change and needs no identity, or else the value."""
@@ -175,14 +179,27 @@ class Freezer:
             items = [*map(self.value, live)]
             is_same = all(item is old for item, old in zip(items, live, strict=True))
             return live if is_same else self._note(live, tuple.__new__(kind, items))
-        if kind in (np.ndarray, np.recarray, np.void, np.record, set):
-            made = self._note(live, copy.copy(live))
-            if isinstance(live, np.ndarray):
-                made.flags.writeable = live.flags.writeable
-            return made
+        if kind in (np.ndarray, np.recarray) and live.nbytes and not live.dtype.hasobject:
+            return self._array(live)
+        if kind in (np.void, np.record):
+            return self._note(live, copy.copy(live))
+        if kind is set:
+            return self._finish(live, (self._note(live, live.copy()), live))
         if live is os.environ or live is os.getenv:  # an extension with a registered key reads them
             return dict(os.environ) if live is os.environ else dict(os.environ).get
         return self._object(live) if id(live) in self._walked else live
+
+    def _array(self, live: np.ndarray) -> object:
+        """Copy an array with its strides and its alignment, which decide its type."""
+        spans = [(size - 1) * step for size, step in zip(live.shape, live.strides, strict=True)]
+        before = -sum(span for span in spans if span < 0)
+        offset = before + (live.ctypes.data - before) % _ALIGNMENT
+        room = np.zeros(offset + sum(map(abs, spans)) + live.itemsize, np.uint8)
+        original = live.view(f"V{live.itemsize}", np.ndarray)  # this has a record's padding too
+        items = np.ndarray(live.shape, original.dtype, room, offset, live.strides)
+        items[...] = original
+        self._note(live, items.view(live.dtype, type(live))).flags.writeable = live.flags.writeable
+        return self._finish(live, (items, original))
 
     def _object(self, live: Any) -> object:
         kind, library = type(live), self._rules.library
@@ -203,20 +220,40 @@ class Freezer:
         is_own = not any(library.has_module(b.__module__) or library.is_pythons(b) for b in bases)
         if kind is not SimpleNamespace and (not is_own or hasattr(kind, "__del__")):
             return live
+        if self._has_types and inspect.getattr_static(kind, "__hash__") is object.__hash__:
+            if len(contents.attributes(live)) != len(getattr(live, "__dict__", ())):
+                raise TypeError(f"{kind.__name__} has slots, and no equality of its own")
+            return live
         made = self._note(live, kind() if kind is SimpleNamespace else object.__new__(kind))
-        for name, item in contents.attributes(live):
-            object.__setattr__(made, name, self.value(item))
-        return self._finish(live, *([(vars(made), vars(live))] if kind.__dictoffset__ else []))
+        _assign(made, [(name, self.value(item)) for name, item in contents.attributes(live)])
+        return self._finish(live, (made, live))
 
 
-def _assign(target: Any, source: Any) -> None:
-    if isinstance(target, list):
-        target[:] = source
-    elif not isinstance(target, CellType):
-        target.clear()
-        target.update(source)
-    elif (held := bytecode.contents(source)) is not MISSING:
-        target.cell_contents = held
+def _held(part: object) -> object:
+    """Return what a part holds now, as `_assign` takes it."""
+    if isinstance(part, list | dict | set | np.ndarray):
+        return part.copy()
+    if isinstance(part, FunctionType):
+        return part.__code__, part.__defaults__, part.__kwdefaults__
+    return bytecode.contents(part) if isinstance(part, CellType) else contents.attributes(part)
+
+
+def _assign(part: object, held: Any) -> None:
+    if isinstance(part, list):
+        part[:] = held
+    elif isinstance(part, np.ndarray):
+        part[...] = held
+    elif isinstance(part, dict | set):
+        part.clear()
+        part.update(held)
+    elif isinstance(part, FunctionType):
+        part.__code__, part.__defaults__, part.__kwdefaults__ = held
+    elif not isinstance(part, CellType):
+        getattr(part, "__dict__", {}).clear()
+        for name, item in held:
+            object.__setattr__(part, name, item)
+    elif held is not MISSING:
+        part.cell_contents = held
 
 
 @contextlib.contextmanager

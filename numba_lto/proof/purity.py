@@ -49,9 +49,12 @@ _KEYED_SPECIALS = re.compile(
 _ESCAPES = re.compile(
     r"f_(back|globals|locals|builtins)|(gi|tb|cr)_(frame|code)|py_func|dlopen|tofile|dump|ctypes"
     r"|from_path(_or_obj)?|_abc_impl|overloads|(nopython_)?signatures|targetoptions|specializations"
+    r"|get_identified_type|identified_types"
 )
 BEYOND_AN_ARRAY = frozenset({"base", "flags"})
 """These attributes tell whose memory an array uses, which a key leaves out."""
+FROM_A_TYPE_TO_ITS_FUNCTION = frozenset({"typing_key", "key", "get_impl_key"})
+"""Through these, an extension can call the Python code of a function that a kernel passes."""
 BY_NAME = ("getattr", "setattr", "hasattr")
 _BY_PLAIN_NAME = re.compile(
     r"LOAD_(FAST\w*|DEREF|GLOBAL)( LOAD_ATTR| LOAD_(CONST|SMALL_INT) BINARY_\w+)*"

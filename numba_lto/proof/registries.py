@@ -29,6 +29,7 @@ _LISTS = ("functions", "attributes", "globals", "getattrs", "setattrs", "casts",
 # The hosts register these as they compile, for what is in a key already.
 _DERIVED = re.compile(r"(\._init_once|^register_(fp8|bf16)_\w+)\.<locals>\.")
 _REMOVAL = Unprovable("the removal of an entry of the host's", "Only add to its tables")
+_SECOND_MODEL = Unprovable("a type's second data model", "Define the type anew with its model")
 _Identity = tuple[object, ...]
 _LISTED, _INSTANCES = object(), object()
 """These are the subjects of a `Registry`'s list, and of the templates that a context has made."""
@@ -87,6 +88,7 @@ class Registries:
         self._lost: set[_Identity] = set()
         self._was_loaded = False
         self._checked: set[int] = set()
+        self._models: dict[tuple[Holder, object], object] = {}
 
     @property
     def count(self) -> int:
@@ -185,7 +187,7 @@ class Registries:
                 if identity not in self._foreign:
                     precedence = self.tables.is_loaded(), own_so_far.get(subject, 0)
                     self._foreign[identity] = Foreign(entry, self._library, self.count, precedence)
-                    self.subjects.add(subject)
+                    self.subjects.update([subject, *map(id, self._foreign[identity].modules)])
                 found.foreign.append(self._foreign[identity])
                 continue
             own_so_far[subject] = own_so_far.get(subject, 0) + 1
@@ -268,6 +270,11 @@ class Registries:
             elif key in originals:
                 signature = (key,) if isinstance(table, dict) else ()
                 yield Registration("typeof" if is_typeof else holder.name, None, signature, item)
+                # The host keeps the model that it has made of each type.
+                is_model = not is_typeof and self.tables.types.Type in getattr(key, "__mro__", ())
+                if is_model and self._models.setdefault((holder, key), item) is not item:
+                    self._models[holder, key] = _SECOND_MODEL
+                    yield Registration(holder.name, None, signature, _SECOND_MODEL)
 
 
 def _at(kind: str, subject: object, items: list[Any]) -> list[Registration]:

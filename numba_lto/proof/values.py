@@ -125,15 +125,15 @@ def is_namedtuple(cls: object) -> bool:
     return "_fields" in vars(maker) and isinstance(cls.__new__, types.FunctionType)
 
 
-def shared_parts(values: Iterable[object]) -> list[tuple[int, int]]:
-    """Return the places of the tuples, sets and arrays that are the same object, as ``is`` sees."""
+def shared_parts(values: Iterable[object], kinds: type | types.UnionType) -> list[tuple[int, int]]:
+    """Return the places of the parts of these kinds that are the same object, as ``is`` sees."""
     parts, first, shared = list(values), dict[int, int](), []
     for place, part in enumerate(parts):
-        if isinstance(part, tuple | frozenset | np.ndarray) and part is not _EMPTY:
-            if first.setdefault(id(part), place) != place:
-                shared.append((first[id(part)], place))
-            elif isinstance(part, tuple):
-                parts += part
+        is_counted = isinstance(part, kinds) and part is not _EMPTY
+        if is_counted and first.setdefault(id(part), place) != place:
+            shared.append((first[id(part)], place))
+        elif isinstance(part, tuple):
+            parts += part
     return shared
 
 

@@ -90,6 +90,8 @@ class Walk:
         self._vouched_for: list[Node] = []
         self._is_waiving = False
         self._seen_by_extensions: list[object] = []
+        self._operands: list[tuple[CodeType, bool, list[object]]] = []
+        """Each function's code, whether it is an extension, and the values that it starts from."""
         self._referenced: list[object] = []
         self._reading = Node(None, False, "", None)
         if root is not None:
@@ -258,14 +260,20 @@ class Walk:
             raise Unprovable("a module used as a value", "Write out module.name where it is used")
         if hasattr(type(value), "__cuda_array_interface__"):
             raise Unprovable("a device array", "Pass it as an argument")
-        may_run = is_extension and not rules.library.has_module(type(value).__module__)
-        may_run = may_run or (is_extension and isinstance(value, FunctionType | type))
-        if callable(value) and not may_run and rules.is_extended(value):
+        if callable(value) and not self._has_own_effect(value) and rules.is_extended(value):
             # Its extensions run in its place. Numba puts its name into symbols.
             return f"{getattr(value, '__qualname__', '')} {self._reference(value)}"
         if not is_extension and isinstance(value, FunctionType):
             raise Unprovable("not a device function", "Decorate it with @cuda.jit")
         return self._follow(value, is_extension=is_extension)
+
+    def _has_own_effect(self, value: object) -> bool:
+        """Say whether a callable may be run, or be read as a constant."""
+        library = self.rules.library
+        is_code = isinstance(value, FunctionType | type)
+        if self._reading.is_extension:
+            return is_code or not library.has_module(type(value).__module__)
+        return bool(values.data_class(value)) or contents.is_plain(type(value), library)
 
     def _vouched(self, value: object) -> str | None:
         """Return the value's registered key, and leave the value itself for `open_vouched`."""
@@ -338,11 +346,14 @@ class Walk:
             yield self._put("NumPy's print options", repr(options))
             self._named.update(bytecode.attribute_names(code))
         its_own = {*bytecode.outer_variables_set(code)} if self._is_waiving else ()
+        operands: list[object] = [function.__defaults__]
+        self._operands.append((code, is_extension, operands))
         for reference, value in self.rules.reads(function):
             if reference.name in its_own:
                 continue
             if value is MISSING and reference[1:] == (function.__name__, ()):
                 value = itself  # one with a signature is compiled before its name is set
+            operands.append(value)
             reader = code, reference.name
             module = bytecode.look_up(function, reference.name, is_global=reference.is_global)
             for attribute in reference.attributes:  # a template may decide what a module has
@@ -400,7 +411,7 @@ class Walk:
             yield self._read(node._replace(value=described, read_as=f"class {title}"))
             if not node.is_extension:
                 return
-        elif contents.is_pythons(cls, library):
+        elif not cls.__flags__ & contents.HEAP_TYPE or library.is_pythons(cls):
             raise node.refused(_IMPURE)
         elif has_virtual_subclass(cls):
             raise Unprovable(f"{title} has virtual subclasses", VOUCH, node.place)

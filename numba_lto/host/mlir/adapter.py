@@ -33,7 +33,7 @@ from ..numba_core.linkables import StoredLinks
 from . import callees, lowering, targets
 from .decorators import CHIP
 from .lowering import Lowered
-from .proof_rules import HISTORY, RULES, link_kind, versions
+from .proof_rules import HISTORY, RULES, check_extensions, link_kind, versions
 from .targets import TOOLKIT
 
 METADATA_NAMES = "numba_lto_names"
@@ -84,6 +84,7 @@ class _Mlir(NumbaHost[Spec]):
             what = "a whole-function planner is registered"
             raise Unprovable(what, "Register it only where needed")
         fingerprint = super().prove(spec)
+        check_extensions(fingerprint)
         later = [spec.options.get(name) for name in ("chip", "lto", "__launch_config__")]
         fingerprint.launch_options = repr((later, [*map(link_kind, spec.link_items)]))
         return fingerprint
@@ -133,7 +134,7 @@ class _Mlir(NumbaHost[Spec]):
             items += units.links
         given = spec.argtypes, spec.options, spec.request.target.arch
         skipped = HISTORY.skip(
-            fingerprint, entry.notes, lowering.load, lambda frozen: lowering.lower(frozen, *given)
+            fingerprint, entry, lowering.load, lambda frozen: lowering.lower(frozen, *given)
         )
         calls = [*map(Declaration.from_json, declarations)]
         return Lowered(code, is_ltoir, metadata, options, items, needs_runtime, calls, skipped)

@@ -1,8 +1,10 @@
 """What numba-cuda-mlir's front end reads from dispatchers, declarations and settings."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Mapping, Sequence
+from types import FunctionType
 
 import numba_cuda_mlir
 import numpy
@@ -17,6 +19,8 @@ from numba_cuda_mlir.type_defs.aggregate_types import AggregateType, UnionType
 
 from ...cache import identity
 from ...header import seams
+from ...proof import bytecode
+from ...proof.fingerprint import Fingerprint
 from ...proof.numba_rules import PYTHON, Jitted, NumbaRules, as_plain_data, defaults
 from ...proof.registries import Tables
 from ...proof.values import Unprovable
@@ -99,6 +103,27 @@ class _Rules(NumbaRules):
         signature = value.sig.return_type, *value.sig.args
         kinds = tuple(map(link_kind, link_list(value.link)))
         return value, (value.name, signature, value.abi, value.use_cooperative, kinds)
+
+
+def check_extensions(proof: Fingerprint) -> None:
+    """Raise `Unprovable` for an overload whose code depends on more than its key."""
+    for foreign in proof.used:
+        template = foreign.registration.code
+        # The host takes any earlier result that is for the literal's type.
+        if getattr(template, "prefer_literal", False) and hasattr(template, "_overload_func"):
+            raise Unprovable("an overload has prefer_literal", "Remove that", foreign.place)
+    for function in {*proof.functions} - {each.py_func for each in proof.dispatchers}:
+        if _is_annotated_with_types(function):
+            what = f"the annotations of {function.__qualname__} may become its signature"
+            raise Unprovable(what, "Remove them", bytecode.place(function.__code__))
+
+
+def _is_annotated_with_types(function: FunctionType) -> bool:
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    with contextlib.suppress(Exception):
+        given = [function.__annotations__[name] for name in names]
+        return bool([isinstance(each, types.Type) or to_numba_type(each) for each in given])
+    return False
 
 
 def link_kind(item: object) -> str:

@@ -6,19 +6,23 @@ notes that moment and keeps frozen copies of those functions. They are compiled 
 about one, or is about to compile after a change.
 """
 
+import collections
 import contextlib
 import functools
+import itertools
 import threading
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from types import FunctionType
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from ...cache import keys
+from ...cache.entry import Entry
 from ...process import activity
+from ...proof import bytecode
 from ...proof.fingerprint import Fingerprint
 from ...proof.freezing import Freezer, meanwhile
 from ...proof.numba_rules import Moment, NumbaRules
@@ -36,6 +40,13 @@ _SURVEYS_PER_COMPILE = 300
 """So many looks at a hit's values cost about as much as the compile that ends them."""
 _Compiles = dict[Moment, set[str]]
 """When the host compiled a function or would have, and the operations that it asked for."""
+
+
+class _Notes(NamedTuple):
+    warnings: Sequence[tracing.Noted]
+    operations: Sequence[str]
+    work: str
+    """Two kernels with the same have the host keep the same code of what they share."""
 
 
 class Skipped(Generic[T]):
@@ -61,7 +72,7 @@ class Skipped(Generic[T]):
         self._result: list[T] = []
         held = [fingerprint.states[key].node.value for key in self.nodes]
         own = [each.py_func for each in self.callees if not rules.library.has_code(each.py_func)]
-        freezer = self.freezer = Freezer(rules, {*map(id, [*held, *own])}, history.values.copies)
+        freezer = self.freezer = Freezer(rules, [*held, *own], history.values.copies)
         self._function = freezer.function(root.py_func)
         self._frozen = {function: freezer.function(function) for function in own}
         for value in held:
@@ -72,6 +83,9 @@ class Skipped(Generic[T]):
                 freezer.keep(value, getattr(value, "__dict__", ()) if is_open else ())
         for holder, name in fingerprint.attached:
             freezer.keep(holder, [name])
+        for module in {module for foreign in fingerprint.used for module in foreign.modules}:
+            names = (bytecode.global_names(each.__code__) for each in fingerprint.functions)
+            freezer.keep(module, vars(module).keys() & itertools.chain(*names))
         codes = (foreign.registration.code for foreign in fingerprint.used)
         self._stand_ins = {id(c): freezer.value(c) for c in codes if isinstance(c, FunctionType)}
 
@@ -137,7 +151,7 @@ class History:
             compiles = self._programs_functions.get(function, {})
             _check(fingerprint, function.__qualname__, compiles, fingerprint.used)
         rivals = [each.number >= first.count for each in fingerprint.used if each.precedes_host]
-        replaced = sorted(fingerprint.replaced.keys() - first.replaced.keys())
+        replaced = sorted(fingerprint.moment.replaced.keys() - first.replaced.keys())
         if any(rivals) or replaced:  # the host loads most of itself for its first compile
             fingerprint.latecomers = repr((rivals, replaced))
         return fingerprint
@@ -160,16 +174,17 @@ class History:
         warned = {warning for trace in traces for warning in trace.warnings.values()}
         if any(" at 0x" in warning.message for warning in warned):
             raise Unprovable("Numba warns of it by its address", "Define it in a file")
-        # Two kernels with the same `work` have the host keep the same code of what they share.
-        names = [callee.py_func.__qualname__ for callee in fingerprint.dispatchers[1:]]
+        names = [function.__qualname__ for function in dict.fromkeys(fingerprint.functions[1:])]
         told_apart = ("the options", "argument types") if len({*names}) == len(names) else ""
         parts = (v for name, v in fingerprint.key_parts.items() if name.startswith(told_apart))
         work = keys.digest(str(target), *names, *parts, *sorted(calls))
-        return {"warnings": sorted(warned), "operations": sorted(operations), "work": work}
+        return _Notes(sorted(warned), sorted(operations), work)._asdict()
 
     def _check_operations(self, fingerprint: Fingerprint, operations: Collection[str]) -> None:
         fingerprint.check_operations(operations)
-        rivals = [foreign for foreign in fingerprint.used if foreign.is_rival]
+        places = {each: each.registration.identity[1:] for each in fingerprint.used}
+        counts = collections.Counter(places.values())  # one that is registered again competes too
+        rivals = [each for each, place in places.items() if each.is_rival or counts[place] > 1]
         for name in self._hosts_functions.keys() & operations:
             _check(fingerprint, name, self._hosts_functions[name], rivals)
 
@@ -201,22 +216,23 @@ class History:
     def skip(
         self,
         fingerprint: Fingerprint,
-        notes: Mapping[str, Any],
+        entry: Entry,
         load: Callable[[], None],
         lower: Callable[[FunctionType], T],
     ) -> Skipped[T]:
-        """Note a hit on an entry with these notes, and repeat its warnings.
+        """Note a hit on an entry, and repeat its warnings.
 
         `load` installs the host's registries, and `lower` runs its front end on a copy of the
         kernel's function.
         """
-        operations, self._load = set(notes["operations"]), load
+        notes = entry.notes_as(_Notes)
+        operations, self._load = set(notes.operations), load
         self._check_operations(fingerprint, operations)
         try:
             skipped = Skipped(self, fingerprint, operations, lower)
         except Exception as error:  # copying can run the program's own __hash__
-            raise Unprovable(f"what it reads cannot be copied: {error!r}", VOUCH) from None
-        tracing.repeat_warnings(notes["warnings"], fingerprint.dispatchers[0].py_func)
+            raise Unprovable(f"what it reads cannot be copied: {error}", VOUCH) from None
+        tracing.repeat_warnings(notes.warnings, fingerprint.dispatchers[0].py_func)
         self.values.keep(fingerprint)
         kept = [self._programs_functions.setdefault(f, {}) for f in _kept_by_the_host(fingerprint)]
         helpers = [self._hosts_functions.setdefault(name, {}) for name in operations if "." in name]
@@ -227,10 +243,16 @@ class History:
         owners = [(vars(f).setdefault(_SKIPPED, {}), n) for n, f in enumerate(skipped.callees)]
         if helpers or fingerprint.used:
             owners.append((self._of_extensions, frozenset(fingerprint.used)))
+        # The work names types and extended functions, and two of them can have one name.
+        named = tuple(key for key, value in fingerprint.reached.items() if self._is_named(value))
         for owner, place in owners:
-            if owner.setdefault((notes["work"], place), skipped) is skipped:
+            if owner.setdefault((notes.work, named, place), skipped) is skipped:
                 self._pending[id(skipped)] = skipped
         return skipped
+
+    def _is_named(self, value: object) -> bool:
+        is_type = issubclass(type(value), type) or self.rules.is_type_class(type(value))
+        return is_type or id(value) in self.rules.registries.subjects
 
     @contextlib.contextmanager
     def replaying(self, skipped: Skipped[T]) -> Iterator[None]:

@@ -171,7 +171,7 @@ class _NumbaCuda(NumbaHost[Spec]):
             own_links=spec.link_items,
             units=seams.stored_units(entry, fingerprint.externs),
             added_links=links.load(description["added links"]),
-            skipped=HISTORY.skip(fingerprint, entry.notes, lowering.load, run_front_end),
+            skipped=HISTORY.skip(fingerprint, entry, lowering.load, run_front_end),
             **{flag: description[flag] for flag in _FLAGS},
         )
 

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable
+from types import FunctionType
 from typing import NamedTuple
 
 from numba.cuda.codegen import CodeLibrary
@@ -11,8 +12,8 @@ from numba.cuda.dispatcher import CUDADispatcher
 from numba.cuda.target import CUDATargetContext
 
 from ...kernels.protocol import ArgTypes
-from ...proof import bytecode
-from ...proof.freezing import freeze
+from ...proof import bytecode, values
+from ...proof.freezing import Freezer
 from ...proof.values import Unprovable
 from ...proof.walk import Walk
 from ..numba_core import overloads, toolkit, tracing
@@ -21,7 +22,8 @@ from .locks import locked
 from .proof_rules import HISTORY, LIBRARY, RULES, twin
 
 _Results = dict[ArgTypes, CUDACompileResult]
-_subroutines: dict[str | None, dict[object, object]] = {}
+_subroutines: dict[object, tuple[dict[object, object], object]] = {}
+"""Numba's tables of helpers. Each keeps alive the objects whose addresses its key has."""
 _touched: weakref.WeakSet[CUDADispatcher] = weakref.WeakSet()
 
 
@@ -85,7 +87,7 @@ def compile_device(
             if toolkit.compiling_host() is None:  # it has a signature, and is being decorated
                 HISTORY.before_compile(is_proven=False)
             if "_numba_lto_first_seen" not in vars(self):
-                self._numba_lto_first_seen = freeze(self.py_func, RULES)
+                self._numba_lto_first_seen = Freezer(RULES, (), {}).function(self.py_func)
         walk = HISTORY.values.read([self])
         stack.enter_context(overloads.compiling(self, args, anew=True))
         with targets.assuming(capability), HISTORY.compiling(self.py_func, args) as trace:
@@ -130,20 +132,33 @@ def hide_results() -> None:
                     del dispatcher.overloads[args]
 
 
+def _subroutines_like(function: FunctionType) -> dict[object, object]:
+    """Return a table for helpers with these flags and globals. Numba looks only at their code."""
+    flags, met = targetconfig.ConfigStack.top_or_none(), dict[int, object]()
+    reads = ""
+    if not LIBRARY.has_code(function):
+        found = (value for reference, value in bytecode.reads(function) if reference.is_global)
+        place = function.__code__.co_filename, function.__module__, function.__qualname__
+        try:
+            held = *place, function.__defaults__, *found
+            reads = values.encode(held, lambda value: str(id(met.setdefault(id(value), value))))
+        except Unprovable:
+            return {}
+    return _subroutines.setdefault((flags and flags.summary(), reads), ({}, met))[0]
+
+
 def compile_subroutine(
     stock: Callable[..., CUDACompileResult],
     self: CUDATargetContext,
     builder: object,
-    impl: Callable[..., object],
+    impl: FunctionType,
     *args: object,
     **kwargs: object,
 ) -> object:
-    """Compile a helper once for each set of flags. Numba would keep the first for all."""
-    flags = targetconfig.ConfigStack.top_or_none()
-    shared = self.cached_internal_func
-    self.cached_internal_func = _subroutines.setdefault(flags and flags.summary(), {})
+    function, shared = getattr(impl, "py_func", impl), self.cached_internal_func
+    self.cached_internal_func = _subroutines_like(function)
     try:
-        with HISTORY.compiling(getattr(impl, "py_func", impl), args[:1]) as trace:
+        with HISTORY.compiling(function, args[:1]) as trace:
             result = stock(self, builder, impl, *args, **kwargs)
     finally:
         self.cached_internal_func = shared

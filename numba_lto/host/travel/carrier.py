@@ -111,7 +111,7 @@ class Carrier(abc.ABC):
                 yield Registered(registry, "installed in", context, found[0].code)
         for holder in *self._model_managers, *self.tables.typeof():
             table = getattr(holder, "registry", None) or holder._handlers
-            for cls, code in list(table.items()):
+            for cls, code in table.copy().items():
                 if id(code) in codes and not self.is_library(cls.__module__):
                     yield Registered(holder, "", (cls, code), code)
 

@@ -249,7 +249,8 @@ def _assign(part: object, held: Any) -> None:
     elif isinstance(part, FunctionType):
         part.__code__, part.__defaults__, part.__kwdefaults__ = held
     elif not isinstance(part, CellType):
-        getattr(part, "__dict__", {}).clear()
+        if type(part).__dictoffset__:  # or else its __getattr__ could give another object's
+            vars(part).clear()
         for name, item in held:
             object.__setattr__(part, name, item)
     elif held is not MISSING:

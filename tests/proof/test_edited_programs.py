@@ -3,8 +3,13 @@
 import itertools
 import re
 
+import numpy as np
 import pytest
 from support import build, multiplies_by
+
+from numba_lto.host.numba_cuda.proof_rules import RULES
+from numba_lto.proof import values
+from numba_lto.proof.freezing import Freezer
 
 HEADS = {
     "numba-cuda": """
@@ -249,3 +254,15 @@ build(kernel)
     for _ in range(2):
         cubins("numba-cuda", program, False)
         assert runs()["frontend"] == 1
+
+
+def test_a_frozen_array_has_the_bytes_and_the_layout_of_its_original():
+    grid = np.arange(24.0).reshape(2, 3, 4)
+    padded = np.full(24, 7, "u1").view(np.dtype("i1,f4", align=True))
+    arrays = [grid, grid.T, grid[::-1, 1:, ::2], grid[:0], np.array(2.0), grid.astype(">i2")]
+    arrays += padded, padded.view(np.recarray), padded["f1"], np.broadcast_to(grid, (2, 2, 3, 4))
+    arrays += np.ones(9, "u1")[1:].view("f4"), grid.astype("M8[s]"), grid > 3, grid.astype("U4")
+    for array in arrays:
+        frozen = Freezer(RULES, (), {}).value(array)
+        assert values.encode(frozen, repr) == values.encode(array, repr)
+        assert not np.shares_memory(frozen, array)

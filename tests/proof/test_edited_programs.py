@@ -147,6 +147,15 @@ def kernel(a, x, y): a[0] = x in (y, y)
 lower("<"); «build(kernel, (f4[::1], kind, kind))¦»
 lower(">"); build(kernel, (f4[::1], kind, kind))
 """,
+    "a function that was compiled for the CPU with another value": """
+import numba
+N = «2¦3»
+table = numba.njit("f8(f8)")(lambda x: x * N)
+N = 3
+overload(stub)(lambda x: (lambda c: lambda x: x * c)(table(1.5)))
+def kernel(a): a[0] = stub(a[1])
+build(kernel)
+""",
     "two classes of one name": """
 N, (p, q) = 2, (collections.namedtuple("P", names)(2., 3.) for names in ("x y", "y x"))
 f = device(lambda t: t.x * N)

@@ -14,6 +14,7 @@ from numba.cuda.target import CUDATargetContext
 from ...kernels.protocol import ArgTypes
 from ...proof import bytecode, values
 from ...proof.freezing import Freezer
+from ...proof.purity import VOUCH
 from ...proof.values import Unprovable
 from ...proof.walk import Walk
 from ..numba_core import overloads, toolkit, tracing
@@ -59,7 +60,13 @@ def _suits(result: CUDACompileResult, capability: tuple[int, int]) -> bool:
 
 
 def check_callees(walk: Walk) -> None:
-    """Raise `Unprovable` if a callee's result types depend on what was compiled before."""
+    """Raise `Unprovable` if a callee's results depend on what was compiled before."""
+    for callee in () if walk.is_vouched else walk.dispatchers[1:]:
+        function, is_for_the_cpu = callee.py_func, not isinstance(callee, CUDADispatcher)
+        may_run = is_for_the_cpu and (id(function), True) in walk.states
+        if may_run and callee.overloads and not LIBRARY.has_code(function):
+            what = f"an extension may run {function.__qualname__} as it was compiled for the CPU"
+            raise Unprovable(what, VOUCH, bytecode.place(function.__code__))
     for callee in map(twin, walk.dispatchers[1:]):
         origins = [origin(result.library) for result in [*_by_architecture(callee).values()]]
         if callee._can_compile and any(found and found.is_declared for found in origins):

@@ -32,10 +32,14 @@ def note_changed_key(key: str) -> None:
         store.put(_mark(key), Entry(()))
 
 
-def refuse_changing_keys(registered: Iterable[str]) -> None:
-    """Raise `Unprovable` if `note_changed_key` was called for one of them."""
+def has_changed(names: Iterable[str]) -> bool:
+    """Say whether `note_changed_key` was called for one of them, in any run."""
     store = layers.current().store
-    if store and any(store.read(list(map(_mark, registered)))):
+    return bool(store and any(store.read(list(map(_mark, names)))))
+
+
+def refuse_changing_keys(registered: Iterable[str]) -> None:
+    if has_changed(registered):
         what = "an earlier run changed its registered key between two kernels"
         raise Unprovable(what, "Keep the key the same within a run, and clear the cache")
 

@@ -248,6 +248,32 @@ build(kernel)
         assert multiplies_by(*cubins("numba-cuda", f"N = {factor}{cell}", False), factor)
 
 
+@pytest.mark.parametrize("host", HEADS)
+def test_a_type_that_numba_takes_for_an_earlier_one_is_never_stored(host, runs):
+    pytest.importorskip(host.replace("-", "_"))
+    program = """
+class Scale(types.Type):
+    def __init__(self, n): self.n = n; types.Type.__init__(self, {})
+@overload(stub)
+def typed(x):
+    kind = Scale(111 if x == f4 else 222)
+    n = kind.n
+    return lambda x: f4(x) * f4(n)
+def first(a): a[0] = stub(a[1])
+def second(a): a[0] = stub(f8(a[1]))
+«earlier = Scale(111); build(first)¦»
+build(second)
+"""
+    confused, mended = program.format('"Scale"'), program.format('f"Scale {n}"')
+    for _ in range(2):
+        assert multiplies_by(cubins(host, confused, False)[1], 111)  # as on stock
+    assert multiplies_by(*cubins(host, confused, True), 222)
+    cubins(host, mended, False)
+    runs()
+    assert multiplies_by(cubins(host, mended, False)[1], 222)
+    assert not runs()
+
+
 def test_an_extension_that_reads_llvms_named_structs_falls_back(runs):
     """Earlier kernels may have defined them."""
     program = """

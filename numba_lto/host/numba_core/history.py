@@ -30,7 +30,7 @@ from ...proof.purity import VOUCH
 from ...proof.registrations import Foreign
 from ...proof.values import Unprovable
 from ...proof.walk import Walk
-from . import rewinding, tracing
+from . import confused_types, rewinding, tracing
 from .kept_values import KeptValues
 from .tracing import Trace
 
@@ -147,6 +147,7 @@ class History:
         first = self._first = self._first or fingerprint.moment
         if not self._replaying:
             self.values.check(fingerprint)
+            confused_types.check(fingerprint)
         for function in _kept_by_the_host(fingerprint):
             compiles = self._programs_functions.get(function, {})
             _check(fingerprint, function.__qualname__, compiles, fingerprint.used)

@@ -20,6 +20,7 @@ FRONT_END = {
     ),
     ".core.byteflow:Flow._prune_phis(self, runner)": ".numba_core.set_order:prune_phis",
     ".core.targetconfig:TargetConfig.values(self)": "..process.tuning:flag_values",
+    ".types.abstract:_TypeMetaclass._intern(cls, inst)": ".numba_core.confused_types:intern",
     ".core.errors:NumbaWarning.__init__(self, msg, loc, highlighting)": TRACING + "make_warning",
 }
 PRIVATE_NAMES = {

@@ -23,7 +23,7 @@ from .provenance import MISSING, Holder
 from .registries import Conversions, Registries, Tables
 from .values import Unprovable
 
-FOLLOWS_RELEASES = "a default of the toolkit or of Numba"
+FOLLOWS_RELEASES = "a default of the toolkit or of Numba, or Python's -O"
 """The part of the environment that follows the releases which a portable key leaves out."""
 PYTHON = {"Python": "{0}.{1} on {system}".format(*sys.version_info, system=sys.platform)}
 # Where a generated template keeps what it has compiled.
@@ -113,6 +113,7 @@ class NumbaRules(abc.ABC):
         settings = {n: config[n] for n in names if repr(config[n]) not in ("0", "False")}
         settings |= {name: os.environ[name] for name in _in_the_key(tuple(os.environ), "NUMBA_")}
         following = {name: settings.pop(name) for name in [*settings] if name in _BY_RELEASE}
+        following["-O"] = sys.flags.optimize  # Numba's own device code has asserts
         check = functools.partial(check, manager._ptr)
         return {
             "Numba's settings": repr(settings),

@@ -89,10 +89,15 @@ cuda.config.BOUNDSCHECK = 0  # which overrides a kernel's option, as None does n
 keys.append(key())
 cuda.config.OF_A_LATER_RELEASE = 1
 keys.append(key())
+cuda.config.FULL_TRACEBACKS = 1  # which makes a check of bounds print
+keys.append(key())
+from unittest import mock
+with mock.patch("sys.flags", mock.Mock(optimize=1)):
+    keys.append(key())
 os.environ["NUMBA_OF_A_LATER_RELEASE"] = "1"
 print(keys[0] == plain, len({*keys, key()}))
 """
-    assert with_key(code) == "True 4"
+    assert with_key(code) == "True 6"
 
 
 @pytest.mark.parametrize("host", HOSTS)

@@ -64,10 +64,11 @@ class Child:
         found = [path for path in paths if isinstance(path, str) and os.path.isabs(path)]
         found.append(str(Path(__file__).parents[3]))
         variables = {"GLIBC_TUNABLES": _HEAP, **os.environ, "CUDA_VISIBLE_DEVICES": ""}
+        flags = "-S", "-P", *["-O"] * sys.flags.optimize
         with STARTING, contextlib.ExitStack() as on_failure:
             self._stderr = on_failure.enter_context(scratch_file())
             self.process = subprocess.Popen(
-                [interpreter, "-S", "-P", "-c", _BOOTSTRAP % (module, arguments), *found],
+                [interpreter, *flags, "-c", _BOOTSTRAP % (module, arguments), *found],
                 stdin=streams[0],
                 stdout=streams[1],
                 stderr=self._stderr,

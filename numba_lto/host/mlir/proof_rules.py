@@ -121,8 +121,10 @@ def check_extensions(proof: Fingerprint) -> None:
 def _is_annotated_with_types(function: FunctionType) -> bool:
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
     with contextlib.suppress(Exception):
-        given = [function.__annotations__[name] for name in names]
-        return bool([isinstance(each, types.Type) or to_numba_type(each) for each in given])
+        for name in names:
+            if not isinstance(annotation := function.__annotations__[name], types.Type):
+                to_numba_type(annotation)  # it raises for what is no type
+        return bool(names)
     return False
 
 

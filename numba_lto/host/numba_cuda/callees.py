@@ -61,12 +61,8 @@ def _suits(result: CUDACompileResult, capability: tuple[int, int]) -> bool:
 
 def check_callees(walk: Walk) -> None:
     """Raise `Unprovable` if a callee's results depend on what was compiled before."""
-    for callee in () if walk.is_vouched else walk.dispatchers[1:]:
-        function, is_for_the_cpu = callee.py_func, not isinstance(callee, CUDADispatcher)
-        may_run = is_for_the_cpu and (id(function), True) in walk.states
-        if may_run and callee.overloads and not LIBRARY.has_code(function):
-            what = f"an extension may run {function.__qualname__} as it was compiled for the CPU"
-            raise Unprovable(what, VOUCH, bytecode.place(function.__code__))
+    if not walk.is_vouched:
+        _check_cpu_functions(walk)
     for callee in map(twin, walk.dispatchers[1:]):
         origins = [origin(result.library) for result in [*_by_architecture(callee).values()]]
         if callee._can_compile and any(found and found.is_declared for found in origins):
@@ -74,6 +70,16 @@ def check_callees(walk: Walk) -> None:
             what = f"{function.__qualname__} was given a result type for only some of its arguments"
             fix = "Give it signatures in @cuda.jit"
             raise Unprovable(what, fix, bytecode.place(function.__code__))
+
+
+def _check_cpu_functions(walk: Walk) -> None:
+    """Refuse one that an extension can call, once Numba has frozen its globals for the CPU."""
+    for callee in walk.dispatchers[1:]:
+        function, is_for_the_cpu = callee.py_func, not isinstance(callee, CUDADispatcher)
+        may_run = is_for_the_cpu and (id(function), True) in walk.states
+        if may_run and callee.overloads and not LIBRARY.has_code(function):
+            what = f"an extension may run {function.__qualname__} as it was compiled for the CPU"
+            raise Unprovable(what, VOUCH, bytecode.place(function.__code__))
 
 
 def compile_device(

@@ -510,7 +510,8 @@ from numba_lto.process import forks
 forks.lock.__defaults__ = 1000, None  # a fork that waits in vain then fails the test
 {extended}
 import numba
-on_the_cpu = numba.njit("int64()")(lambda: 2)
+def on_the_cpu(): return numba.njit(fastmath=False)(lambda: 2)()
+on_the_cpu()
 @cuda.extending.overload_method(cuda.types.Array, "scaled")
 def _(a):
     factor = on_the_cpu() * FACTOR

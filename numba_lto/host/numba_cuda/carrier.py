@@ -24,15 +24,12 @@ class _Carrier(Carrier):
             return None
         options = options_as_asked(value)
         # A kernel's own signatures would need a GPU wherever it is unpickled.
-        return options, is_cpus or bool(options.get("device"))
+        return options, bool(options.get("device"))
 
     def compile_signatures(self, dispatcher: Any, signatures: Any) -> None:
         with typeinfer.register_dispatcher(dispatcher):
             for result, *arguments in signatures:
-                if isinstance(dispatcher, CPUDispatcher):
-                    dispatcher.compile(result(*arguments))
-                else:
-                    dispatcher.compile_device(tuple(arguments), result)
+                dispatcher.compile_device(tuple(arguments), result)
         dispatcher.disable_compile()
 
     def declaration(self, value: Any) -> Reduced | None:

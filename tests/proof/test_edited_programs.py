@@ -227,7 +227,9 @@ def cubins(host, program, is_edited):
     [pair for host in PROGRAMS for pair in itertools.product([host], PROGRAMS[host])],
 )
 def test_an_edited_program_gets_what_a_compile_gives(host, case, monkeypatch):
-    pytest.importorskip(host.replace("-", "_"))
+    module = pytest.importorskip(host.replace("-", "_"))
+    if case == "an overload that prefers literals" and module.__version__ == "0.5.2":
+        pytest.skip("that release cannot compile such an overload for a literal")
     before, after = (cubins(host, PROGRAMS[host][case], is_edited) for is_edited in (False, True))
     monkeypatch.setenv("NUMBA_LTO_CACHE", "off")
     assert after == cubins(host, PROGRAMS[host][case], True) != before

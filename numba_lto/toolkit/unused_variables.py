@@ -41,6 +41,8 @@ def options(library: Library, items: Sequence[LinkItem], given: Sequence[str]) -
     is_decided = any("variables" in option for option in given)
     if is_decided or "-lto" not in given or any(item.kind is not Kind.LTOIR for item in items):
         return []
+    if all(item.made_by == "nvvm" for item in items):  # no header was compiled
+        return []
     arch = tuple(option for option in given if option.startswith("-arch"))
     # nvmath's code has up to thousands of constants, and the host looks up none.
     others = [item for item in items if item.made_by != "nvmath"]

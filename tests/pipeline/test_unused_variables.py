@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from cuda.bindings import driver
 from numba import cuda
-from support import F_SOURCE, calls_f, cubin
+from support import F_SOURCE, build, calls_f, cubin
+
+from numba_lto.toolkit import unused_variables
 
 TABLES = "#include <curand_kernel.h>\n"
 VARIABLES = """
@@ -38,6 +40,15 @@ def test_a_variable_of_the_user_may_have_the_name_of_a_table(f_cu):
     f_cu.write_text(text + F_SOURCE)
     pruned = cubin(f_cu)
     assert b"precalc_xorwow_matrix" in pruned and b"numeric_limits" not in pruned
+
+
+def test_a_kernel_that_links_nothing_is_not_searched_for_variables(monkeypatch, f_cu):
+    monkeypatch.setenv("NUMBA_LTO_WORKERS", "0")
+    unused_variables._variables.cache_clear()
+    build(cuda.jit(lambda a: None))
+    assert unused_variables._variables.cache_info().misses == 0
+    cubin(f_cu)
+    assert unused_variables._variables.cache_info().misses == 2
 
 
 @pytest.mark.gpu

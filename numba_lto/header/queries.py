@@ -73,12 +73,12 @@ class Answer(NamedTuple):
     narrows: bool = False
     """Whether braces narrow a float to a type that is not called ``float``."""
     diagnostics: str = ""
+    """It comes last, since only this depends on where the header lies."""
 
 
 class _Notes(NamedTuple):
     diagnostics: str
     manifest: list[str]
-    """It comes last, since only this depends on where the header lies."""
 
 
 _StandingAlone = Callable[[Mapping[int, Answer]], Mapping[int, Query]]

@@ -132,7 +132,7 @@ def compare(results):
         for reason, count in explained.items():
             print(f"  {count} differ: {reason}")
     print(f"{unexplained} unexplained regressions")
-    return unexplained == 0 and bool(stock)
+    return unexplained == 0 and "passed" in stock.values()
 
 
 def main():
